@@ -1,0 +1,88 @@
+//! The kinds of operation that are judged and recorded.
+
+/// What a process tried to do. The first [`Action::COMPILED`] have tables.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Action {
+    Read,
+    Write,
+    Create,
+    Delete,
+    SetAttributes,
+    Exec,
+    Connect,
+    ConnectUnix,
+    Listen,
+    /// Judged by Cedar itself, in the proxy.
+    Http,
+    /// A name lookup.
+    Resolve,
+    /// Something no policy can speak of: a built-in refusal, or a limit that was hit.
+    System,
+}
+
+impl Action {
+    pub const COMPILED: usize = 9;
+
+    pub const ALL: [Self; 12] = [
+        Self::Read,
+        Self::Write,
+        Self::Create,
+        Self::Delete,
+        Self::SetAttributes,
+        Self::Exec,
+        Self::Connect,
+        Self::ConnectUnix,
+        Self::Listen,
+        Self::Http,
+        Self::Resolve,
+        Self::System,
+    ];
+
+    /// The name used in policies and traces.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Create => "create",
+            Self::Delete => "delete",
+            Self::SetAttributes => "setAttributes",
+            Self::Exec => "exec",
+            Self::Connect => "connect",
+            Self::ConnectUnix => "connectUnix",
+            Self::Listen => "listen",
+            Self::Http => "http",
+            Self::Resolve => "resolve",
+            Self::System => "system",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|action| action.name() == name)
+    }
+}
+
+/// The transport of an endpoint.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Icmp,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Icmp];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Icmp => "icmp",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|protocol| protocol.name() == name)
+    }
+}

@@ -1,0 +1,115 @@
+//! The decision function.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::table::{DIAGRAMS, MAX_DEPTH, MAX_MARKS, Table, header, leaf, node, slot};
+use crate::{Action, Request, Step, index, repeat};
+
+/// Enough for every diagram, once for each mark that a request can add.
+const MAX_TURNS: u32 = ((MAX_DEPTH + 1) * DIAGRAMS * (MAX_MARKS + 1)) as u32;
+
+/// What a policy says of one request.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Outcome {
+    /// The deciding rules, as numbers of rule sets. 0 is the empty set.
+    pub rule_sets: [u16; DIAGRAMS],
+    /// The [`leaf`] flags of all the diagrams together.
+    pub flags: u32,
+    /// The marks that the request adds to those it came with. None if it is denied.
+    pub gained: u32,
+    /// The slot groups that were tested on the way. The others made no difference.
+    pub consulted: u32,
+    /// The [`header::VERSION`] of the table.
+    pub version: u32,
+}
+
+impl Outcome {
+    #[inline(always)]
+    pub const fn allowed(&self) -> bool {
+        self.flags == leaf::PERMIT
+    }
+
+    /// Whether a built-in rule forbids it.
+    #[inline(always)]
+    pub const fn builtin(&self) -> bool {
+        self.flags & leaf::BUILTIN != 0
+    }
+}
+
+/// Judges `request`, made by a run that holds `marks`, and leaves the result in its `outcome`.
+///
+/// A request that would add marks is judged again with them, until it adds no more.
+#[inline(always)]
+pub fn decide<T: Table + ?Sized>(table: &T, action: Action, marks: u32, request: &mut Request) {
+    let roots = (header::ROOTS + action as usize * DIAGRAMS) as u32;
+    request.outcome = Outcome { version: table.word(header::VERSION as u32), ..Outcome::zeroed() };
+    start_pass(table, roots, marks, request);
+    // The outcome has no flags until the last pass ends, so a loop cut short denies.
+    repeat(MAX_TURNS, move || {
+        let at = request.cursor.at;
+        if at == 0 {
+            return end_pass(table, roots, marks, request);
+        }
+        let test = table.word(at);
+        if test & node::LEAF == 0 {
+            request.outcome.consulted |= slot::group(test as usize);
+            request.cursor.at = follow(table, at, request);
+        } else {
+            add_leaf(table, at, request);
+            let next = request.cursor.index + 1;
+            request.cursor.index = next;
+            request.cursor.at = if next < DIAGRAMS as u32 { table.word(roots + next) } else { 0 };
+        }
+        Step::Next
+    });
+}
+
+/// The child of the inner node at `at` that the request leads to.
+#[inline(always)]
+pub(crate) fn follow<T: Table + ?Sized>(table: &T, at: u32, request: &mut Request) -> u32 {
+    let (test, operand) = (table.word(at), table.word(at + 1));
+    let value = *request.value(test);
+    let holds = if test & node::ANY_BIT == 0 { value >= operand } else { value & operand != 0 };
+    table.word(at + 2 + u32::from(holds))
+}
+
+#[inline(always)]
+fn start_pass<T: Table + ?Sized>(table: &T, roots: u32, marks: u32, request: &mut Request) {
+    request.values[slot::MARKS] = marks;
+    request.outcome.rule_sets = [0; DIAGRAMS];
+    request.cursor.at = table.word(roots);
+    request.cursor.index = 0;
+    request.cursor.flags = 0;
+    request.cursor.marks = marks;
+}
+
+#[inline(always)]
+fn add_leaf<T: Table + ?Sized>(table: &T, at: u32, request: &mut Request) {
+    let flags = table.word(at + 1);
+    let forbidden_before = request.cursor.flags & leaf::FORBID != 0;
+    let forbids = flags & leaf::FORBID != 0;
+    if forbids && !forbidden_before {
+        request.outcome.rule_sets = [0; DIAGRAMS];
+    }
+    if forbids || !forbidden_before {
+        let diagram = index::<DIAGRAMS>(request.cursor.index);
+        request.outcome.rule_sets[diagram] = table.word(at + 3) as u16;
+    }
+    request.cursor.flags |= flags;
+    request.cursor.marks |= table.word(at + 2);
+}
+
+#[inline(always)]
+fn end_pass<T: Table + ?Sized>(table: &T, roots: u32, held: u32, request: &mut Request) -> Step {
+    let (flags, marks) = (request.cursor.flags, request.cursor.marks);
+    if flags == leaf::PERMIT {
+        if marks != request.values[slot::MARKS] {
+            start_pass(table, roots, marks, request);
+            return Step::Next;
+        }
+        request.outcome.gained = marks & !held;
+    }
+    request.outcome.flags = flags;
+    Step::Stop
+}

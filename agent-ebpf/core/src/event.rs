@@ -1,0 +1,143 @@
+//! What a backend, the resolver and the proxy tell the recorder.
+//!
+//! Times are nanoseconds since the Unix epoch. Paths and arguments are bytes, as the kernel has them.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::IpAddr;
+
+use crate::table::DIAGRAMS;
+use crate::{Action, Builtin, Protocol};
+
+/// A process. A pid can be reused, but not with the same start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    /// 0 if no process is behind the event.
+    pub pid: u32,
+    /// Nanoseconds after boot; 0 stands for the latest process with this pid.
+    pub started: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    Fork {
+        time: i64,
+        parent: ProcessId,
+        child: ProcessId,
+    },
+    /// The process now runs `program` (for a script, its interpreter). `arguments` includes the 0th.
+    Exec {
+        time: i64,
+        process: ProcessId,
+        program: Vec<u8>,
+        arguments: Vec<Vec<u8>>,
+        folder: Vec<u8>,
+    },
+    /// The name under which the process's program is judged from now on.
+    Program {
+        process: ProcessId,
+        program: Vec<u8>,
+    },
+    /// `status` is as `wait` reports it.
+    Exit {
+        time: i64,
+        process: ProcessId,
+        status: i32,
+    },
+    Decision(Decision),
+    /// `lost` records were dropped between the two times, `denials` of them denials.
+    Gap {
+        from: i64,
+        to: i64,
+        lost: u64,
+        denials: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub time: i64,
+    pub process: ProcessId,
+    pub action: Action,
+    pub resource: Resource,
+    pub verdict: Verdict,
+    pub rules: Rules,
+    /// Which of the run's policies was in force, from 1.
+    pub policy_version: u32,
+    /// The marks that the run held, a bit each.
+    pub marks: u32,
+    /// The marks that this operation added.
+    pub gained: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    Allow,
+    Deny,
+    /// Denied by the policy and let through, in audit mode.
+    WouldDeny,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::WouldDeny];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::WouldDeny => "would-deny",
+        }
+    }
+}
+
+/// The rules that decided. None at all means that nothing permitted it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Rules {
+    /// Numbers of rule sets in the policy's table.
+    Sets([u16; DIAGRAMS]),
+    Builtin(Builtin),
+    /// Rule ids, from a decision that was not made on tables.
+    Named(Vec<String>),
+}
+
+/// What an operation was aimed at, with every attribute that a rule can test but the caller's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Resource {
+    File {
+        path: Vec<u8>,
+    },
+    /// `arguments` are those after the command.
+    Program {
+        path: Vec<u8>,
+        command: Vec<u8>,
+        arguments: Vec<Vec<u8>>,
+    },
+    Socket {
+        path: Vec<u8>,
+        same_run: bool,
+    },
+    Endpoint {
+        host: String,
+        ip: IpAddr,
+        port: u16,
+        protocol: Protocol,
+        same_run: bool,
+    },
+    Http {
+        scheme: String,
+        host: String,
+        port: u16,
+        method: String,
+        path: String,
+        query: String,
+    },
+    /// A name that was looked up, and the answers.
+    Name {
+        host: String,
+        addresses: Vec<IpAddr>,
+    },
+    /// A description, for [`Action::System`].
+    Other {
+        text: String,
+    },
+}

@@ -1,0 +1,33 @@
+//! What the kernel and user space share: the table format, the decision function that reads it,
+//! and the records that describe a run.
+//!
+//! The code here must pass the eBPF verifier. `VERIFIER:` marks whatever is shaped for that alone.
+#![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+
+#[cfg(not(target_arch = "bpf"))]
+extern crate alloc;
+
+mod action;
+mod bounded;
+mod builtin;
+mod decide;
+#[cfg(not(target_arch = "bpf"))]
+pub mod event;
+pub mod moves;
+mod request;
+pub mod table;
+
+pub use action::{Action, Protocol};
+pub use bounded::{Step, index, repeat};
+pub use builtin::Builtin;
+pub use decide::{Outcome, decide};
+#[cfg(not(target_arch = "bpf"))]
+pub use request::last_part;
+pub use request::{Address, Request, Text};
+
+/// The longest path that can be judged. A longer one is denied.
+pub const MAX_PATH: usize = 4096;
+
+/// The most bytes of arguments that are scanned for an argument rule.
+pub const MAX_ARGUMENT_BYTES: usize = 2 << 20;

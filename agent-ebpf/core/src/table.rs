@@ -1,0 +1,173 @@
+//! The layout of a compiled policy: one array of 32-bit words.
+//!
+//! A request is a vector of *values*, one per [`slot`]. Automata turn its strings into values, and
+//! decision diagrams turn the values into an outcome.
+//!
+//! # Header
+//!
+//! See [`header`]. A list in it ends at the first 0 or when it is full.
+//!
+//! # Automata
+//!
+//! Each string [`Attribute`] has up to [`LANES`] automata, run side by side over its bytes. A state
+//! is the offset of a sparse row, with [`SETTLED`] added if no input ever leaves it. Rows
+//! interleave, each at an offset of its own. The word at `row + symbol` is [`entry`]`(symbol,
+//! target)` if the row has that symbol. If not, it is another row's entry or [`VACANT`], and
+//! [`symbol::DEFAULT`] applies. Every row has the three symbols in [`symbol`].
+//!
+//! Lane 0 of [`Attribute::Path`] serves the built-in rules and nothing else, so that they can be
+//! held apart in audit mode. [`Attribute::Argument`] has one lane at most; the class of each
+//! argument is a bit in [`slot::ARGUMENTS`], and class 0 is every argument that no rule names.
+//!
+//! # Diagrams
+//!
+//! A node is four words, `[test, operand, if_false, if_true]`, where `test` is a slot plus one of
+//! [`node::AT_LEAST`] and [`node::ANY_BIT`]. A leaf is `[node::LEAF, flags, marks, rule_set]`.
+//!
+//! An action's rules are spread over up to [`DIAGRAMS`] diagrams. A leaf's `rule_set` numbers the
+//! satisfied forbids if there are any, else the satisfied permits; 0 is the empty set.
+//!
+//! Each action on a path has one more diagram, its *rights*: all the rules at once, with leaves
+//! that hold only the verdict ([`leaf::PERMIT`] or no flag) and the marks. It tests path and name
+//! slots before any other, and equal sub-diagrams share one offset.
+
+/// The most words in a table: 4 MiB.
+pub const WORDS: usize = 1 << 20;
+pub const LANES: usize = 8;
+pub const DIAGRAMS: usize = 8;
+pub const MAX_MARKS: usize = 32;
+/// The most argument classes, class 0 included.
+pub const MAX_ARGUMENT_CLASSES: usize = 32 * (slot::COUNT - slot::ARGUMENTS);
+/// The most nodes on one route through a diagram.
+pub const MAX_DEPTH: usize = 8192;
+
+/// Added to a state that no input leaves, so that a scan can stop there.
+pub const SETTLED: u32 = WORDS as u32;
+pub const SYMBOL_BITS: u32 = 10;
+/// Fills the words between rows. No symbol matches it.
+pub const VACANT: u32 = (1 << SYMBOL_BITS) - 1;
+
+/// One word of a row.
+pub const fn entry(symbol: u32, target: u32) -> u32 {
+    target << SYMBOL_BITS | symbol
+}
+
+/// The symbols past the 256 bytes.
+pub mod symbol {
+    /// The next state for bytes that the row lacks.
+    pub const DEFAULT: u32 = 256;
+    /// The value of a string that ends here.
+    pub const CLASS: u32 = 257;
+    /// On path lanes: equal in two states when every ending gives both the same rights.
+    pub const EQUIVALENCE: u32 = 258;
+}
+
+/// A string that rules can test.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Attribute {
+    Path,
+    Name,
+    ProgramPath,
+    ProgramName,
+    Host,
+    Command,
+    CommandLine,
+    Argument,
+}
+
+impl Attribute {
+    pub const COUNT: usize = 8;
+
+    /// Where the class found by `lane` is kept.
+    pub const fn slot(self, lane: usize) -> usize {
+        self as usize * LANES + lane
+    }
+
+    /// This attribute in a set of slot groups.
+    pub const fn group(self) -> u32 {
+        slot::group(self.slot(0))
+    }
+}
+
+/// Where a request keeps the values that are not strings.
+pub mod slot {
+    use super::{Attribute, LANES};
+
+    pub const PORT: usize = Attribute::COUNT * LANES;
+    /// 0 for IPv4, 1 for IPv6.
+    pub const FAMILY: usize = PORT + LANES;
+    /// Four words, most significant first. IPv4 uses the first, and the rest are 0.
+    pub const ADDRESS: usize = FAMILY + 1;
+    /// A [`crate::Protocol`].
+    pub const PROTOCOL: usize = FAMILY + LANES;
+    /// 0 or 1.
+    pub const SAME_RUN: usize = PROTOCOL + LANES;
+    /// A bit per mark.
+    pub const MARKS: usize = SAME_RUN + LANES;
+    /// From here to the end, a bit per argument class.
+    pub const ARGUMENTS: usize = 128;
+    pub const COUNT: usize = 256;
+
+    /// The bit that stands for `slot` and its neighbours in a set of slot groups.
+    pub const fn group(slot: usize) -> u32 {
+        1 << (slot % COUNT / LANES)
+    }
+
+    pub const PROGRAM_GROUPS: u32 = Attribute::ProgramPath.group() | Attribute::ProgramName.group();
+    pub const ARGUMENT_GROUPS: u32 = Attribute::CommandLine.group() | !(group(ARGUMENTS) - 1);
+}
+
+/// Offsets in the header.
+pub mod header {
+    use super::{Attribute, DIAGRAMS, LANES};
+    use crate::Action;
+
+    /// Which of the run's policies this is, from 1. The compiler leaves it 0.
+    pub const VERSION: usize = 0;
+    /// Per attribute, a list of [`LANES`] start states.
+    pub const STARTS: usize = 1;
+    /// Per action, a list of [`DIAGRAMS`] roots.
+    pub const ROOTS: usize = STARTS + Attribute::COUNT * LANES;
+    /// Per action, the root of its rights; 0 for actions on endpoints.
+    pub const RIGHTS: usize = ROOTS + Action::COMPILED * DIAGRAMS;
+    /// Per action, the slot groups that any of its diagrams tests.
+    pub const TESTED: usize = RIGHTS + Action::COMPILED;
+    pub const END: usize = TESTED + Action::COMPILED;
+}
+
+/// The kinds of diagram node.
+pub mod node {
+    /// True when the value is at least the operand.
+    pub const AT_LEAST: u32 = 0;
+    /// True when the value shares a bit with the operand.
+    pub const ANY_BIT: u32 = 1 << 8;
+    pub const LEAF: u32 = 1 << 9;
+}
+
+/// The flags of a leaf.
+pub mod leaf {
+    pub const PERMIT: u32 = 1;
+    pub const FORBID: u32 = 2;
+    /// With [`FORBID`]: by a built-in rule, which holds in audit mode too.
+    pub const BUILTIN: u32 = 4;
+}
+
+/// Read access to a table.
+pub trait Table {
+    /// The word at `offset` modulo [`WORDS`]; 0 past the table's end.
+    fn word(&self, offset: u32) -> u32;
+
+    /// The slot groups that rules for `action` test. The others need no value.
+    #[inline(always)]
+    fn tested(&self, action: crate::Action) -> u32 {
+        self.word(header::TESTED as u32 + action as u32)
+    }
+}
+
+impl Table for [u32] {
+    #[inline(always)]
+    fn word(&self, offset: u32) -> u32 {
+        self.get(offset as usize % WORDS).copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,1 @@
+//! The `portable` backend: seccomp user notification over a Landlock floor.

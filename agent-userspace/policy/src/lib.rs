@@ -1,0 +1,1 @@
+//! Loads Cedar policies and compiles them to decision tables.

@@ -1,0 +1,1 @@
+//! Summaries, findings, learned policies, reports and exports of a trace.

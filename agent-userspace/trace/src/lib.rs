@@ -1,0 +1,1 @@
+//! Stores and reads what runs did, in SQLite.
