@@ -1,1 +1,39 @@
-fn main() {}
+//! Builds, tests and packages cerco. See docs/contributing.md.
+
+mod cache;
+mod ebpf;
+mod host;
+#[path = "../../agent-ebpf/sources.rs"]
+mod sources;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the eBPF object that cerco embeds
+    BuildEbpf(ebpf::Options),
+    /// Run a command in a QEMU guest that sees this machine's files
+    Vm(vm::Options),
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    if ebpf::called_as_rustc() {
+        return Err(ebpf::become_rustc());
+    }
+    match Task::parse() {
+        Task::BuildEbpf(options) => ebpf::run(&options)?,
+        Task::Vm(options) => return vm::run(&options),
+    }
+    Ok(ExitCode::SUCCESS)
+}

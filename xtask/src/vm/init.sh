@@ -1,0 +1,23 @@
+#!/busybox sh
+# shellcheck shell=dash
+# The guest's first process: builds a root out of the host's files, and hands over to session.sh.
+set -e
+/busybox mkdir /bin /proc /host /changes /new
+/busybox mount -t proc proc /proc
+/busybox --install -s /bin
+for module in /modules/*; do insmod "$module"; done
+
+share=trans=virtio,version=9p2000.L,msize=512000
+mount -t 9p -o "$share,ro,cache=loose" host /host
+mount -t tmpfs -o mode=755 changes /changes
+mkdir /changes/upper /changes/work
+mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /new
+
+mount -t tmpfs -o mode=755,nosuid,nodev tmpfs /new/run
+mkdir -p /new/run/guest/control /new/out
+mount -t 9p -o "$share" control /new/run/guest/control
+mount -t 9p -o "$share" out /new/out
+cp /busybox /session.sh /new/run/guest/
+mount -t devtmpfs devtmpfs /new/dev
+mount --move /proc /new/proc
+exec switch_root /new /run/guest/busybox sh /run/guest/session.sh

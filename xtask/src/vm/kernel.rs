@@ -1,0 +1,133 @@
+//! Debian's kernels, unpacked so that they boot quickly under emulation.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cache;
+use crate::host::{self, Checked};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Series {
+    #[value(name = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+impl Series {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+        }
+    }
+
+    /// The package that depends on the newest kernel of the series.
+    fn metapackage(self) -> &'static str {
+        match self {
+            Self::V6_1 => "linux-image-amd64",
+            Self::V6_12 => "linux-image-6.12-amd64",
+        }
+    }
+}
+
+/// Keeps the modules that need no hardware, and decompresses them, which would
+/// take the guest many seconds.
+const UNPACK: &str = r#"
+    dpkg-deb --extract ./*.deb package
+    modules=$(find package -type d -path '*/lib/modules/*' -prune)
+    release=${modules##*/}
+    mkdir -p lib/modules
+    mv "$modules" lib/modules/
+    mv package/boot/vmlinuz-* vmlinuz
+    mv package/boot/config-* config
+    rm -r package ./*.deb
+    cd "lib/modules/$release/kernel"
+    rm -r sound
+    find drivers -type f ! -path 'drivers/virtio/*' ! -path 'drivers/block/*' \
+        ! -name 'tun.*' ! -name 'veth.*' ! -name 'dummy.*' -delete
+    find . -name '*.ko.xz' -exec xz --decompress {} +
+    cd "$OLDPWD"
+    /sbin/depmod --basedir . "$release"
+"#;
+
+pub(super) struct Kernel {
+    folder: PathBuf,
+    release: String,
+}
+
+impl Kernel {
+    pub(super) fn fetch(series: Series) -> Result<Self> {
+        let folder = cache::entry(&format!("linux-{}", series.name()), |folder| {
+            download(series, folder).or_else(|_| {
+                host::update_package_lists()?;
+                download(series, folder)
+            })?;
+            Command::new("sh").args(["-ec", UNPACK]).current_dir(folder).run()?;
+            decompress(folder)
+        })?;
+        let modules = fs::read_dir(folder.join("lib/modules"))?.next().context("no modules")??;
+        Ok(Self { folder, release: modules.file_name().to_string_lossy().into_owned() })
+    }
+
+    pub(super) fn image(&self) -> PathBuf {
+        self.folder.join("vmlinux")
+    }
+
+    pub(super) fn modules(&self) -> PathBuf {
+        self.folder.join("lib/modules").join(&self.release)
+    }
+
+    /// The files of these modules and of what they need, in loading order.
+    pub(super) fn module_files(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
+        let steps = Command::new("/sbin/modprobe")
+            .args(["--show-depends", "--all", "--set-version", &self.release, "--dirname"])
+            .arg(&self.folder)
+            .args(names)
+            .read()?;
+        let mut files = Vec::new();
+        for file in steps.lines().filter_map(|step| step.strip_prefix("insmod ")) {
+            let file = PathBuf::from(file.trim_end());
+            if !files.contains(&file) {
+                files.push(file);
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn download(series: Series, folder: &Path) -> Result<()> {
+    let metapackage = series.metapackage();
+    let depends =
+        Command::new("apt-cache").args(["depends", metapackage]).env("LC_ALL", "C").read()?;
+    let prefix = format!("linux-image-{}.", series.name());
+    let package = depends.split_whitespace().find(|word| word.starts_with(&prefix));
+    let package = package.with_context(|| format!("apt has no {prefix}*; Debian 12 does"))?;
+    Command::new("apt-get")
+        .args(["download", "-qq", "-o", "APT::Sandbox::User=root", package])
+        .current_dir(folder)
+        .run()
+}
+
+/// Takes the ELF kernel out of the boot image, as the x86 boot protocol lays it out.
+fn decompress(folder: &Path) -> Result<()> {
+    let image = fs::read(folder.join("vmlinuz"))?;
+    let field = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
+    let payload = || {
+        let setup_sectors = field(0x1f1)? & 0xff;
+        let start = (setup_sectors + 1) * 512 + field(0x248)?;
+        // The last four bytes give the size.
+        image.get(start..start + field(0x24c)? - 4)
+    };
+    let payload = payload().context("the boot image is cut short")?;
+    let (tool, file) = if payload.starts_with(b"\xfd7zXZ") {
+        ("xz", "vmlinux.xz")
+    } else {
+        ("zstd", "vmlinux.zst")
+    };
+    fs::write(folder.join(file), payload)?;
+    Command::new(tool).args(["--quiet", "--decompress", file]).current_dir(folder).run()
+}

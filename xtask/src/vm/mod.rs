@@ -1,0 +1,189 @@
+//! QEMU guests on Debian's kernels: emulated, without a network card, on a copy-on-write view of
+//! this machine's files.
+
+mod kernel;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::host::{self, Checked};
+use kernel::Kernel;
+pub(crate) use kernel::Series;
+
+const PACKAGES: &[&str] =
+    &["busybox-static", "kmod", "qemu-system-x86", "sudo", "util-linux", "xz-utils", "zstd"];
+const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay"];
+const LSMS_WITHOUT_BPF: &str = "lsm=lockdown,capability,landlock,yama,apparmor";
+const TIMED_OUT: u8 = 124;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    guest: Guest,
+    /// Runs as root, in the current folder. The user `tester` may use sudo
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Guest {
+    #[arg(long, default_value = "6.12")]
+    pub(crate) kernel: Series,
+    #[arg(long, default_value_t = 1)]
+    pub(crate) cpus: u8,
+    /// Leave bpf out of the active LSMs, as Ubuntu does
+    #[arg(long)]
+    pub(crate) no_bpf_lsm: bool,
+    /// Make the guest's clocks count instructions, one a nanosecond
+    #[arg(long, conflicts_with = "cpus")]
+    pub(crate) icount: bool,
+    /// More for the kernel's command line
+    #[arg(long, value_name = "ARGS", default_value = "")]
+    pub(crate) append: String,
+    /// Stop the guest and exit with 124 after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    pub(crate) timeout: u64,
+    /// The folder that the guest can write to, as /out [default: target/vm]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    Ok(options.guest.run(&options.command, &mut io::stdout(), &mut io::stderr())?.into())
+}
+
+impl Guest {
+    /// Boots, runs `command` and returns its exit code.
+    pub(crate) fn run(
+        &self,
+        command: &[String],
+        stdout: &mut dyn Write,
+        stderr: &mut dyn Write,
+    ) -> Result<u8> {
+        host::install(PACKAGES)?;
+        let kernel = Kernel::fetch(self.kernel)?;
+        let control = tempfile::Builder::new().prefix("cerco-vm-").tempdir()?;
+        let control = control.path();
+        write_initramfs(&kernel, control)?;
+        write_settings(&kernel, command, control)?;
+        let mut guest_stdout = File::create_new(control.join("stdout"))?;
+        let mut guest_stderr = File::create_new(control.join("stderr"))?;
+
+        let deadline = Instant::now() + Duration::from_secs(self.timeout);
+        let mut qemu = self.qemu(&kernel, control)?.spawn().context("can't start QEMU")?;
+        loop {
+            let ended = qemu.try_wait()?.is_some();
+            io::copy(&mut guest_stdout, stdout)?;
+            io::copy(&mut guest_stderr, stderr)?;
+            stdout.flush()?;
+            if ended {
+                break;
+            }
+            if Instant::now() > deadline {
+                qemu.kill()?;
+                qemu.wait()?;
+                writeln!(stderr, "xtask: stopped after {} s\n{}", self.timeout, console(control))?;
+                return Ok(TIMED_OUT);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        match fs::read_to_string(control.join("status")) {
+            Ok(status) => Ok(status.trim().parse()?),
+            Err(_) => bail!("the guest went down before its command ended\n{}", console(control)),
+        }
+    }
+
+    fn qemu(&self, kernel: &Kernel, control: &Path) -> Result<Command> {
+        let out = self.out.clone().unwrap_or_else(|| host::checkout().join("target/vm"));
+        fs::create_dir_all(&out)?;
+        let mut boot_line = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests \
+                             no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 \
+                             nosoftlockup"
+            .to_owned();
+        if self.no_bpf_lsm {
+            boot_line = format!("{boot_line} {LSMS_WITHOUT_BPF}");
+        }
+
+        // QEMU must not outlive us, however we end.
+        let mut qemu = Command::new("setpriv");
+        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg", "-m", "3G"])
+            .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"])
+            .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
+            .args(["-smp", &self.cpus.to_string()])
+            .args(["-serial", &format!("file:{}", control.join("console").display())])
+            .arg("-kernel")
+            .arg(kernel.image())
+            .arg("-initrd")
+            .arg(control.join("initramfs"))
+            .stdin(Stdio::null())
+            .stderr(File::create(control.join("qemu"))?);
+        if self.icount {
+            qemu.args(["-icount", "shift=0,sleep=off"]);
+        } else {
+            // Only measurements need what a real machine pays for.
+            boot_line += " mitigations=off init_on_alloc=0";
+        }
+        qemu.args(["-append", &format!("{boot_line} {}", self.append)]);
+        for (tag, folder, access) in
+            [("host", Path::new("/"), "on"), ("control", control, "off"), ("out", &out, "off")]
+        {
+            let folder = folder.display().to_string().replace(',', ",,");
+            qemu.arg("-virtfs").arg(format!(
+                "local,mount_tag={tag},path={folder},readonly={access},\
+                 security_model=none,multidevs=remap"
+            ));
+        }
+        Ok(qemu)
+    }
+}
+
+fn write_initramfs(kernel: &Kernel, control: &Path) -> Result<()> {
+    let tree = control.join("tree");
+    fs::create_dir_all(tree.join("modules"))?;
+    for (order, module) in kernel.module_files(BOOT_MODULES)?.iter().enumerate() {
+        fs::copy(module, tree.join(format!("modules/{order:02}.ko")))?;
+    }
+    fs::copy("/bin/busybox", tree.join("busybox"))?;
+    fs::write(tree.join("session.sh"), include_str!("session.sh"))?;
+    fs::write(tree.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
+    Command::new("sh")
+        .args(["-ec", "find . | busybox cpio -o -H newc -R 0:0 >../initramfs 2>/dev/null"])
+        .current_dir(tree)
+        .run()
+}
+
+/// Of our environment, the command gets only `PATH` and cerco's own variables.
+fn write_settings(kernel: &Kernel, command: &[String], control: &Path) -> Result<()> {
+    let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
+    let mut words = vec!["HOME=/root".to_owned(), "USER=root".into(), "LANG=C.UTF-8".into()];
+    for (name, value) in std::env::vars() {
+        if name == "PATH" {
+            words.push(format!("PATH={value}:/usr/sbin:/sbin"));
+        } else if name.starts_with("CERCO_") {
+            words.push(format!("{name}={value}"));
+        }
+    }
+    let words: Vec<_> = words.iter().chain(command).map(|word| quote(word)).collect();
+    let settings = format!(
+        "modules={}\nfolder={}\nset -- {}\n",
+        quote(&kernel.modules().to_string_lossy()),
+        quote(&std::env::current_dir()?.to_string_lossy()),
+        words.join(" ")
+    );
+    Ok(fs::write(control.join("settings"), settings)?)
+}
+
+/// The end of what QEMU and the kernel printed.
+fn console(control: &Path) -> String {
+    let read = |name| fs::read(control.join(name)).unwrap_or_default();
+    let text = String::from_utf8_lossy(&[read("qemu"), read("console")].concat()).into_owned();
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(80)..].join("\n")
+}

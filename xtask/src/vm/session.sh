@@ -1,0 +1,69 @@
+# shellcheck shell=dash
+# Makes the guest look like a systemd host with one user logged in, runs the command and powers off.
+set -e
+control=/run/guest/control
+mkdir /run/guest/bin
+/run/guest/busybox --install -s /run/guest/bin
+PATH=/run/guest/bin
+# Sets $modules and $folder, and the command as the arguments.
+# shellcheck source=/dev/null
+. "$control/settings"
+
+mkdir -p /dev/pts /dev/shm /dev/mqueue /lib/modules /home/tester
+mount -t sysfs sysfs /sys
+mount -t securityfs securityfs /sys/kernel/security
+mount -t tracefs tracefs /sys/kernel/tracing
+mount -t bpf -o mode=700 bpf /sys/fs/bpf
+mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
+mount -t devpts -o gid=5,mode=620,ptmxmode=666 devpts /dev/pts
+mount -t tmpfs tmpfs /dev/shm
+mount -t mqueue mqueue /dev/mqueue
+mount --make-rshared /
+ln -s /proc/self/fd /dev/fd
+ln -s /proc/self/fd/0 /dev/stdin
+ln -s /proc/self/fd/1 /dev/stdout
+ln -s /proc/self/fd/2 /dev/stderr
+ln -sfn "${modules:?}" "/lib/modules/$(uname -r)"
+
+hostname guest
+ip link set lo up
+echo 0 2147483647 >/proc/sys/net/ipv4/ping_group_range
+rm -rf /etc/hosts /etc/resolv.conf /etc/shadow /etc/sudoers /etc/cerco /var/lib/cerco
+printf '127.0.0.1 localhost guest\n::1 localhost\n' >/etc/hosts
+echo nameserver 127.0.0.1 >/etc/resolv.conf
+echo tester:x:1500:1500::/home/tester:/bin/bash >>/etc/passwd
+printf 'tester:x:1500:\ntesters:x:1501:tester\n' >>/etc/group
+printf '%s:*:20000::::::\n' root tester >/etc/shadow
+printf '%s ALL=(ALL:ALL) NOPASSWD: ALL\n' root tester >/etc/sudoers
+chmod 440 /etc/shadow /etc/sudoers
+chown 1500:1500 /home/tester
+
+# The checkout may be in a home that other users can't enter.
+cd "${folder:?}"
+above=$PWD
+while [ -n "$above" ]; do
+    chmod o+x "$above"
+    above=${above%/*}
+done
+
+scope=/sys/fs/cgroup/user.slice/session.scope
+mkdir -p $scope
+echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
+echo +cpu +memory +pids >/sys/fs/cgroup/user.slice/cgroup.subtree_control
+
+for stream in stdout stderr; do
+    mkfifo -m 666 /run/guest/$stream
+    cat /run/guest/$stream >>$control/$stream &
+    relays="${relays-} $!"
+done
+status=0
+(
+    echo 0 >$scope/cgroup.procs
+    exec setsid /usr/bin/env -i "$@"
+) </dev/null >/run/guest/stdout 2>/run/guest/stderr || status=$?
+# Whatever it left running would hold the pipes open.
+echo 1 >/sys/fs/cgroup/user.slice/cgroup.kill
+echo $status >$control/status
+(sleep 5 && poweroff -nf) &
+for relay in $relays; do wait "$relay"; done
+poweroff -nf
