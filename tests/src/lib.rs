@@ -1,1 +1,18 @@
-//! Black-box tests of the cerco binary.
+//! What the black-box suite is written with. See docs/contributing.md.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "panicking is how a test fails")]
+
+mod actor;
+mod compare;
+mod event;
+mod machine;
+mod process;
+mod scene;
+mod step;
+
+pub use actor::Actor;
+pub use compare::{compare, compare_as};
+pub use event::Event;
+pub use machine::{Backend, User, leftovers};
+pub use process::{Finish, Finished, Running, eventually};
+pub use scene::{SYSTEM, Scene, WORKSPACE};
+pub use step::{Step, allowed, denied, fails, refused};

@@ -1,5 +1,6 @@
 //! The machine that xtask runs on: its programs and its packages.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -24,6 +25,18 @@ pub(crate) fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// Runs `cargo build`, and gives the path of each executable by its name.
+pub(crate) fn build(arguments: &[&str]) -> Result<BTreeMap<String, String>> {
+    let mut build = cargo();
+    build.args(["build", "--message-format=json-render-diagnostics"]).args(arguments);
+    let executable = |line: &str| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        let (name, path) = (message["target"]["name"].as_str()?, message["executable"].as_str()?);
+        Some((name.to_owned(), path.to_owned()))
+    };
+    Ok(build.read()?.lines().filter_map(executable).collect())
 }
 
 /// `program` as root, through sudo if need be.

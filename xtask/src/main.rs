@@ -5,6 +5,7 @@ mod ebpf;
 mod host;
 #[path = "../../agent-ebpf/sources.rs"]
 mod sources;
+mod test;
 mod vm;
 
 use std::process::ExitCode;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Build the eBPF object that cerco embeds
     BuildEbpf(ebpf::Options),
+    /// Run the lints, the unit tests and the black-box suite
+    Test(test::Options),
     /// Run a command in a QEMU guest that sees this machine's files
     Vm(vm::Options),
 }
@@ -33,6 +36,7 @@ fn run() -> anyhow::Result<ExitCode> {
     }
     match Task::parse() {
         Task::BuildEbpf(options) => ebpf::run(&options)?,
+        Task::Test(options) => test::run(&options)?,
         Task::Vm(options) => return vm::run(&options),
     }
     Ok(ExitCode::SUCCESS)

@@ -17,7 +17,7 @@ mount -t tmpfs -o mode=755,nosuid,nodev tmpfs /new/run
 mkdir -p /new/run/guest/control /new/out
 mount -t 9p -o "$share" control /new/run/guest/control
 mount -t 9p -o "$share" out /new/out
-cp /busybox /session.sh /new/run/guest/
+cp /busybox /etc.sh /session.sh /new/run/guest/
 mount -t devtmpfs devtmpfs /new/dev
 mount --move /proc /new/proc
 exec switch_root /new /run/guest/busybox sh /run/guest/session.sh

@@ -20,6 +20,7 @@ const PACKAGES: &[&str] =
     &["busybox-static", "kmod", "qemu-system-x86", "sudo", "util-linux", "xz-utils", "zstd"];
 const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay"];
 const LSMS_WITHOUT_BPF: &str = "lsm=lockdown,capability,landlock,yama,apparmor";
+const DEFAULT_TIMEOUT: u64 = 900;
 const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ pub(crate) struct Guest {
     #[arg(long, value_name = "ARGS", default_value = "")]
     pub(crate) append: String,
     /// Stop the guest and exit with 124 after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT)]
     pub(crate) timeout: u64,
     /// The folder that the guest can write to, as /out [default: target/vm]
     #[arg(long, value_name = "DIR")]
@@ -59,6 +60,11 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 }
 
 impl Guest {
+    pub(crate) fn new(kernel: Series) -> Self {
+        let (no_bpf_lsm, icount, append, out) = Default::default();
+        Self { kernel, cpus: 1, no_bpf_lsm, icount, append, timeout: DEFAULT_TIMEOUT, out }
+    }
+
     /// Boots, runs `command` and returns its exit code.
     pub(crate) fn run(
         &self,
@@ -151,6 +157,7 @@ fn write_initramfs(kernel: &Kernel, control: &Path) -> Result<()> {
     }
     fs::copy("/bin/busybox", tree.join("busybox"))?;
     fs::write(tree.join("session.sh"), include_str!("session.sh"))?;
+    fs::write(tree.join("etc.sh"), include_str!("etc.sh"))?;
     fs::write(tree.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
     Command::new("sh")

@@ -25,17 +25,10 @@ ln -s /proc/self/fd/1 /dev/stdout
 ln -s /proc/self/fd/2 /dev/stderr
 ln -sfn "${modules:?}" "/lib/modules/$(uname -r)"
 
-hostname guest
 ip link set lo up
 echo 0 2147483647 >/proc/sys/net/ipv4/ping_group_range
-rm -rf /etc/hosts /etc/resolv.conf /etc/shadow /etc/sudoers /etc/cerco /var/lib/cerco
-printf '127.0.0.1 localhost guest\n::1 localhost\n' >/etc/hosts
-echo nameserver 127.0.0.1 >/etc/resolv.conf
-echo tester:x:1500:1500::/home/tester:/bin/bash >>/etc/passwd
-printf 'tester:x:1500:\ntesters:x:1501:tester\n' >>/etc/group
-printf '%s:*:20000::::::\n' root tester >/etc/shadow
-printf '%s ALL=(ALL:ALL) NOPASSWD: ALL\n' root tester >/etc/sudoers
-chmod 440 /etc/shadow /etc/sudoers
+rm -rf /var/lib/cerco
+sh /run/guest/etc.sh
 chown 1500:1500 /home/tester
 
 # The checkout may be in a home that other users can't enter.

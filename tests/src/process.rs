@@ -1,0 +1,133 @@
+//! Running commands without ever hanging the suite.
+
+use std::io::Read;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+
+/// Long enough for anything on a busy emulator. Only a failing test waits it out.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Finished {
+    /// As a shell gives it: 128 + N after signal N.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts that it wrote `text` to stderr.
+    #[track_caller]
+    pub fn said(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+}
+
+/// Ways to run a [`Command`] with its output captured.
+pub trait Finish {
+    fn start(&mut self) -> Running;
+
+    fn finish(&mut self) -> Finished {
+        self.start().finish()
+    }
+
+    /// Asserts that it succeeds, and gives its stdout.
+    #[track_caller]
+    fn succeed(&mut self) -> String {
+        self.finish().exited(0).stdout
+    }
+}
+
+impl Finish for Command {
+    fn start(&mut self) -> Running {
+        let mut running = Running::leaving_stdout(self);
+        running.stdout = Some(collect(running.child.stdout.take().unwrap()));
+        running
+    }
+}
+
+/// A command that was started. It is killed if dropped.
+pub struct Running {
+    pub(crate) child: Child,
+    stdout: Option<Receiver<String>>,
+    stderr: Receiver<String>,
+}
+
+impl Running {
+    pub(crate) fn leaving_stdout(command: &mut Command) -> Self {
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = child.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { stderr: collect(child.stderr.take().unwrap()), stdout: None, child }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Kills this process alone, and waits until it is gone.
+    pub fn kill(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Waits for it, and for whatever shares its output, to end.
+    pub fn finish(&mut self) -> Finished {
+        drop(self.child.stdin.take());
+        let text = |stream: &Receiver<String>| stream.recv_timeout(PATIENCE).ok();
+        let stderr = text(&self.stderr).unwrap_or_else(|| panic!("the command didn't end"));
+        let stdout = self.stdout.as_ref().and_then(text).unwrap_or_default();
+        let status = self.child.wait().unwrap();
+        let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap());
+        Finished { code, stdout, stderr }
+    }
+
+    /// Kills it, and gives what it wrote to stderr.
+    pub(crate) fn last_words(&mut self) -> String {
+        let said = self.stderr.recv_timeout(Duration::from_secs(5));
+        self.kill();
+        said.or_else(|_| self.stderr.recv_timeout(Duration::from_secs(5))).unwrap_or_default()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn collect(mut stream: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).unwrap();
+        sender.send(String::from_utf8_lossy(&bytes).into_owned())
+    });
+    receiver
+}
+
+/// Waits until `holds` does.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE / 5, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,30 @@
+//! Formatters and linters, for every language in the tree.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::ebpf;
+use crate::host::{self, Checked};
+
+pub(super) fn run() -> Result<()> {
+    host::cargo().args(["fmt", "--all", "--check"]).run()?;
+    // `--all-targets` leaves the suite out, as `cargo test` does.
+    for targets in [&["--all-targets"][..], &["--test", "suite"]] {
+        let mut clippy = host::cargo();
+        clippy.args(["clippy", "--workspace", "--locked"]).args(targets);
+        clippy.args(["--", "-D", "warnings"]).run()?;
+    }
+    ebpf::lint()?;
+    shell()
+}
+
+fn shell() -> Result<()> {
+    host::install(&["shellcheck"])?;
+    Command::new("find")
+        .args([".", "(", "-name", "target", "-o", "-name", "node_modules", ")", "-prune", "-o"])
+        .args(["(", "-name", "*.sh", "-o", "-path", "./.ci/run", ")"])
+        .args(["-exec", "shellcheck", "{}", "+"])
+        .current_dir(host::checkout())
+        .run()
+}

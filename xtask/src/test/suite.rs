@@ -1,0 +1,154 @@
+//! Runs the one black-box suite against every backend.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+
+use super::tools;
+use crate::host::{self, Checked};
+use crate::vm::{Guest, Series};
+
+/// A pass of the suite.
+pub(super) struct Group {
+    pub(super) name: &'static str,
+    backend: &'static str,
+    /// Without one, the tests in the module `native` run on this machine. With one, all others do.
+    kernel: Option<Series>,
+    /// Whether it runs without being asked for.
+    pub(super) usual: bool,
+}
+
+impl Group {
+    /// The slowest come first.
+    pub(super) const ALL: &[Self] = &[
+        Self::new("lsm-6.1", "lsm", Some(Series::V6_1)),
+        Self::new("lsm-6.12", "lsm", Some(Series::V6_12)),
+        Self::new("portable-6.1", "portable", Some(Series::V6_1)),
+        Self::new("fmod-ret-6.1", "fmod-ret", Some(Series::V6_1)),
+        Self::new("fmod-ret-6.12", "fmod-ret", Some(Series::V6_12)),
+        Self::new("native", "portable", None),
+        Self { usual: false, ..Self::new("portable-6.12", "portable", Some(Series::V6_12)) },
+    ];
+
+    const fn new(name: &'static str, backend: &'static str, kernel: Option<Series>) -> Self {
+        Self { name, backend, kernel, usual: true }
+    }
+
+    /// Whether every test passed.
+    fn run(&self, built: &Built, filters: &[String], log: Option<File>) -> Result<bool> {
+        let mut command = vec![
+            "env".to_owned(),
+            format!("CERCO_TEST_BACKEND={}", self.backend),
+            format!("CERCO_TEST_SYSROOT={}", built.sysroot),
+            format!("CERCO_TEST_CHECKOUT={}", host::checkout().display()),
+            host::checkout().join("tests/enter.sh").display().to_string(),
+            if self.kernel.is_some() { "guest" } else { "native" }.to_owned(),
+            built.programs.join(":"),
+            built.suite.clone(),
+            // Tests look at, and change, the whole machine.
+            "--test-threads=1".to_owned(),
+            "--exact".to_owned(),
+        ];
+        let tests = self.select(built, filters)?;
+        if tests.is_empty() {
+            return Ok(true);
+        }
+        command.extend(tests);
+        command.extend(filters.iter().filter(|filter| *filter == "--nocapture").cloned());
+
+        let Some(kernel) = self.kernel else {
+            let mut native = host::as_root("env");
+            native.arg(format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH")?)).args(command);
+            if let Some(log) = log {
+                native.stdout(log.try_clone()?).stderr(log);
+            }
+            return Ok(native.status()?.success());
+        };
+        let no_bpf_lsm = self.backend == "fmod-ret";
+        // Hooks must cope with being preempted.
+        let append = "preempt=full".to_owned();
+        let guest = Guest { cpus: 2, no_bpf_lsm, append, timeout: 3600, ..Guest::new(kernel) };
+        let code = match log {
+            Some(log) => guest.run(&command, &mut &log, &mut &log)?,
+            None => guest.run(&command, &mut io::stdout(), &mut io::stderr())?,
+        };
+        Ok(code == 0)
+    }
+
+    fn select(&self, built: &Built, filters: &[String]) -> Result<Vec<String>> {
+        let listing = Command::new(&built.suite).arg("--list").args(filters).read()?;
+        let tests = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+        let ours = tests.filter(|test| test.starts_with("native::") == self.kernel.is_none());
+        Ok(ours.map(String::from).collect())
+    }
+}
+
+struct Built {
+    suite: String,
+    /// cerco, and the programs that tests run under it.
+    programs: Vec<String>,
+    sysroot: String,
+}
+
+fn build() -> Result<Built> {
+    let mut programs = host::build(&["--workspace", "--bins", "--test", "suite"])?;
+    programs.remove("xtask");
+    let suite = programs.remove("suite").context("cargo built no suite")?;
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    Ok(Built { suite, programs: programs.into_values().collect(), sysroot })
+}
+
+/// Returns the names of the groups that failed.
+pub(super) fn run(groups: &[&Group], filters: &[String]) -> Result<Vec<&'static str>> {
+    if groups.is_empty() {
+        return Ok(Vec::new());
+    }
+    host::install(tools::SUITE_PACKAGES)?;
+    let built = build()?;
+    let mut matched = false;
+    for group in groups {
+        matched |= !group.select(&built, filters)?.is_empty();
+    }
+    if !matched {
+        eprintln!("xtask: no black-box test matches");
+    }
+    if let [group] = groups {
+        let passed = group.run(&built, filters, None)?;
+        return Ok(if passed { Vec::new() } else { vec![group.name] });
+    }
+
+    let (waiting, failed) = (Mutex::new(groups.iter()), Mutex::new(Vec::new()));
+    let next = || waiting.lock().ok()?.next();
+    let work = || {
+        while let Some(group) = next() {
+            let passed = run_logged(group, &built, filters).unwrap_or_else(|error| {
+                eprintln!("xtask: {}: {error:#}", group.name);
+                false
+            });
+            if !passed && let Ok(mut failed) = failed.lock() {
+                failed.push(group.name);
+            }
+        }
+    };
+    // A guest has two CPUs, but mostly keeps one busy.
+    let workers = std::thread::available_parallelism()?.get().min(groups.len());
+    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+    Ok(failed.into_inner()?)
+}
+
+/// Prints the group's output in one piece when it ends.
+fn run_logged(group: &Group, built: &Built, filters: &[String]) -> Result<bool> {
+    let folder: PathBuf = host::checkout().join("target/suite");
+    fs::create_dir_all(&folder)?;
+    let log = folder.join(format!("{}.log", group.name));
+    eprintln!("xtask: {} is writing to {}", group.name, log.display());
+    let passed = group.run(built, filters, Some(File::create(&log)?));
+    let mut stdout = io::stdout().lock();
+    writeln!(stdout, "\n     Running suite on {}", group.name)?;
+    stdout.write_all(&fs::read(log)?)?;
+    passed
+}
