@@ -3,9 +3,26 @@
 
 mod addresses;
 mod aliases;
+mod backends;
 mod builtin;
 mod exec;
+mod failure;
 mod files;
 mod moves;
 mod native;
+mod ordinary;
+mod races;
+mod runs;
 mod unix_sockets;
+
+use cerco_tests::Backend;
+
+/// How often a stress test repeats in a guest. `fmod-ret` runs the same code as `lsm`, and
+/// `portable` is slow to emulate, so they do less.
+fn effort(full: u64) -> u64 {
+    match Backend::under_test() {
+        Backend::Lsm => full,
+        Backend::FmodRet => full / 10,
+        Backend::Portable => (full / 50).max(full.min(10)),
+    }
+}
