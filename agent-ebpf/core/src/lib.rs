@@ -14,6 +14,7 @@ mod builtin;
 mod decide;
 #[cfg(not(target_arch = "bpf"))]
 pub mod event;
+pub mod kernel;
 pub mod moves;
 mod request;
 pub mod table;

@@ -1,0 +1,172 @@
+//! Records in a run's ring: any text first, then a [`Tail`]. A path is found from its last part to
+//! its first, so this order lets it be sent from where it was built.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::table::DIAGRAMS;
+use crate::{Address, MAX_PATH};
+
+/// What a record is, and what its text and `numbers` hold.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Text: a path or a host. Numbers: for `exec`, how many arguments count; for an endpoint, its
+    /// port and protocol; for `system`, an [`Attempt`]'s two details.
+    Decision,
+    /// Numbers: the parent's pid. `address` holds its start time.
+    Fork,
+    /// Text: the program.
+    Exec,
+    /// Numbers: the status.
+    Exit,
+    /// Opens the pieces that the process's next `exec` records refer to. Text: its working folder.
+    Folder,
+    /// Text: more of the arguments, each ending in a NUL.
+    Arguments,
+    /// Text: the command of the next `exec` decision.
+    Command,
+    /// Text: a resource that user space encoded.
+    Encoded,
+}
+
+impl Kind {
+    pub const ALL: [Self; 8] = [
+        Self::Decision,
+        Self::Fork,
+        Self::Exec,
+        Self::Exit,
+        Self::Folder,
+        Self::Arguments,
+        Self::Command,
+        Self::Encoded,
+    ];
+}
+
+/// What a refused `system` operation was, and its details.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// Nothing is known of it.
+    Unknown,
+    /// The target's pid, the signal.
+    Signal,
+    /// The target's pid.
+    Inspect,
+    /// The target's pid.
+    SetLimit,
+    /// The target's pid.
+    SetOwner,
+    /// The capability, the system call.
+    Capability,
+    /// The command.
+    Bpf,
+    /// The family, the type.
+    Socket,
+    /// The request.
+    Ioctl,
+    /// The first eight bytes of the filesystem type.
+    Mount,
+    Remount,
+    CloneIntoCgroup,
+    Netlink,
+    Personality,
+    /// A packet with IP options or extension headers.
+    Route,
+}
+
+impl Attempt {
+    pub const ALL: [Self; 15] = [
+        Self::Unknown,
+        Self::Signal,
+        Self::Inspect,
+        Self::SetLimit,
+        Self::SetOwner,
+        Self::Capability,
+        Self::Bpf,
+        Self::Socket,
+        Self::Ioctl,
+        Self::Mount,
+        Self::Remount,
+        Self::CloneIntoCgroup,
+        Self::Netlink,
+        Self::Personality,
+        Self::Route,
+    ];
+}
+
+pub mod verdict {
+    pub const ALLOW: u8 = 0;
+    pub const DENY: u8 = 1;
+    pub const WOULD_DENY: u8 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Tail {
+    /// Nanoseconds after boot, as is `started`.
+    pub time: u64,
+    pub started: u64,
+    pub rule_sets: [u16; DIAGRAMS],
+    pub address: Address,
+    pub numbers: [u32; 2],
+    pub pid: u32,
+    pub marks: u32,
+    pub gained: u32,
+    pub version: u16,
+    pub kind: u8,
+    pub action: u8,
+    pub verdict: u8,
+    /// A [`crate::Builtin`], or 0 if `rule_sets` decided.
+    pub builtin: u8,
+    pub attempt: u8,
+    pub same_run: u8,
+    pub unused: [u8; 4],
+}
+
+/// A path, at the end of its buffer.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Name {
+    pub start: u32,
+    /// Where its last part starts.
+    pub last: u32,
+    pub text: [u8; MAX_PATH],
+}
+
+impl Name {
+    /// `None` if `path` is too long.
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn new(path: &[u8]) -> Option<Self> {
+        let start = MAX_PATH.checked_sub(path.len())?;
+        let last = MAX_PATH - crate::last_part(path).len();
+        let mut name = Self { start: start as u32, last: last as u32, text: [0; MAX_PATH] };
+        name.text[start..].copy_from_slice(path);
+        Some(name)
+    }
+
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn path(&self) -> &[u8] {
+        self.text.get(self.start as usize..).unwrap_or_default()
+    }
+}
+
+/// A record being built. The same shape keeps a process's program and a stage of an exec.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Line {
+    /// Of a process: [`Line::LOADER`] and [`Line::ENTERING`].
+    pub state: u32,
+    /// Of a stage: how many arguments follow its command.
+    pub arguments: u32,
+    pub command_length: u64,
+    pub command: [u8; 256],
+    pub name: Name,
+    pub tail: Tail,
+}
+
+impl Line {
+    /// The program has no ELF interpreter, so it may be one: what it maps first is a program.
+    pub const LOADER: u32 = 1;
+    /// A container runtime put it in an attached cgroup, and is still setting it up.
+    pub const ENTERING: u32 = 2;
+}

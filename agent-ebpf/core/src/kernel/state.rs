@@ -1,0 +1,141 @@
+//! The keys and values of the shared maps.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Address;
+
+pub const MAX_RUNS: usize = 1024;
+/// How many different cgroup depths can hold runs at once. They are the bytes of one word.
+pub const LEVELS: usize = 8;
+/// The most names that one run can bind to one address.
+pub const MAX_NAMES: u32 = 64;
+/// The kernel allows a program, four interpreters and one loader.
+pub const MAX_STAGES: u32 = 8;
+
+/// Bits of [`Run::flags`].
+pub mod flag {
+    pub const AUDIT: u64 = 1;
+    pub const DENY_ON_OVERFLOW: u64 = 1 << 1;
+    /// During the start-up proof: deny everything, record nothing.
+    pub const PROVING: u64 = 1 << 2;
+    pub const VERBOSE: u64 = 1 << 3;
+    /// The run has a mount namespace of its own, from which nothing propagates to the host.
+    pub const OWN_MOUNTS: u64 = 1 << 4;
+    /// The run is a container, which its runtime can enter.
+    pub const CONTAINER: u64 = 1 << 5;
+    /// The policy has HTTP rules, so all TCP to ports 80 and 443 goes through the proxy.
+    pub const INSPECT_WEB: u64 = 1 << 6;
+    /// An HTTP rule applies to every host, so an address with no name is inspected too.
+    pub const INSPECT_ALL: u64 = 1 << 7;
+}
+
+/// One run. The supervisor maps it into its own memory, so every field is one atomic word.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Run {
+    /// The id of its cgroup, and that cgroup's depth.
+    pub cgroup: u64,
+    pub level: u64,
+    pub slot: u64,
+    pub flags: u64,
+    pub marks: u64,
+    /// The version of the table in force.
+    pub version: u64,
+    pub ring_size: u64,
+    /// The dentry that is named `/`.
+    pub root: u64,
+    /// [`Anchor::filter_bit`] of each anchor that isn't the root of its filesystem.
+    pub subtree_filter: u64,
+    /// The supervisor's namespaces. Pids are recorded as it sees them.
+    pub host_mounts: u64,
+    pub host_net: u64,
+    pub pid_level: u64,
+    /// The network namespace where the resolver and the proxy listen, and their ports.
+    pub net_cookie: u64,
+    pub resolver_port: u64,
+    pub proxy_port: u64,
+    /// Keys the digests of datagram verdicts.
+    pub secret: u64,
+    /// Records that found no room, and when the first and last of the current gap were made.
+    pub lost: u64,
+    pub lost_denials: u64,
+    pub first_loss: u64,
+    pub last_loss: u64,
+    pub internal_errors: u64,
+    /// Operations denied during the start-up proof.
+    pub proofs: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct AnchorKey {
+    pub slot: u64,
+    /// The root of a mount.
+    pub dentry: u64,
+}
+
+/// A mount through which files get their names.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct Anchor {
+    /// The kernel's `struct mount`, or 0 if names start here.
+    pub mount: u64,
+    /// The dentry that it covers. If the mount no longer does, it is gone.
+    pub point: u64,
+}
+
+impl Anchor {
+    #[inline(always)]
+    pub const fn filter_bit(dentry: u64) -> u64 {
+        1 << (dentry.wrapping_mul(0x61c8_8647) >> 26 & 63)
+    }
+}
+
+/// A process, or with `stage` from 1, one stage of its exec.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ProcessKey {
+    pub slot: u16,
+    pub stage: u16,
+    pub pid: u32,
+}
+
+/// The names of an address are numbered from 0, with no holes.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BindingKey {
+    pub slot: u16,
+    pub index: u16,
+    pub address: Address,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Binding {
+    pub length: u8,
+    /// Whether the host is reached only through the proxy.
+    pub inspected: u8,
+    pub host: [u8; 256],
+}
+
+/// The local end of a socket that was steered to the resolver or the proxy.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct OriginKey {
+    pub slot: u16,
+    pub protocol: u16,
+    pub port: u32,
+    pub address: Address,
+}
+
+/// Who that socket belongs to, and where it meant to go.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Origin {
+    pub started: u64,
+    pub pid: u32,
+    pub port: u16,
+    /// One more than the index of the name that permitted it, or 0.
+    pub name: u16,
+    pub address: Address,
+}

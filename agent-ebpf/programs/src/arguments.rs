@@ -1,0 +1,217 @@
+//! Scanning and recording the command and arguments of an exec.
+//!
+//! They pass through the second line, a piece at a time.
+
+use cerco_core::kernel::Kind;
+use cerco_core::table::Attribute;
+use cerco_core::{MAX_ARGUMENT_BYTES, MAX_PATH, Step, index, repeat};
+
+use crate::judge::{FIRST, Judge, SECOND, Window};
+use crate::memory::{Pointer, copy_from_user, copy_string_from_user, offset, user_word};
+use crate::ring::{self, PIECE, Priority};
+
+/// Where the arguments are, in the caller's memory.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Source {
+    /// The caller's array of pointers, or 0 if the strings lie one after another.
+    vector: u64,
+    at: u64,
+    end: u64,
+    /// How many to pass over, the 0th included.
+    skip: u32,
+    /// Whether to pass over a dynamic loader's options and its program as well.
+    loader: u32,
+}
+
+impl Source {
+    /// The last `wanted` of the `count` arguments that the kernel gave to the current program.
+    #[inline(always)]
+    pub fn received(mm: Pointer, count: u32, wanted: u32) -> Self {
+        let (at, end) = (mm.u64(offset!(mm_arguments_start)), mm.u64(offset!(mm_arguments_end)));
+        Self { vector: 0, at, end, skip: count.saturating_sub(wanted), loader: 0 }
+    }
+
+    /// Those that the current program, a dynamic loader, passes on.
+    #[inline(always)]
+    pub fn passed_on(mm: Pointer) -> Self {
+        Self { loader: 1, ..Self::received(mm, 1, 0) }
+    }
+
+    /// Those after the 0th in the caller's array, which it can still change.
+    #[inline(always)]
+    pub fn proposed(vector: u64) -> Self {
+        Self { vector: vector + 8, at: 0, end: u64::MAX, skip: 0, loader: 0 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Scanned {
+    Unfinished,
+    Whole,
+    Unreadable,
+    TooLong,
+}
+
+#[repr(C)]
+pub struct Scan {
+    source: Source,
+    within_argument: u32,
+    bytes: u32,
+    /// How many arguments were not passed over.
+    pub count: u32,
+    pub result: Scanned,
+    /// Whether a piece found no room in the ring.
+    pub lost: u32,
+}
+
+impl Judge {
+    #[inline(always)]
+    fn piece(&mut self) -> *mut u8 {
+        self.line(SECOND).name.text.as_mut_ptr()
+    }
+
+    #[inline(always)]
+    fn send_piece(&mut self, kind: Kind, length: u32, priority: Priority) {
+        self.work.lines[SECOND as usize].tail = ring::tail(kind, self.work.caller);
+        if !ring::send_piece(self.run, &mut self.work.lines[SECOND as usize], length, priority) {
+            self.work.scan.lost = 1;
+        }
+    }
+
+    /// Starts the pieces of an exec, with the text in the second line as its working folder.
+    #[inline(always)]
+    pub fn open_pieces(&mut self, priority: Priority) {
+        let line = &mut self.work.lines[SECOND as usize];
+        line.tail = ring::tail(Kind::Folder, self.work.caller);
+        let (record, length) = ring::span(line);
+        self.work.scan.lost = (!ring::write(self.run, record, length, priority)).into();
+    }
+
+    /// Sends the first line's command.
+    #[inline(never)]
+    pub fn send_command(&mut self, priority: Priority) {
+        let piece = self.piece();
+        let line = self.line(FIRST);
+        let length = line.command_length as u32;
+        Pointer::to(&line.command).copy_to(piece, index::<256>(length));
+        self.send_piece(Kind::Command, length, priority);
+    }
+
+    /// Sends all the arguments that the current program received, up to the scan limit.
+    #[inline(never)]
+    pub fn send_received_arguments(&mut self, mm: Pointer) {
+        self.work.scan.source = Source::received(mm, 0, 0);
+        repeat((MAX_ARGUMENT_BYTES / PIECE) as u32, || {
+            let Source { at, end, .. } = self.work.scan.source;
+            let length = end.saturating_sub(at).min(PIECE as u64) as u32;
+            if length == 0 || !copy_from_user(self.piece(), index::<MAX_PATH>(length), at) {
+                return Step::Stop;
+            }
+            self.send_piece(Kind::Arguments, length, Priority::Process);
+            self.work.scan.source.at += u64::from(length);
+            Step::Next
+        });
+    }
+
+    /// Sends the arguments of an exec that is being refused.
+    #[inline(never)]
+    pub fn send_proposed_arguments(&mut self, vector: u64) {
+        self.start_scan(Source::proposed(vector));
+        repeat(MAX_ARGUMENT_BYTES as u32, || {
+            let Some((length, ended)) = self.read_piece() else { return Step::Stop };
+            self.send_piece(Kind::Arguments, length + u32::from(ended), Priority::Denied);
+            self.work.scan.count += u32::from(ended);
+            Step::Next
+        });
+    }
+
+    /// Classifies the first line's command.
+    #[inline(never)]
+    pub fn classify_command(&mut self) {
+        let line = &self.work.lines[FIRST as usize];
+        let (text, whole) = (Window::on(line.command.as_ptr()), (0, line.command_length as u32));
+        let (table, request) = (self.table, &mut self.work.request);
+        request.classify(table, Attribute::Command, text, whole);
+        request.begin(table, Attribute::CommandLine);
+        request.feed(table, Attribute::CommandLine, text, whole);
+    }
+
+    #[inline(always)]
+    pub fn start_scan(&mut self, source: Source) {
+        let scan = &mut self.work.scan;
+        (scan.source, scan.result) = (source, Scanned::Unfinished);
+        (scan.within_argument, scan.bytes, scan.count) = (0, 0, 0);
+    }
+
+    /// Classifies the arguments of the scan just started, after [`Self::classify_command`].
+    #[inline(never)]
+    pub fn classify_arguments(&mut self) {
+        self.work.request.clear_arguments();
+        repeat(2 * MAX_ARGUMENT_BYTES as u32, || {
+            let starts = self.work.scan.within_argument == 0;
+            let Some((length, ended)) = self.read_piece() else { return Step::Stop };
+            if !self.passes_over(starts, ended) {
+                self.classify_piece(length, starts, ended);
+            }
+            Step::Next
+        });
+        self.work.request.finish(self.table, Attribute::CommandLine);
+    }
+
+    #[inline(always)]
+    fn passes_over(&mut self, starts: bool, ended: bool) -> bool {
+        let text = &self.work.lines[SECOND as usize].name.text;
+        let source = &mut self.work.scan.source;
+        if starts && source.skip == 0 && source.loader != 0 {
+            // Nearly all of the loader's options take a value. The first other word is the program.
+            let option = text[0] == b'-' && text[1] == b'-';
+            (source.skip, source.loader) = (1 + u32::from(option), option.into());
+        }
+        let skipped = source.skip != 0;
+        source.skip -= u32::from(skipped && ended);
+        skipped
+    }
+
+    #[inline(always)]
+    fn classify_piece(&mut self, length: u32, starts: bool, ended: bool) {
+        let text = Window::on(self.piece());
+        let (table, request) = (self.table, &mut self.work.request);
+        if starts {
+            request.feed_byte(table, Attribute::CommandLine, b' ');
+            request.begin(table, Attribute::Argument);
+        }
+        request.feed(table, Attribute::CommandLine, text, (0, length));
+        request.feed(table, Attribute::Argument, text, (0, length));
+        if ended {
+            request.finish_argument(table);
+            self.work.scan.count += 1;
+        }
+    }
+
+    /// Reads the next piece: its length, and whether it ends an argument.
+    #[inline(always)]
+    fn read_piece(&mut self) -> Option<(u32, bool)> {
+        let piece = self.piece();
+        let scan = &mut self.work.scan;
+        let source = &mut scan.source;
+        scan.result = Scanned::Unreadable;
+        if scan.within_argument == 0 && source.vector != 0 {
+            source.at = user_word(source.vector)?;
+            source.vector += 8;
+        }
+        if source.at == 0 || source.at >= source.end {
+            scan.result = Scanned::Whole;
+            return None;
+        }
+        let length = copy_string_from_user(piece, PIECE as u32 + 1, source.at)?;
+        let ended = length < PIECE as u32;
+        source.at += u64::from(length + u32::from(ended));
+        scan.within_argument = (!ended).into();
+        scan.bytes += length + u32::from(ended);
+        let too_long = scan.bytes > MAX_ARGUMENT_BYTES as u32;
+        scan.result = if too_long { Scanned::TooLong } else { Scanned::Unfinished };
+        (!too_long).then_some((length, ended))
+    }
+}

@@ -1,0 +1,335 @@
+//! Starting programs.
+//!
+//! An exec has *stages*: any scripts, then the binary. The security hook sees each stage while the
+//! call can still fail, but only the caller's own copy of the arguments. So it refuses what it can,
+//! and keeps the stage. Once the new program is in place, and before its first instruction, the
+//! tracepoint judges every stage on the arguments that really arrived, and kills on a denial.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall, flag};
+use cerco_core::table::slot;
+use cerco_core::{Action, Builtin, MAX_PATH, Step, index, repeat};
+
+use super::{EACCES, hook};
+use crate::arguments::{Scanned, Source};
+use crate::judge::{FIRST, Fault, Judge, SECOND, fail};
+use crate::maps::{PROCESSES, found};
+use crate::memory::{Pointer, config, hook_arguments, offset};
+use crate::naming::{Location, Naming};
+use crate::ring::{self, Priority};
+use crate::run;
+use crate::task::{self, Caller};
+
+const EXEC: u32 = Action::Exec as u32;
+
+hook! {
+    fn bprm_check_security(run, exec) {
+        let caller = Caller::current(run);
+        Judge::sit(run, caller, |judge| {
+            let is_first = exec.u64(offset!(exec_interpreter)) == exec.u64(offset!(exec_filename));
+            let vector = proposed_vector();
+            judge.name(FIRST, Location::of_file(exec.follow(offset!(exec_file))));
+            judge.name_command(exec);
+            if judge.admit_program() {
+                judge.classify_program(&[Action::Exec]);
+                judge.start_scan(Source::proposed(vector));
+                let complete = judge.decide_stage(is_first && vector != 0);
+                let outcome = &judge.work.request.outcome;
+                let refused = complete && !outcome.allowed() && (outcome.builtin() || !judge.audits());
+                if refused || judge.proving() {
+                    judge.answer(FIRST, EXEC);
+                }
+            }
+            if judge.work.answered == 0 {
+                judge.keep_stage(exec, is_first);
+            } else {
+                judge.send_refused(vector);
+            }
+        })
+    }
+}
+
+/// The address of the caller's `argv`, or 0 if it can't be read as an array of words.
+#[inline(never)]
+fn proposed_vector() -> u64 {
+    match task::syscall() {
+        _ if task::is_32_bit_call() => 0,
+        Syscall::Exec => task::syscall_argument::<1>(),
+        Syscall::ExecAt => task::syscall_argument::<2>(),
+        _ => 0,
+    }
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
+    const SIGKILL: u32 = 9;
+    let Some(run) = run::containing_current() else { return 0 };
+    let caller = Caller::current(run);
+    let entering = run.flags & flag::CONTAINER != 0 && run::is_entering(run, caller.pid);
+    if entering && !is_inside_container(run) {
+        return 0;
+    }
+    let [_, _, exec] = hook_arguments(context.as_ptr());
+    let error = Judge::sit(run, caller, |judge| {
+        judge.confirm(exec, entering);
+        judge.announce_program();
+    });
+    if error != 0 {
+        // SAFETY: the helper has no conditions.
+        unsafe { helper::bpf_send_signal(SIGKILL) };
+    }
+    0
+}
+
+/// A runtime may start itself again on its way in. Its last exec is the one under the container's root.
+#[inline(always)]
+fn is_inside_container(run: &Run) -> bool {
+    let root = task::current().follow(offset!(task_fs)).at(offset!(fs_root));
+    root.u64(offset!(path_dentry)) == run.root
+}
+
+hook! {
+    /// Catches the two ways to start a program by mapping it.
+    fn mmap_file(run, file, first, second) {
+        const PROT_EXEC: u64 = 4;
+        let protection = if config!(mmap_protection) == 1 { first } else { second };
+        if file.is_null() || protection.0 & PROT_EXEC == 0 {
+            return 0;
+        }
+        let mm = task::current().follow(offset!(task_mm));
+        if file == mm.follow(offset!(mm_program)) {
+            return 0;
+        }
+        let caller = Caller::current(run);
+        let is_interpreter = mm.u64(offset!(mm_code_start)) == 0;
+        let loads = |process: &mut Line| process.state & Line::LOADER != 0;
+        if (is_interpreter && is_named_like_a_loader(file))
+            || (!is_interpreter && !task::process(run, caller.pid).is_some_and(loads))
+        {
+            return 0;
+        }
+        Judge::sit(run, caller, |judge| judge.judge_mapped_program(file, mm))
+    }
+}
+
+/// Any program can be named as another's ELF interpreter, and so be run. Those that aren't
+/// `ld-linux.so.2`, `ld-musl-x86_64.so.1` or the like need `exec`.
+#[inline(always)]
+fn is_named_like_a_loader(file: Pointer) -> bool {
+    let name = Location::of_file(file).dentry.follow(offset!(dentry_name));
+    name.u16(0).to_le_bytes() == *b"ld"
+}
+
+impl Judge {
+    /// [`Self::admit`] for the program just named. A memfd needs a permit like any other.
+    #[inline(always)]
+    fn admit_program(&mut self) -> bool {
+        let named = self.work.walk.naming != Naming::Failed;
+        if !named {
+            self.refuse(FIRST, EXEC, Builtin::Unnameable);
+        }
+        named
+    }
+
+    /// Sets the first line's command to the last part of the path that the stage was called by.
+    #[inline(never)]
+    fn name_command(&mut self, exec: Pointer) {
+        let called = exec.follow(offset!(exec_interpreter));
+        let text = self.line(SECOND).name.text.as_mut_ptr();
+        let length = called.copy_string_to(text, MAX_PATH as u32).unwrap_or(0);
+        self.work.spare = length.into();
+        repeat(MAX_PATH as u32, || {
+            let start = self.work.spare as u32;
+            if start == 0 || self.line(SECOND).name.text[index::<MAX_PATH>(start - 1)] == b'/' {
+                return Step::Stop;
+            }
+            self.work.spare -= 1;
+            Step::Next
+        });
+        let start = self.work.spare as u32;
+        // The kernel calls a descriptor "/dev/fd/N".
+        if called == exec.follow(offset!(exec_descriptor_path)) && start == 8 {
+            self.command_from_name();
+        } else {
+            self.set_command(Pointer(text as u64).at(index::<MAX_PATH>(start) as u32), length - start);
+        }
+    }
+
+    #[inline(always)]
+    fn command_from_name(&mut self) {
+        let name = &self.line(FIRST).name;
+        let part = Pointer::to(&name.text[index::<MAX_PATH>(name.last)]);
+        let length = MAX_PATH as u32 - name.last;
+        self.set_command(part, length);
+    }
+
+    #[inline(always)]
+    fn set_command(&mut self, bytes: Pointer, length: u32) {
+        let (line, length) = (self.line(FIRST), index::<256>(length.min(255)));
+        bytes.copy_to(line.command.as_mut_ptr(), length);
+        line.command_length = length as u64;
+    }
+
+    /// Decides on the first line's program and command, and on the scan just started if `scan` is
+    /// set. False if the outcome depends on arguments that were not read.
+    #[inline(never)]
+    fn decide_stage(&mut self, scan: bool) -> bool {
+        self.classify_path(FIRST);
+        self.classify_command();
+        if scan {
+            self.classify_arguments();
+        }
+        self.decide(EXEC);
+        self.work.scan.result == Scanned::Whole
+            || self.work.request.outcome.consulted & slot::ARGUMENT_GROUPS == 0
+    }
+
+    #[inline(never)]
+    fn keep_stage(&mut self, exec: Pointer, is_first: bool) {
+        if is_first {
+            forget_stages(self.run, self.work.caller.pid);
+        }
+        self.line(FIRST).arguments = exec.u32(offset!(exec_count)).saturating_sub(1);
+        self.work.turn = 1;
+        self.work.error = EACCES;
+        repeat(MAX_STAGES, || {
+            const IF_ABSENT: u64 = 1;
+            const EEXIST: i32 = -17;
+            let key = task::process_key(self.run, self.work.caller.pid, self.work.turn);
+            self.work.turn += 1;
+            match PROCESSES.insert(key, &self.work.lines[FIRST as usize], IF_ABSENT) {
+                Err(EEXIST) => return Step::Next,
+                Err(_) => {}
+                Ok(()) => self.work.error = 0,
+            }
+            Step::Stop
+        });
+        if self.denied() {
+            fail(self.run, Fault::NoMemory);
+        }
+    }
+
+    /// Sends the pieces for a refusal by the security hook.
+    #[inline(always)]
+    fn send_refused(&mut self, vector: u64) {
+        if self.proving() {
+            return;
+        }
+        self.line(SECOND).name.start = MAX_PATH as u32;
+        self.open_pieces(Priority::Denied);
+        self.send_proposed_arguments(vector);
+        self.send_command(Priority::Denied);
+        self.line(FIRST).tail.numbers[0] = self.work.scan.count;
+    }
+
+    /// Judges and records the stage in the first line, on the scan just started.
+    #[inline(always)]
+    fn settle_stage(&mut self) {
+        if self.admit_program() {
+            if self.decide_stage(true) {
+                self.answer(FIRST, EXEC);
+            } else {
+                self.object(FIRST, Action::Exec, Builtin::ArgumentLimit);
+            }
+        }
+        self.send_command(Priority::Process);
+        self.line(FIRST).tail.numbers[0] = self.work.scan.count;
+        if self.work.scan.lost != 0 {
+            ring::count_loss(self.run, Priority::Process);
+            self.unrecorded();
+        }
+        self.conclude();
+    }
+
+    /// Judges each stage of the exec that has just succeeded, and leaves the binary in the first line.
+    #[inline(always)]
+    fn confirm(&mut self, exec: Pointer, entering: bool) {
+        let task = task::current();
+        let mm = task.follow(offset!(task_mm));
+        let pid = self.work.caller.pid;
+        if !entering && stage(self.run, pid, 1).is_none() {
+            self.work.error = fail(self.run, Fault::Unannounced);
+            return;
+        }
+        self.name(SECOND, Location::of_path(task.follow(offset!(task_fs)).at(offset!(fs_folder))));
+        self.open_pieces(Priority::Process);
+        self.send_received_arguments(mm);
+        self.classify_program(&[Action::Exec]);
+        self.work.turn = 1;
+        repeat(MAX_STAGES, || self.confirm_stage(exec, mm));
+        forget_stages(self.run, pid);
+    }
+
+    #[inline(always)]
+    fn confirm_stage(&mut self, exec: Pointer, mm: Pointer) -> Step {
+        let (pid, number) = (self.work.caller.pid, self.work.turn);
+        let count = exec.u32(offset!(exec_count));
+        self.work.turn += 1;
+        // The last stage that was kept is the binary, which is now named afresh.
+        let script = stage(self.run, pid, number + 1).and_then(|_| stage(self.run, pid, number));
+        if let Some(script) = script {
+            Pointer::to(script).copy_to((&raw mut self.work.lines[0]).cast(), size_of::<Line>());
+            self.work.walk.naming = Naming::Named;
+        } else {
+            self.name(FIRST, Location::of_file(mm.follow(offset!(mm_program))));
+            self.name_command(exec);
+            self.line(FIRST).arguments = count.saturating_sub(1);
+            self.work.turn = 0;
+        }
+        let source = Source::received(mm, count, self.line(FIRST).arguments);
+        self.start_scan(source);
+        self.settle_stage();
+        if self.work.turn == 0 || self.denied() { Step::Stop } else { Step::Next }
+    }
+
+    /// Keeps and records the binary in the first line as the process's program.
+    #[inline(always)]
+    fn announce_program(&mut self) {
+        if self.denied() {
+            return;
+        }
+        let mm = task::current().follow(offset!(task_mm));
+        let own_code = mm.u64(offset!(mm_code_start))..mm.u64(offset!(mm_code_end));
+        let starts_in_itself = own_code.contains(&task::register(config!(register_instruction)));
+        let (caller, line) = (self.work.caller, &mut self.work.lines[FIRST as usize]);
+        line.state = if starts_in_itself { Line::LOADER } else { 0 };
+        line.tail = ring::tail(Kind::Exec, caller);
+        if PROCESSES.insert(task::process_key(self.run, caller.pid, 0), &*line, 0).is_err() {
+            self.work.error = fail(self.run, Fault::NoMemory);
+        } else if !ring::send_line(self.run, line, Priority::Process) {
+            self.unrecorded();
+        }
+    }
+
+    #[inline(always)]
+    fn judge_mapped_program(&mut self, file: Pointer, mm: Pointer) {
+        self.line(SECOND).name.start = MAX_PATH as u32;
+        self.open_pieces(Priority::Process);
+        self.send_received_arguments(mm);
+        self.name(FIRST, Location::of_file(file));
+        self.command_from_name();
+        self.classify_program(&[Action::Exec]);
+        self.start_scan(Source::passed_on(mm));
+        self.settle_stage();
+        if let Some(process) = task::process(self.run, self.work.caller.pid).filter(|_| !self.denied()) {
+            process.state &= !Line::LOADER;
+        }
+    }
+}
+
+#[inline(always)]
+fn stage(run: &Run, pid: u32, number: u32) -> Option<&'static mut Line> {
+    found(PROCESSES.get_ptr_mut(task::process_key(run, pid, number)))
+}
+
+#[inline(never)]
+pub fn forget_stages(run: &Run, pid: u32) {
+    for number in 1..=MAX_STAGES {
+        if PROCESSES.remove(task::process_key(run, pid, number)).is_err() {
+            break;
+        }
+    }
+}

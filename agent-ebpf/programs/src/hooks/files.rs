@@ -1,0 +1,215 @@
+//! Opening, making, removing and changing files.
+
+use aya_ebpf::macros::lsm;
+use aya_ebpf::programs::LsmContext;
+use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
+use cerco_core::kernel::{Run, Syscall};
+use cerco_core::{Action, Builtin};
+
+use super::{hook, negated};
+use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
+use crate::memory::{Pointer, Typed, config, offset, user_word};
+use crate::naming::{Location, Naming, Owner, magic};
+use crate::task::{self, Caller};
+use crate::run;
+
+pub const FILE_ACTIONS: &[Action] = &[Read, Write, Create, Delete, SetAttributes];
+
+pub mod mode {
+    pub const TYPE: u16 = 0o170_000;
+    pub const SOCKET: u16 = 0o140_000;
+    pub const LINK: u16 = 0o120_000;
+    pub const BLOCK: u16 = 0o060_000;
+    pub const FOLDER: u16 = 0o040_000;
+    pub const CHARACTER: u16 = 0o020_000;
+}
+
+const O_ACCMODE: u32 = 3;
+const O_RDONLY: u32 = 0;
+const O_WRONLY: u32 = 1;
+const O_RDWR: u32 = 2;
+const O_TRUNC: u32 = 0o1000;
+/// The kernel is opening a program, which the exec hooks judge.
+const FOR_EXEC: u32 = 0x20;
+
+#[inline(always)]
+fn rights_to_open(flags: u32) -> Actions {
+    let access = flags & O_ACCMODE;
+    let read = if access == O_WRONLY { 0 } else { just(Read) };
+    let write = if access == O_RDONLY && flags & O_TRUNC == 0 { 0 } else { just(Write) };
+    read | write
+}
+
+impl Judge {
+    /// Refuses `actions` on the file just named in `line` if no policy could permit them. False if
+    /// the policy has nothing more to say.
+    #[inline(always)]
+    pub fn admit(&mut self, line: u32, actions: Actions) -> bool {
+        let walk = &self.work.walk;
+        let changes = actions & !just(Read) & !just(Action::Exec) != 0;
+        let builtin = match (walk.naming, walk.magic) {
+            (Naming::Anonymous, _) => return false,
+            (_, magic::BPF | magic::TRACE | magic::DEBUG) => Builtin::Kernel,
+            (Naming::Failed, _) => Builtin::Unnameable,
+            (_, magic::PROC) => match walk.owner {
+                Owner::OtherRun => Builtin::OutsideProcess,
+                Owner::Host if changes => Builtin::OutsideProcess,
+                Owner::Nobody if changes => Builtin::Kernel,
+                _ => return true,
+            },
+            _ if !changes => return true,
+            (_, magic::CGROUP | magic::CGROUP2) => Builtin::Cgroup,
+            (_, settings) if magic::holds_settings(settings) => Builtin::Kernel,
+            _ => return true,
+        };
+        let changing = actions & !just(Read);
+        self.refuse(line, lowest_bit(if changing == 0 { actions } else { changing }), builtin);
+        false
+    }
+
+    /// Asks for `actions` on the file just named in the first line.
+    #[inline(always)]
+    fn ask_for_file(&mut self, actions: Actions) {
+        if self.admit(FIRST, actions) {
+            self.classify_program(FILE_ACTIONS);
+            self.classify_path(FIRST);
+            self.ask(FIRST, actions);
+        }
+    }
+}
+
+#[inline(always)]
+fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -> u32 {
+    let caller = Caller::current(run);
+    Judge::sit(run, caller, |judge| {
+        judge.name(FIRST, location);
+        judge.ask_for_file(actions);
+    })
+}
+
+#[lsm]
+pub fn file_open(context: LsmContext) -> i32 {
+    let Some(run) = run::current() else { return 0 };
+    let file = Typed(context.arg(0));
+    let flags: u32 = file.load(offset!(file_flags));
+    if flags & FOR_EXEC != 0 {
+        return 0;
+    }
+    let caller = Caller::current(run);
+    negated(Judge::sit(run, caller, |judge| {
+        if task::has_borrowed_credentials() && is_layer(file.untyped(&mut judge.work.spare)) {
+            return;
+        }
+        let mut actions = rights_to_open(flags);
+        if flags & config!(tmpfile_flag) != 0 {
+            actions |= just(Create);
+        }
+        judge.name_open_file(file);
+        let kind = file.follow(offset!(file_inode)).load::<u16>(offset!(inode_mode)) & mode::TYPE;
+        if kind == mode::BLOCK {
+            return judge.refuse(FIRST, lowest_bit(actions), Builtin::Device);
+        }
+        judge.ask_for_file(actions);
+    }))
+}
+
+/// Whether overlayfs is opening a file in one of its layers. The visible file was judged already.
+#[inline(never)]
+fn is_layer(file: Pointer) -> bool {
+    const INTERNAL_MOUNT: u64 = -22_i64 as u64;
+    let Location { dentry, mount } = Location::of_file(file);
+    file.u64(offset!(file_inode)) != dentry.u64(offset!(dentry_inode))
+        || mount.u64(offset!(mount_namespace)) == INTERNAL_MOUNT
+}
+
+hook! {
+    fn path_mknod(run, folder, dentry, mode, device) {
+        let kind = mode.0 as u16 & mode::TYPE;
+        // A character device numbered 0 is an overlay's whiteout, and opens nothing.
+        let is_device = kind == mode::BLOCK || (kind == mode::CHARACTER && device.0 as u32 != 0);
+        let location = Location::beside(folder, dentry);
+        let actions = just(Create) | quietly(rights_of_coming_open(kind));
+        let caller = Caller::current(run);
+        Judge::sit(run, caller, |judge| {
+            judge.name(FIRST, location);
+            if is_device {
+                judge.refuse(FIRST, Create as u32, Builtin::Device);
+            } else {
+                judge.ask_for_file(actions);
+            }
+        })
+    }
+}
+
+/// A file is made before it is opened. Were the open denied, an empty file would stay behind.
+#[inline(never)]
+fn rights_of_coming_open(kind: u16) -> Actions {
+    const REGULAR: u16 = 0o100_000;
+    if kind != REGULAR {
+        return 0;
+    }
+    let flags = match task::syscall() {
+        Syscall::Mknod => return 0,
+        Syscall::Open => task::syscall_argument::<1>() as u32,
+        Syscall::OpenAt => task::syscall_argument::<2>() as u32,
+        Syscall::OpenAt2 => user_word(task::syscall_argument::<2>()).map_or(O_RDWR, |how| how as u32),
+        Syscall::Creat => O_WRONLY,
+        // io_uring's flags can't be seen from here.
+        _ => O_RDWR,
+    };
+    rights_to_open(flags)
+}
+
+hook! {
+    fn path_mkdir(run, folder, dentry) {
+        judge_file(run, Location::beside(folder, dentry), just(Create))
+    }
+}
+
+hook! {
+    fn path_unlink(run, folder, dentry) {
+        judge_file(run, Location::beside(folder, dentry), just(Delete))
+    }
+}
+
+hook! {
+    fn path_rmdir(run, folder, dentry) {
+        judge_file(run, Location::beside(folder, dentry), just(Delete))
+    }
+}
+
+hook! {
+    fn inode_setattr(run, first, second, third) {
+        const MODE_OR_OWNER: u32 = 0b111;
+        const SIZE: u32 = 1 << 3;
+        const TIMES: u32 = 1 << 4 | 1 << 5;
+        const FORCED: u32 = 1 << 9;
+        const THROUGH_DESCRIPTOR: u32 = 1 << 13;
+        let (dentry, change) = if config!(setattr_dentry) == 0 { (first, second) } else { (second, third) };
+        let valid = change.u32(offset!(attributes_valid));
+        // A descriptor that can truncate was opened for writing. A forced change is the kernel
+        // clearing a set-id bit. Borrowed credentials are overlayfs repeating a judged change.
+        if valid & (THROUGH_DESCRIPTOR | FORCED) != 0
+            || valid & (MODE_OR_OWNER | SIZE | TIMES) == 0
+            || task::has_borrowed_credentials()
+        {
+            return 0;
+        }
+        let action = if valid & SIZE == 0 { just(SetAttributes) } else { just(Write) };
+        judge_file(run, Location::bare(dentry), action)
+    }
+}
+
+#[inline(always)]
+fn judge_extended_attribute(run: &'static mut Run, dentry: Pointer) -> u32 {
+    // An io_uring worker borrows credentials too, and those its caller can choose.
+    if task::has_borrowed_credentials() && !task::is_io_worker() {
+        return 0;
+    }
+    judge_file(run, Location::bare(dentry), just(SetAttributes))
+}
+
+hook! { fn inode_setxattr(run, _, dentry) { judge_extended_attribute(run, dentry) } }
+hook! { fn inode_removexattr(run, _, dentry) { judge_extended_attribute(run, dentry) } }
+hook! { fn inode_set_acl(run, _, dentry) { judge_extended_attribute(run, dentry) } }
+hook! { fn inode_remove_acl(run, _, dentry) { judge_extended_attribute(run, dentry) } }

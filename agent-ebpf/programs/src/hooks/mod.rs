@@ -1,0 +1,62 @@
+//! The programs, a file per family.
+
+mod exec;
+mod files;
+mod inet;
+mod listeners;
+mod moves;
+mod mounts;
+mod packets;
+mod privileges;
+mod processes;
+mod supervisor;
+mod unix;
+
+pub use inet::Socket;
+pub use moves::End;
+
+pub const EPERM: u32 = 1;
+pub const EACCES: u32 = 13;
+pub const EXDEV: u32 = 18;
+
+/// Defines the program for the security hook `$name`. `$body` runs only for a task in a run, with
+/// the hook's first arguments, and gives 0 or an error number.
+///
+/// The loader attaches it as an LSM program, or to the hook's `security_*` wrapper.
+macro_rules! hook {
+    ($(#[$doc:meta])* fn $name:ident($run:ident $(, $argument:pat)*) $body:block) => {
+        $(#[$doc])*
+        #[aya_ebpf::macros::lsm]
+        pub fn $name(context: aya_ebpf::programs::LsmContext) -> i32 {
+            #[inline(always)]
+            fn judge(
+                $run: &'static mut cerco_core::kernel::Run,
+                context: *const core::ffi::c_void,
+            ) -> u32 {
+                let [$($argument),*] = $crate::memory::hook_arguments(context);
+                $body
+            }
+            let Some(run) = $crate::run::current() else { return 0 };
+            $crate::hooks::negated(judge(run, aya_ebpf::EbpfContext::as_ptr(&context)))
+        }
+    };
+}
+
+use hook;
+
+/// A hook's result for an error number.
+#[inline(always)]
+fn negated(error: u32) -> i32 {
+    let mut result = 0_i64;
+    // VERIFIER: it must see a result from -4095 to 0, and it loses bounds through a negation.
+    // SAFETY: the instruction touches one register.
+    unsafe {
+        core::arch::asm!(
+            "{0} -= {1}",
+            inout(reg) result,
+            in(reg) cerco_core::index::<4096>(error),
+            options(pure, nomem, nostack),
+        );
+    }
+    result as i32
+}

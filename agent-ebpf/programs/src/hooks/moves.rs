@@ -1,0 +1,171 @@
+//! Giving a file another name: renames, hard links and symbolic links.
+
+use cerco_core::Action::{Create, Delete, Write};
+use cerco_core::kernel::Run;
+use cerco_core::moves::{Kind, UNMENTIONED_NAME};
+use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
+
+use super::files::{FILE_ACTIONS, mode};
+use super::hook;
+use crate::judge::{Actions, FIRST, Judge, SECOND, Window, just};
+use crate::memory::{Pointer, offset};
+use crate::naming::{Location, Naming};
+use crate::task::Caller;
+
+/// One of the two names in a move.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct End {
+    location: Location,
+    actions: Actions,
+    /// The type of the file that leaves this name for the other, or 0 if none does.
+    leaving: u32,
+}
+
+#[inline(always)]
+fn file_type(dentry: Pointer) -> u32 {
+    (dentry.follow(offset!(dentry_inode)).u16(offset!(inode_mode)) & mode::TYPE).into()
+}
+
+hook! {
+    fn path_rename(run, old_folder, old, new_folder, new, flags) {
+        const EXCHANGE: u64 = 2;
+        let replace = just(Create) | just(Write) | just(Delete);
+        let exchange = flags.0 & EXCHANGE != 0;
+        let existing = file_type(new);
+        judge_move(run, |ends| {
+            ends[0] = End {
+                location: Location::beside(old_folder, old),
+                actions: if exchange { replace } else { just(Delete) },
+                leaving: file_type(old),
+            };
+            ends[1] = End {
+                location: Location::beside(new_folder, new),
+                actions: if existing == 0 { just(Create) } else { replace },
+                leaving: if exchange { existing } else { 0 },
+            };
+        })
+    }
+}
+
+hook! {
+    fn path_link(run, old, folder, new) {
+        judge_move(run, |ends| {
+            ends[0] = End { location: Location::beside(folder, old), actions: 0, leaving: file_type(old) };
+            ends[1] = End { location: Location::beside(folder, new), actions: just(Create), leaving: 0 };
+        })
+    }
+}
+
+hook! {
+    fn path_symlink(run, folder, dentry) {
+        let caller = Caller::current(run);
+        Judge::sit(run, caller, |judge| {
+            judge.name(FIRST, Location::beside(folder, dentry));
+            if judge.admit(FIRST, just(Create)) {
+                judge.classify_program(FILE_ACTIONS);
+                judge.classify_path(FIRST);
+                judge.ask(FIRST, just(Create));
+                judge.check_link(FIRST);
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [End; 2])) -> u32 {
+    let caller = Caller::current(run);
+    Judge::sit(run, caller, |judge| {
+        describe(&mut judge.work.ends);
+        judge.classify_program(FILE_ACTIONS);
+        judge.for_each_end(Judge::ask_for_end);
+        judge.for_each_end(Judge::check_arrival);
+        judge.for_each_end(|judge, line| {
+            if judge.end(line).leaving == mode::LINK.into() {
+                judge.check_link(line ^ 1);
+            }
+        });
+    })
+}
+
+impl Judge {
+    #[inline(always)]
+    fn end(&self, line: u32) -> &End {
+        &self.work.ends[index::<2>(line)]
+    }
+
+    /// VERIFIER: a loop is checked once, where two calls would be checked twice.
+    #[inline(always)]
+    fn for_each_end(&mut self, body: impl Fn(&mut Self, u32)) {
+        self.work.turn = FIRST;
+        repeat(2, move || {
+            if !self.denied() {
+                body(self, self.work.turn);
+            }
+            self.work.turn = SECOND;
+            Step::Next
+        });
+    }
+
+    #[inline(always)]
+    fn ask_for_end(&mut self, line: u32) {
+        let End { location, actions, .. } = *self.end(line);
+        self.name(line, location);
+        if self.work.walk.naming == Naming::Anonymous {
+            return self.refuse(line, Create as u32, Builtin::Unnameable);
+        }
+        if self.admit(line, if actions == 0 { just(Create) } else { actions }) {
+            self.classify_path(line);
+            self.ask(line, actions);
+            self.work.places[index::<2>(line)].survey(self.table, &mut self.work.request);
+            self.survey_beneath(line, line, false);
+        }
+    }
+
+    /// Notes in a place what lies beneath the name in `line`, or beneath an unmentioned sibling.
+    #[inline(never)]
+    fn survey_beneath(&mut self, place: u32, line: u32, sibling: bool) {
+        let work = &mut *self.work;
+        let name = &mut work.lines[index::<2>(line)].name;
+        let first_byte = &raw mut name.text[index::<MAX_PATH>(name.last)];
+        let end = if sibling { name.last + 1 } else { MAX_PATH as u32 };
+        // SAFETY: the byte is in the buffer, which only this call uses.
+        let kept = unsafe { first_byte.read() };
+        // SAFETY: as above.
+        let put = |byte| unsafe { first_byte.write_volatile(byte) };
+        put(if sibling { UNMENTIONED_NAME } else { kept });
+        let text = Window::on(name.text.as_ptr());
+        let place = &mut work.places[index::<2>(place)];
+        place.survey_beneath(self.table, &mut work.request, text, (name.start, end));
+        put(kept);
+    }
+
+    /// Checks the file that leaves `line` against the name where it arrives.
+    #[inline(always)]
+    fn check_arrival(&mut self, line: u32) {
+        let kind = match self.end(line).leaving as u16 {
+            // What a symbolic link leads to is judged under its own name.
+            0 | mode::LINK => return,
+            mode::FOLDER => Kind::Folder,
+            mode::SOCKET => Kind::Socket,
+            _ => Kind::File,
+        };
+        let (old, new) = (&self.work.places[index::<2>(line)], &self.work.places[index::<2>(line ^ 1)]);
+        if !old.builtins_let_move(new, kind) || (!self.audits() && !old.may_move(self.table, new, kind)) {
+            self.refuse(line ^ 1, Create as u32, Builtin::Move);
+        }
+    }
+
+    /// Checks a symbolic link that arrives at the name in `line`. Spoils both places.
+    #[inline(always)]
+    fn check_link(&mut self, line: u32) {
+        self.survey_beneath(0, line, false);
+        self.survey_beneath(1, line, true);
+        let [first, second] = &self.work.places;
+        if !first.same_builtins_beneath(second) {
+            self.refuse(line, Create as u32, Builtin::LinkOverRule);
+        } else if !first.same_beneath(second) {
+            self.object(line, Create, Builtin::LinkOverRule);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Judging datagrams as they leave, and cutting connections that new marks or rules forbid.
+
+use aya_ebpf::bindings::{__sk_buff, BPF_SK_STORAGE_GET_F_CREATE};
+use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::macros::cgroup_skb;
+use aya_ebpf::programs::SkBuffContext;
+use cerco_core::kernel::{Attempt, OriginKey, Run};
+use cerco_core::{Action, Address, Builtin, Protocol};
+
+use super::inet::{ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, storage, verdict};
+use super::listeners::{Listener, is_loopback};
+use crate::endpoint::Endpoint;
+use crate::judge::{FIRST, Judge};
+use crate::maps::ORIGINS;
+use crate::ring::refuse;
+use crate::run;
+use crate::task::Caller;
+
+/// An IPv6 header and the ports after it. Every packet but an IPv4 datagram has as many bytes.
+type Header = [u32; 11];
+
+/// Where a packet is from and where it is going.
+struct Route {
+    source: OriginKey,
+    destination: Endpoint,
+}
+
+/// `None` if the packet has IP options or extension headers. They can send it by way of another host.
+#[inline(always)]
+fn read_route(packet: *mut __sk_buff, route: &mut Route) -> Option<()> {
+    const ICMP: u32 = 1;
+    const ICMPV6: u32 = 58;
+    let mut header: Header = [0; 11];
+    let words = header.as_mut_ptr().cast();
+    // SAFETY: the verifier checks that the bytes fit.
+    let load = |length| unsafe { helper::bpf_skb_load_bytes(packet.cast(), 0, words, length) } == 0;
+    load(24).then_some(())?;
+    let (protocol, ports);
+    if header[0] as u8 == 0x45 {
+        (protocol, ports) = (header[2] >> 8 & 0xff, header[5]);
+        route.source.address = Address::v4(header[3]);
+        route.destination.address = Address::v4(header[4]);
+    } else {
+        (header[0] as u8 >> 4 == 6 && load(44)).then_some(())?;
+        (protocol, ports) = (header[1] >> 16 & 0xff, header[10]);
+        route.source.address = Address([header[2], header[3], header[4], header[5]]);
+        route.destination.address = Address([header[6], header[7], header[8], header[9]]);
+    }
+    let (protocol, ports) = match protocol {
+        IPPROTO_TCP => (Protocol::Tcp, u32::from_be(ports)),
+        IPPROTO_UDP => (Protocol::Udp, u32::from_be(ports)),
+        ICMP | ICMPV6 => (Protocol::Icmp, 0),
+        _ => return None,
+    };
+    (route.source.protocol, route.source.port) = (protocol as u16, ports >> 16);
+    (route.destination.protocol, route.destination.port) = (protocol, ports as u16);
+    Some(())
+}
+
+#[inline(always)]
+fn run_of(packet: *mut __sk_buff) -> Option<&'static mut Run> {
+    // SAFETY: the helper takes this context.
+    run::find(|level| unsafe { helper::bpf_skb_ancestor_cgroup_id(packet, level as i32) })
+}
+
+#[inline(always)]
+fn socket_of(packet: *mut __sk_buff, flags: u32) -> Option<&'static mut Socket> {
+    // SAFETY: the kernel passes a valid context, and the helper takes its socket.
+    let sock = unsafe {
+        let common = (*packet).__bindgen_anon_2.sk;
+        if common.is_null() {
+            return None;
+        }
+        helper::bpf_sk_fullsock(common)
+    };
+    if sock.is_null() { None } else { storage(sock, flags) }
+}
+
+#[cgroup_skb(egress)]
+pub fn egress(context: SkBuffContext) -> i32 {
+    bounded(judge_departure(context.skb.skb))
+}
+
+#[inline(always)]
+fn judge_departure(packet: *mut __sk_buff) -> i32 {
+    let Some(run) = run_of(packet) else { return ALLOW };
+    let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else { return DENY };
+    let source = OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() };
+    let destination = Endpoint { address: Address([0; 4]), port: 0, protocol: Protocol::Tcp, same_run: false };
+    let mut route = Route { source, destination };
+    if read_route(packet, &mut route).is_none() {
+        return verdict(refuse(run, Builtin::Protocol, Attempt::Route, 0, 0));
+    }
+    let Route { source, destination } = &route;
+    let to_resolver = socket.origin.port != 0 && u64::from(destination.port) == run.resolver_port && is_loopback(&destination.address);
+    let is_stream = destination.protocol == Protocol::Tcp;
+    if (is_stream && socket.unannounced != 0) || (!is_stream && to_resolver) {
+        socket.unannounced = 0;
+        // Without it the resolver and the proxy drop what arrives.
+        let _ = ORIGINS.insert(source, &socket.origin, 0);
+    }
+    if is_stream {
+        judge_connection(run, socket)
+    } else if to_resolver {
+        ALLOW
+    } else {
+        judge_datagram(packet, run, socket, destination)
+    }
+}
+
+#[cgroup_skb(ingress)]
+pub fn ingress(context: SkBuffContext) -> i32 {
+    let packet = context.skb.skb;
+    let Some(socket) = socket_of(packet, 0).filter(|socket| socket.action != 0) else { return ALLOW };
+    bounded(run_of(packet).map_or(ALLOW, |run| judge_connection(run, socket)))
+}
+
+/// Judges an open connection again if the marks or the policy have changed. Only a cut is recorded.
+#[inline(always)]
+fn judge_connection(run: &'static mut Run, socket: &mut Socket) -> i32 {
+    let now = epoch(run);
+    if socket.action != 0 && socket.cut == 0 && socket.epoch != now {
+        let action = if socket.action == Action::Listen as u32 { Action::Listen } else { Action::Connect };
+        let error = Judge::sit(run, socket.owner, |judge| {
+            judge.work.choice.endpoint = socket.endpoint;
+            judge.decide_endpoint(action);
+            let outcome = &judge.work.request.outcome;
+            if !outcome.allowed() || outcome.gained != 0 {
+                judge.answer(FIRST, action as u32);
+            }
+        });
+        (socket.cut, socket.epoch) = (error.into(), now);
+    }
+    verdict(socket.cut as u32)
+}
+
+#[inline(always)]
+fn judge_datagram(packet: *mut __sk_buff, run: &'static mut Run, socket: &mut Socket, destination: &Endpoint) -> i32 {
+    let caller = if run::holds_task(run, crate::task::current()) { Caller::current(run) } else { socket.owner };
+    let seed = run.secret ^ epoch(run);
+    let mut digest = 0;
+    let error = Judge::sit(run, caller, |judge| {
+        judge.work.choice.endpoint = *destination;
+        let listener = judge.find_listener(packet.cast());
+        // One word, so that threads sharing the socket can't mix parts of two destinations.
+        digest = digest_of(seed, caller, &judge.work.choice.endpoint, listener);
+        if digest == socket.sent {
+            return;
+        }
+        judge.decide_endpoint(Action::Connect);
+        let (choice, allowed) = (&judge.work.choice, judge.work.request.outcome.allowed());
+        if allowed && choice.inspected != 0 && !choice.endpoint.same_run {
+            judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
+        } else if allowed || listener != Listener::Absent || judge.proving() {
+            judge.answer(FIRST, Action::Connect as u32);
+        }
+    });
+    if error == 0 {
+        socket.sent = digest;
+    }
+    verdict(error)
+}
+
+#[inline(always)]
+fn digest_of(seed: u64, caller: Caller, endpoint: &Endpoint, listener: Listener) -> u64 {
+    let [a, b, c, d] = endpoint.address.0;
+    let rest = u32::from(endpoint.port) << 8 | (listener as u32) << 1 | u32::from(endpoint.same_run);
+    [a, b, c, d, rest, caller.pid].into_iter().fold(seed, |digest, word| {
+        let mixed = (digest ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed ^ mixed >> 29
+    })
+}

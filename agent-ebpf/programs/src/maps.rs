@@ -1,0 +1,82 @@
+//! The maps, shared by all runs. A run's table and ring are inner maps that its supervisor makes.
+
+use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::macros::btf_map;
+use cerco_core::kernel::{
+    Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, Origin, OriginKey, ProcessKey, Run,
+};
+use cerco_core::table::WORDS;
+
+use crate::hooks::Socket;
+use crate::work::{POOL, Work};
+
+const MAPPED: usize = BPF_F_MMAPABLE as usize;
+const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
+
+/// The cgroup depths at which there are runs, a byte each.
+#[btf_map]
+pub static LEVELS: Array<u64, 1> = Array::new();
+
+/// From a cgroup's id to its run's slot.
+#[btf_map]
+pub static SLOTS: HashMap<u64, u32, MAX_RUNS> = HashMap::new();
+
+#[btf_map]
+pub static RUNS: Array<Run, MAX_RUNS, MAPPED> = Array::new();
+
+#[btf_map]
+pub static TABLES: ArrayOfMaps<Array<[u32; WORDS], 1, MAPPED>, MAX_RUNS> = ArrayOfMaps::new();
+
+#[btf_map]
+pub static RINGS: ArrayOfMaps<RingBuf<(), { 1 << 16 }>, MAX_RUNS> = ArrayOfMaps::new();
+
+#[btf_map]
+pub static WORK: Array<Work, POOL> = Array::new();
+
+#[btf_map]
+pub static ANCHORS: HashMap<AnchorKey, Anchor, { 1 << 17 }, SPARSE> = HashMap::new();
+
+/// From a filesystem that a run mounted afresh to that run's cgroup id.
+#[btf_map]
+pub static PRIVATE: LruHashMap<u64, u64, { 1 << 14 }> = LruHashMap::new();
+
+/// Each process's program, and the stages of its exec.
+#[btf_map]
+pub static PROCESSES: HashMap<ProcessKey, Line, { 1 << 17 }, SPARSE> = HashMap::new();
+
+#[btf_map]
+pub static NAMES: HashMap<BindingKey, Binding, { 1 << 18 }, SPARSE> = HashMap::new();
+
+#[btf_map]
+pub static ORIGINS: LruHashMap<OriginKey, Origin, { 1 << 15 }> = LruHashMap::new();
+
+/// aya's `SkStorage` can't ask for accepted sockets to inherit their listener's value.
+#[repr(C)]
+pub struct InheritedStorage {
+    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_SK_STORAGE as usize],
+    key: *const i32,
+    value: *const Socket,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; SPARSE | BPF_F_CLONE as usize],
+}
+
+// SAFETY: the pointers only carry types to the loader, and are never followed.
+unsafe impl Sync for InheritedStorage {}
+
+#[btf_map]
+pub static SOCKETS: InheritedStorage = InheritedStorage {
+    r#type: core::ptr::null(),
+    key: core::ptr::null(),
+    value: core::ptr::null(),
+    max_entries: core::ptr::null(),
+    map_flags: core::ptr::null(),
+};
+
+/// The value behind a lookup.
+#[inline(always)]
+pub fn found<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: the kernel keeps a map's value until the program ends. Values that several tasks
+    // write are changed only by whole words.
+    pointer.map(|pointer| unsafe { &mut *pointer })
+}

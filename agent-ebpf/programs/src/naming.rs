@@ -1,0 +1,469 @@
+//! Finding a file's real path on the host.
+//!
+//! The walk climbs from dentry to parent, so the caller's mounts, root and namespace play no part.
+//! It leaves a filesystem only through an *anchor*: a host mount that the supervisor has listed.
+//! It then climbs again to see that no dentry was renamed meanwhile, and starts over if one was.
+
+use aya_log_ebpf::debug;
+use cerco_core::kernel::{Anchor, AnchorKey, Name, flag};
+use cerco_core::{MAX_PATH, Step, index, repeat};
+
+use crate::judge::Judge;
+use crate::maps::{ANCHORS, PRIVATE, found};
+use crate::memory::{Pointer, Typed, offset};
+use crate::run;
+
+/// A rename holds a dentry for about as long as a few attempts take, unless its CPU is taken away.
+const ATTEMPTS: u32 = 1 << 16;
+/// A turn climbs one part, of two bytes at least, or crosses one mount; and there are two climbs.
+const TURNS: u32 = 4 * MAX_PATH as u32;
+/// A dentry's sequence count, parent and name lie within this many bytes of its start.
+pub const DENTRY_HEAD: usize = 48;
+
+pub mod magic {
+    pub const PROC: u32 = 0x9fa0;
+    pub const SYSFS: u32 = 0x6265_6572;
+    pub const MQUEUE: u32 = 0x1980_0202;
+    pub const TMPFS: u32 = 0x0102_1994;
+    pub const RAMFS: u32 = 0x8584_58f6;
+    pub const DEVPTS: u32 = 0x1cd1;
+    pub const CGROUP: u32 = 0x0027_e0eb;
+    pub const CGROUP2: u32 = 0x6367_7270;
+    pub const BPF: u32 = 0xcafe_4a11;
+    pub const TRACE: u32 = 0x7472_6163;
+    pub const DEBUG: u32 = 0x6462_6720;
+
+    /// Whether writing to this kind of filesystem changes the kernel or the firmware.
+    #[inline(always)]
+    pub const fn holds_settings(magic: u32) -> bool {
+        const SECURITY: u32 = 0x7363_6673;
+        const SELINUX: u32 = 0xf97c_ff8c;
+        const CONFIG: u32 = 0x6265_6570;
+        const EFI_VARIABLES: u32 = 0xde5e_81e4;
+        const BINARY_FORMATS: u32 = 0x4249_4e4d;
+        const RESOURCE_CONTROL: u32 = 0x0765_5821;
+        matches!(magic, SYSFS | SECURITY | SELINUX | CONFIG | EFI_VARIABLES | BINARY_FORMATS | RESOURCE_CONTROL)
+    }
+}
+
+/// A dentry, and the `struct mount` that it was reached through, if that is known.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Location {
+    pub dentry: Pointer,
+    pub mount: Pointer,
+}
+
+impl Location {
+    #[inline(always)]
+    pub fn bare(dentry: Pointer) -> Self {
+        Self { dentry, mount: Pointer::NULL }
+    }
+
+    /// `dentry`, on the same mount as a `struct path`.
+    #[inline(always)]
+    pub fn beside(path: Pointer, dentry: Pointer) -> Self {
+        Self { dentry, mount: path.follow(offset!(path_mount)).container(offset!(mount_public)) }
+    }
+
+    #[inline(always)]
+    pub fn of_path(path: Pointer) -> Self {
+        Self::beside(path, path.follow(offset!(path_dentry)))
+    }
+
+    #[inline(always)]
+    pub fn of_file(file: Pointer) -> Self {
+        Self::of_path(file.at(offset!(file_path)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Naming {
+    /// The line holds as much of the path's end as was found.
+    Failed,
+    Named,
+    /// A pipe, socket or memfd. The line holds its label.
+    Anonymous,
+    Climbing,
+    Renamed,
+}
+
+/// Whose `/proc/PID` a file is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Owner {
+    Nobody,
+    ThisRun,
+    Host,
+    OtherRun,
+}
+
+#[repr(C)]
+pub struct Walk {
+    /// Where the walk begins, and where its probing part begins.
+    origin: Location,
+    resumed: Location,
+    at: Location,
+    /// The root of the object's filesystem, if that is a procfs.
+    proc_root: Pointer,
+    /// A digest of the dentries and their sequence counts. The second climb undoes the first.
+    digest: u64,
+    /// How many dentries the direct part climbed, and how many of them it has checked.
+    direct: u32,
+    checked: u32,
+    /// How many of the other dentries could have been renamed. A mount point can't.
+    movable: u32,
+    /// Whether `at` has just been reached by crossing a mount, or is known to have no parent.
+    crossed: u32,
+    topmost: u32,
+    second_climb: u32,
+    line: u32,
+    pub naming: Naming,
+    pub magic: u32,
+    pub owner: Owner,
+    head: [u64; DENTRY_HEAD / 8 + 2],
+}
+
+impl Judge {
+    /// Puts the path of `location` in `line`, and the result in `work.walk`.
+    #[inline(always)]
+    pub fn name(&mut self, line: u32, location: Location) {
+        self.work.walk.origin = location;
+        self.name_origin(line);
+    }
+
+    #[inline(never)]
+    fn name_origin(&mut self, line: u32) {
+        let filesystem = self.work.walk.origin.dentry.follow(offset!(dentry_filesystem));
+        self.prepare(line, filesystem.u32(offset!(filesystem_magic)));
+        repeat(ATTEMPTS, || {
+            self.start_attempt();
+            self.climb_probing();
+            self.end_attempt()
+        });
+        self.settle();
+    }
+
+    /// [`Self::name`] for an open file. It is the hot path, so within the file's own filesystem it
+    /// follows typed pointers.
+    #[inline(never)]
+    pub fn name_open_file(&mut self, file: Typed) {
+        let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
+        let mount = file.follow(offset!(file_path) + offset!(path_mount));
+        self.work.walk.origin = Location {
+            dentry: Pointer(dentry.0 as u64),
+            mount: mount.untyped(&mut self.work.spare).container(offset!(mount_public)),
+        };
+        let magic: u64 = dentry.follow(offset!(dentry_filesystem)).load(offset!(filesystem_magic));
+        self.prepare(0, magic as u32);
+        repeat(ATTEMPTS, || {
+            self.start_attempt();
+            if self.work.walk.proc_root.is_null() {
+                self.climb_directly(dentry);
+            }
+            self.climb_probing();
+            self.check_directly(dentry);
+            self.end_attempt()
+        });
+        self.settle();
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, line: u32, magic: u32) {
+        let walk = &mut self.work.walk;
+        (walk.line, walk.magic, walk.owner) = (line, magic, Owner::Nobody);
+        walk.proc_root = Pointer::NULL;
+        if magic == magic::PROC {
+            let filesystem = walk.origin.dentry.follow(offset!(dentry_filesystem));
+            walk.proc_root = filesystem.follow(offset!(filesystem_root));
+        }
+    }
+
+    #[inline(always)]
+    fn text(&mut self) -> &mut Name {
+        let line = self.work.walk.line;
+        &mut self.line(line).name
+    }
+
+    #[inline(always)]
+    fn start_attempt(&mut self) {
+        let name = self.text();
+        (name.start, name.last) = (MAX_PATH as u32, 0);
+        let walk = &mut self.work.walk;
+        (walk.at, walk.digest, walk.naming) = (walk.origin, 0, Naming::Climbing);
+        (walk.direct, walk.movable, walk.second_climb) = (0, 0, 0);
+        (walk.crossed, walk.topmost) = (0, 0);
+    }
+
+    #[inline(always)]
+    fn end_attempt(&mut self) -> Step {
+        let walk = &mut self.work.walk;
+        if walk.naming == Naming::Named && walk.digest != 0 {
+            walk.naming = Naming::Renamed;
+        }
+        if walk.naming == Naming::Renamed { Step::Next } else { Step::Stop }
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        let walk = &mut self.work.walk;
+        if walk.naming != Naming::Named && walk.naming != Naming::Anonymous {
+            walk.naming = Naming::Failed;
+            if self.run.flags & flag::VERBOSE != 0 {
+                explain_failure(self.run.slot, walk.magic);
+            }
+        }
+        let name = self.text();
+        if name.last == 0 {
+            name.last = name.start;
+        }
+    }
+
+    #[inline(always)]
+    fn may_be_anchor(&self, dentry: u64) -> bool {
+        self.run.subtree_filter != 0 && self.run.subtree_filter & Anchor::filter_bit(dentry) != 0
+    }
+
+    #[inline(always)]
+    fn climb_directly(&mut self, mut dentry: Typed) {
+        repeat(TURNS, || {
+            let sequence: u32 = dentry.load(offset!(dentry_sequence));
+            let parent = dentry.follow(offset!(dentry_parent));
+            let here = dentry.untyped(&mut self.work.walk.at.dentry.0).0;
+            if parent.0 as u64 == here {
+                self.work.walk.topmost = 1;
+                return Step::Stop;
+            }
+            if here == self.run.root || self.may_be_anchor(here) {
+                return Step::Stop;
+            }
+            let part = Pointer(dentry.load(offset!(dentry_name)));
+            self.prepend_part(part, dentry.load(offset!(dentry_name_length)));
+            self.note(here, sequence);
+            self.work.walk.direct += 1;
+            dentry = parent;
+            if self.work.walk.naming == Naming::Climbing { Step::Next } else { Step::Stop }
+        });
+    }
+
+    #[inline(always)]
+    fn check_directly(&mut self, mut dentry: Typed) {
+        self.work.walk.checked = 0;
+        repeat(self.work.walk.direct, || {
+            let here = dentry.untyped(&mut self.work.spare).0;
+            self.work.walk.digest ^= mix(here, dentry.load(offset!(dentry_sequence)));
+            dentry = dentry.follow(offset!(dentry_parent));
+            Step::Next
+        });
+    }
+
+    /// Adds a dentry to the digest. An odd count means that a rename is under way.
+    #[inline(always)]
+    fn note(&mut self, dentry: u64, sequence: u32) {
+        self.work.walk.digest ^= mix(dentry, sequence);
+        if sequence & 1 != 0 {
+            self.work.walk.naming = Naming::Renamed;
+        }
+    }
+
+    #[inline(always)]
+    fn climb_probing(&mut self) {
+        self.work.walk.resumed = self.work.walk.at;
+        repeat(TURNS, || {
+            if self.work.walk.naming == Naming::Climbing {
+                self.probe_one();
+            }
+            let walk = &mut self.work.walk;
+            if walk.naming == Naming::Named && walk.movable != 0 && walk.second_climb == 0 {
+                (walk.at, walk.naming, walk.second_climb) = (walk.resumed, Naming::Climbing, 1);
+                (walk.crossed, walk.topmost) = (0, 0);
+            }
+            if walk.naming == Naming::Climbing { Step::Next } else { Step::Stop }
+        });
+    }
+
+    #[inline(always)]
+    fn probe_one(&mut self) {
+        let dentry = self.work.walk.at.dentry;
+        if dentry.0 == self.run.root {
+            return self.reach_root();
+        }
+        let topmost = self.work.walk.topmost != 0;
+        if topmost || self.may_be_anchor(dentry.0) {
+            if self.cross_anchor() {
+                return;
+            }
+            if topmost {
+                return self.leave_unlisted_filesystem();
+            }
+        }
+        let walk = &mut self.work.walk;
+        if !dentry.copy_to(walk.head.as_mut_ptr().cast(), DENTRY_HEAD) {
+            walk.naming = Naming::Failed;
+            return;
+        }
+        let parent = Pointer(walk.head_field(offset!(dentry_parent)));
+        if parent == dentry {
+            walk.topmost = 1;
+            return;
+        }
+        let (crossed, first_climb) = (walk.crossed != 0, walk.second_climb == 0);
+        let sequence: u32 = walk.head_field(offset!(dentry_sequence));
+        let part = Pointer(walk.head_field(offset!(dentry_name)));
+        let length = walk.head_field(offset!(dentry_name_length));
+        (walk.at.dentry, walk.crossed) = (parent, 0);
+        if first_climb {
+            if parent == walk.proc_root && self.is_own_process(dentry) {
+                self.prepend_part(Pointer::to(b"self"), 4);
+            } else {
+                self.prepend_part(part, length);
+            }
+        }
+        if !crossed {
+            self.work.walk.movable += 1;
+            self.note(dentry.0, sequence);
+        }
+    }
+
+    #[inline(always)]
+    fn reach_root(&mut self) {
+        self.work.walk.naming = Naming::Named;
+        let name = self.text();
+        if name.start == MAX_PATH as u32 {
+            name.text[MAX_PATH - 1] = b'/';
+            (name.start, name.last) = (MAX_PATH as u32 - 1, MAX_PATH as u32);
+        }
+    }
+
+    #[inline(never)]
+    fn cross_anchor(&mut self) -> bool {
+        let dentry = self.work.walk.at.dentry;
+        let key = AnchorKey { slot: self.run.slot, dentry: dentry.0 };
+        let Some(&mut anchor) = found(ANCHORS.get_ptr_mut(key)) else { return false };
+        if anchor.mount == 0 {
+            self.reach_root();
+            return true;
+        }
+        self.cross(Pointer(anchor.mount), Pointer(anchor.point))
+    }
+
+    /// Moves to `point`, if `mount` still has the current dentry mounted there.
+    #[inline(always)]
+    fn cross(&mut self, mount: Pointer, point: Pointer) -> bool {
+        let walk = &mut self.work.walk;
+        mount.copy_to(walk.head.as_mut_ptr().cast(), DENTRY_HEAD);
+        let intact = walk.head_field::<u64>(offset!(mount_root)) == walk.at.dentry.0
+            && walk.head_field::<u64>(offset!(mount_point)) == point.0
+            && point != walk.at.dentry;
+        if intact {
+            walk.at = Location { dentry: point, mount: Pointer(walk.head_field(offset!(mount_parent))) };
+            (walk.crossed, walk.topmost) = (1, 0);
+        }
+        intact
+    }
+
+    /// Goes on from the top of a filesystem that has no anchor.
+    #[inline(never)]
+    fn leave_unlisted_filesystem(&mut self) {
+        const KERNEL_ONLY: u64 = 1 << 22 | 1 << 31;
+        let Location { dentry, mount } = self.work.walk.at;
+        let filesystem = dentry.follow(offset!(dentry_filesystem));
+        if found(PRIVATE.get_ptr_mut(filesystem.0)).is_some_and(|run| *run == self.run.cgroup) {
+            return self.finish_with(Pointer::to(b"private:"), 8);
+        }
+        // Each namespace has its own copy of these.
+        match filesystem.u32(offset!(filesystem_magic)) {
+            magic::PROC => return self.finish_with(Pointer::to(b"/proc"), 5),
+            magic::SYSFS => return self.finish_with(Pointer::to(b"/sys"), 4),
+            magic::MQUEUE => return self.finish_with(Pointer::to(b"/dev/mqueue"), 11),
+            _ => {}
+        }
+        if filesystem.u64(offset!(filesystem_flags)) & KERNEL_ONLY != 0 {
+            let label = dentry.follow(offset!(dentry_name));
+            self.finish_with(label, dentry.u32(offset!(dentry_name_length)));
+            self.work.walk.naming = Naming::Anonymous;
+        } else if mount.is_null() {
+            self.work.walk.naming = Naming::Failed;
+        } else if mount.u64(offset!(mount_namespace)) != self.run.host_mounts {
+            // The host may have mounted it a moment ago, and this be a copy that was propagated.
+            self.work.walk.at.mount = mount.follow(offset!(mount_master));
+        } else if !self.cross(mount, mount.follow(offset!(mount_point))) {
+            self.work.walk.naming = Naming::Failed;
+        }
+    }
+
+    #[inline(never)]
+    fn finish_with(&mut self, prefix: Pointer, length: u32) {
+        if self.work.walk.second_climb != 0 || self.prepend(prefix, length) {
+            self.work.walk.naming = Naming::Named;
+        }
+    }
+
+    /// Whether `dentry`, at the top of a procfs, is the folder of one of the run's processes.
+    #[inline(never)]
+    fn is_own_process(&mut self, dentry: Pointer) -> bool {
+        let inode = dentry.follow(offset!(dentry_inode)).container(offset!(proc_inode_inode));
+        let pid = inode.follow(offset!(proc_inode_pid));
+        if pid.is_null() {
+            return false;
+        }
+        let task = pid.follow(offset!(pid_tasks)).container(offset!(task_pid_links));
+        self.work.walk.owner = match run::of_cgroup(run::cgroup_of(task)) {
+            Some(run) if run.slot == self.run.slot => Owner::ThisRun,
+            Some(_) => Owner::OtherRun,
+            None => Owner::Host,
+        };
+        self.work.walk.owner == Owner::ThisRun
+    }
+
+    #[inline(always)]
+    fn prepend_part(&mut self, part: Pointer, length: u32) {
+        let name = self.text();
+        let start = name.start.wrapping_sub(length);
+        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
+        // Some network filesystems allow parts of up to 1,024 bytes.
+        if length >= name.start || length >= 2048 || !part.copy_to(target, index::<2048>(length)) {
+            self.work.walk.naming = Naming::Failed;
+            return;
+        }
+        if name.last == 0 {
+            name.last = start;
+        }
+        name.start = start - 1;
+        name.text[index::<MAX_PATH>(start - 1)] = b'/';
+    }
+
+    #[inline(always)]
+    fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
+        let name = self.text();
+        let start = name.start.wrapping_sub(length);
+        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
+        let fits = length <= name.start && bytes.copy_to(target, index::<512>(length));
+        if fits {
+            name.start = start;
+        } else {
+            self.work.walk.naming = Naming::Failed;
+        }
+        fits
+    }
+}
+
+impl Walk {
+    /// A field of the structure whose head was copied. The loader checks that it lies within.
+    #[inline(always)]
+    fn head_field<T: Copy>(&self, offset: u32) -> T {
+        // SAFETY: the verifier knows the offset, and checks it.
+        unsafe { self.head.as_ptr().byte_add(offset as usize).cast::<T>().read() }
+    }
+}
+
+#[inline(always)]
+fn mix(dentry: u64, sequence: u32) -> u64 {
+    (dentry ^ u64::from(sequence)).wrapping_mul(dentry | 1)
+}
+
+#[inline(never)]
+fn explain_failure(slot: u64, magic: u32) {
+    debug!((), "run in slot {}: a file on a filesystem of type {:x} has no path", slot, magic);
+}
