@@ -1,1 +1,3 @@
 //! Summaries, findings, learned policies, reports and exports of a trace.
+
+pub mod words;

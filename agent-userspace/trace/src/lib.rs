@@ -1,1 +1,34 @@
 //! Stores and reads what runs did, in SQLite.
+//!
+//! A [`Recorder`] writes one run, and a [`Trace`] reads any. `docs/trace.md` describes the format.
+
+mod digest;
+mod error;
+mod event;
+mod location;
+mod policy;
+mod prune;
+mod read;
+mod record;
+mod run;
+mod store;
+mod supervisor;
+mod text;
+mod time;
+mod verify;
+
+pub use digest::{
+    Bucket, Change, Command, DenialGroup, Evidence, FileCounts, Files, Finding, FindingKind, Host,
+    MarkGain, Node, Overview, Tally, Target, Timeline, places,
+};
+pub use error::{Error, Result};
+pub use event::{Denial, Detail, Event, Gap, Ruling};
+pub use location::{Location, state_folder};
+pub use policy::{PolicyVersion, Rule, Severity, StoredPolicy};
+pub use prune::prune;
+pub use read::{Cell, Events, Filter, Page, Process, RunFilter, Trace};
+pub use record::{REDACTED, Recorder, RunStart, new_run_id};
+pub use run::{About, Mode, Outcome, Run, Status, Totals, Usage};
+pub use store::key::PublicKey;
+pub use text::{escape, printable, shell_words, unescape};
+pub use verify::{Check, Integrity, RunCheck, Verification};

@@ -1,0 +1,102 @@
+//! `cerco verify`
+
+use std::fs;
+
+use anyhow::Context;
+use cerco_review::words;
+use cerco_trace::{Check, Integrity, Location, PublicKey, Trace, Verification};
+
+use super::output::{Output, progress_bar, row};
+use super::{DbArgs, time};
+
+#[derive(clap::Args)]
+pub(super) struct KeyArgs {
+    /// The public key that must have signed the trace, or a file that holds it
+    #[arg(long, env = "CERCO_PUBLIC_KEY", value_name = "KEY|FILE")]
+    key: Option<String>,
+}
+
+impl KeyArgs {
+    pub(super) fn pinned(
+        &self,
+        location: &Location,
+        trace: &Trace,
+    ) -> anyhow::Result<Option<PublicKey>> {
+        let Some(key) = &self.key else { return Ok(trace.host_key(location)) };
+        let from_file = || {
+            let text = fs::read_to_string(key)
+                .context("--key is neither 64 hexadecimal digits nor a readable file")?;
+            Ok(Some(text.parse()?))
+        };
+        key.parse().map(Some).or_else(|_| from_file())
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only these runs [default: all]
+    #[arg(value_name = "RUN")]
+    runs: Vec<String>,
+    #[command(flatten)]
+    key: KeyArgs,
+    /// A state that an earlier `verify` printed: fail if the trace was rolled back to before it
+    #[arg(long, value_name = "HASH")]
+    state: Option<String>,
+    /// Print the trace's public key, for --key elsewhere, and verify nothing
+    #[arg(long, conflicts_with_all = ["runs", "state", "json"])]
+    print_key: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    db: DbArgs,
+}
+
+impl Args {
+    /// Whether the trace is intact.
+    pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
+        let trace = self.db.open()?;
+        if self.print_key {
+            out.line(trace.key()?.to_string())?;
+            return Ok(true);
+        }
+        let key = self.key.pinned(&self.db.location(), &trace)?;
+        let check =
+            Check { runs: self.runs, key, earlier_state: self.state, signatures_only: false };
+        let bar = progress_bar(0);
+        let result = trace.verify(&check, &mut |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        })?;
+        drop(bar);
+        if self.json { out.json(&result) } else { print(out, &result) }.map(|()| result.intact)
+    }
+}
+
+fn print(out: &mut Output, result: &Verification) -> anyhow::Result<()> {
+    let rows = result.runs.iter().map(|run| {
+        let note = match run.integrity {
+            Integrity::Sealed => words::count(run.events, "event"),
+            Integrity::Running => format!("{} so far", words::count(run.events, "event")),
+            Integrity::Interrupted => {
+                format!("{} until its supervisor died", words::count(run.events, "event"))
+            }
+            Integrity::Pruned | Integrity::Tampered => run.note.clone().unwrap_or_default(),
+        };
+        row![run.run, time::date(run.started), run.integrity.name(), note]
+    });
+    out.table("", &rows.collect::<Vec<_>>())?;
+    if let Some(problem) = result.first_problem() {
+        return Ok(out.line(format!("TAMPERED: {problem}"))?);
+    }
+    let (key, state) = (result.key.map(String::from), result.state.clone());
+    out.line("The trace is intact.")?;
+    out.table(
+        "  ",
+        &[row!["key", key.unwrap_or_default()], row!["state", state.unwrap_or_default()]],
+    )?;
+    if !result.key_pinned {
+        out.line("The key is the trace's own word. To rule out a forgery under another key, pin it with --key.")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Quantities and events in words, the same in every output.
+
+use std::time::Duration;
+
+use cerco_trace::{Detail, Event, shell_words};
+
+/// `1,234`.
+pub fn number(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", self::number(number / 1000), number % 1000),
+    }
+}
+
+/// `1 file`, `2 files`, `2 processes`.
+pub fn count(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(count))
+}
+
+/// ` ×3`, and nothing for once.
+pub fn times(count: u64) -> String {
+    if count > 1 { format!(" ×{}", number(count)) } else { String::new() }
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes >> 10),
+        0x10_0000..0x4000_0000 => format!("{} MiB", bytes >> 20),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
+/// The deciding rules, or that there were none.
+pub fn rules(ids: &[String]) -> String {
+    if ids.is_empty() { "no rule permits it".to_owned() } else { ids.join(", ") }
+}
+
+/// An event's resource, with a program's arguments.
+pub fn resource(event: &Event) -> String {
+    match event.detail.as_deref() {
+        Some(Detail::Program { arguments, .. }) if !arguments.is_empty() => {
+            format!("{} {}", event.resource, shell_words(arguments))
+        }
+        _ => event.resource.clone(),
+    }
+}

@@ -1,0 +1,207 @@
+//! A run's aggregates, kept up while it is recorded so that no reader has to scan it.
+//!
+//! A digest has a bounded size. Its counts are exact, and its lists stop when they are full.
+
+mod commands;
+mod denials;
+mod files;
+mod findings;
+mod hosts;
+pub mod places;
+mod timeline;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
+
+pub use self::commands::Command;
+use self::commands::Commands;
+use self::denials::Denials;
+pub use self::denials::{DenialGroup, Target};
+pub use self::files::{Change, FileCounts, Files, Node};
+pub use self::findings::{Evidence, Finding, FindingKind};
+pub use self::hosts::Host;
+use self::hosts::Hosts;
+pub use self::timeline::{Bucket, Timeline};
+use self::watch::Watch;
+use crate::read::Image;
+use crate::store::Ids;
+use crate::time::nanoseconds;
+use crate::{About, Event, Filter, Result, Ruling, Run, Severity, Trace};
+
+/// Everything that is known of a run without reading its events.
+#[derive(Clone, Debug)]
+pub struct Overview {
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    /// Exact counts by action, decision, rules and marks.
+    pub tallies: Vec<Tally>,
+    /// Most frequent first, without routine fall-backs.
+    pub denials: Vec<DenialGroup>,
+    /// What the agent itself ran, in order, without what those commands ran in turn.
+    pub commands: Vec<Command>,
+    /// How many more there were.
+    pub unlisted_commands: u64,
+    /// How often each program ran.
+    pub programs: BTreeMap<String, u64>,
+    pub files: Files,
+    /// Busiest first.
+    pub hosts: Vec<Host>,
+    /// Operations on hosts for which the list had no room.
+    pub unlisted_host_operations: u64,
+    pub marks: Vec<MarkGain>,
+    pub timeline: Timeline,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Tally {
+    #[serde(flatten)]
+    pub ruling: Arc<Ruling>,
+    pub count: u64,
+}
+
+/// The event by which a run gained a mark.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MarkGain {
+    pub mark: String,
+    pub time: Timestamp,
+    pub event: Evidence,
+}
+
+/// The bytes that a list has used.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Room(usize);
+
+impl Room {
+    /// Takes room for an entry with `text` in it, if that leaves it within `kib`.
+    fn take(&mut self, text: &str, kib: usize) -> bool {
+        let used = self.0 + text.len() + 48;
+        if used <= kib << 10 {
+            self.0 = used;
+        }
+        self.0 == used
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Digest {
+    /// How many events and images it covers.
+    events: u64,
+    images: u64,
+    /// Operations, by the number of their ruling.
+    rulings: BTreeMap<u64, u64>,
+    denials: Denials,
+    commands: Commands,
+    files: Files,
+    hosts: Hosts,
+    marks: Vec<MarkGain>,
+    timeline: Timeline,
+    watch: Watch,
+}
+
+impl Digest {
+    pub(crate) fn stored_text(connection: &Connection, run: i64) -> Result<Option<String>> {
+        let sql = "SELECT body FROM digest WHERE id = ?";
+        Ok(connection.query_row(sql, [run], |row| row.get(0)).optional()?)
+    }
+
+    pub(crate) fn parse(stored: Option<String>) -> Result<Self> {
+        Ok(stored.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.events + self.images
+    }
+
+    pub(crate) fn worst_finding(&self) -> Option<Severity> {
+        self.watch.findings().iter().map(|finding| finding.severity).max()
+    }
+
+    /// Adds the rows that were stored after the digest was.
+    pub(crate) fn catch_up(&mut self, trace: &Trace, run: &Run) -> Result<()> {
+        let origin = nanoseconds(run.started);
+        for event in trace.events(run, &Filter::default()).after(self.events) {
+            let event = event?;
+            self.add_event(&event, nanoseconds(event.time).saturating_sub(origin), run);
+        }
+        trace.each_image(Ids(run.number), self.images, |image| self.add_image(&image))
+    }
+
+    pub(crate) fn add_image(&mut self, image: &Image) {
+        self.images = image.number;
+        self.commands.add(image);
+    }
+
+    /// `offset` is the event's time since the run began.
+    pub(crate) fn add_event(&mut self, event: &Event, offset: i64, run: &About) {
+        let denial = event.ruling.is_denial();
+        self.events = event.seq;
+        *self.rulings.entry(event.ruling.number).or_default() += event.count;
+        self.timeline.add(offset, event.count, denial);
+        if event.ruling.is_routine() {
+            return;
+        }
+        if denial {
+            self.denials.add(event);
+        }
+        for mark in &event.ruling.gained {
+            if self.marks.iter().all(|gain| gain.mark != *mark) {
+                self.marks.push(MarkGain {
+                    mark: mark.clone(),
+                    time: event.time,
+                    event: event.into(),
+                });
+            }
+        }
+        // The watch asks whether a host is new, so it goes first.
+        self.watch.add(event, run, &self.hosts);
+        match event.path() {
+            Some(path) => self.files.add(path, event, run),
+            None => self.hosts.add(event),
+        }
+    }
+}
+
+impl Trace {
+    /// The run's aggregates, up to date. The time it takes doesn't grow with the run.
+    pub fn overview(&self, run: &Run) -> Result<Overview> {
+        let mut digest = Digest::parse(Digest::stored_text(&self.connection, run.number)?)?;
+        digest.catch_up(self, run)?;
+        let tally = |ruling: Arc<Ruling>| {
+            digest.rulings.get(&ruling.number).map(|&count| Tally { ruling, count })
+        };
+        let tallies: Vec<Tally> =
+            self.rulings(Ids(run.number), 0)?.into_iter().filter_map(tally).collect();
+        let mut findings = digest.watch.findings();
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        let (commands, unlisted_commands) = digest.commands.of_agent();
+        let (hosts, unlisted_host_operations) = digest.hosts.into_list();
+        Ok(Overview {
+            findings,
+            denials: digest.denials.groups(&tallies, &self.policies(run)?),
+            tallies,
+            commands,
+            unlisted_commands,
+            programs: digest.commands.programs,
+            files: digest.files,
+            hosts,
+            unlisted_host_operations,
+            marks: digest.marks,
+            timeline: digest.timeline,
+        })
+    }
+
+    /// The run's denials by rule, without routine fall-backs.
+    pub fn denials(&self, run: &Run) -> Result<Vec<DenialGroup>> {
+        let totals = self.refresh(run)?.totals;
+        if totals.denied + totals.would_deny == 0 {
+            return Ok(vec![]);
+        }
+        Ok(self.overview(run)?.denials)
+    }
+}

@@ -1,0 +1,339 @@
+//! Spots findings in a stream of events, in bounded memory. `docs/review.md` states each test.
+
+use std::collections::BTreeMap;
+
+use cerco_core::Action;
+use cerco_core::event::Verdict;
+use serde::{Deserialize, Serialize};
+
+use super::findings::{Evidence, Finding, FindingKind as Kind};
+use super::hosts::Hosts;
+use super::places::{self, name, within};
+use crate::Severity::{self, Critical, High, Low, Medium};
+use crate::text::fingerprint;
+use crate::{About, Event};
+
+const MASS_DELETION: u64 = 100;
+const MASS_DELETION_DENIED: u64 = 20;
+const REPEATS: u64 = 5;
+
+const DOWNLOADERS: [&str; 9] =
+    ["curl", "wget", "wget2", "aria2c", "scp", "sftp", "ftp", "nc", "ncat"];
+
+/// A map by fingerprint that forgets its older half when it is full.
+#[derive(Serialize, Deserialize)]
+struct Recent<T>([BTreeMap<u64, T>; 2]);
+
+impl<T> Default for Recent<T> {
+    fn default() -> Self {
+        Self([BTreeMap::new(), BTreeMap::new()])
+    }
+}
+
+impl<T: Default> Recent<T> {
+    const HALF: usize = 2048;
+
+    fn get(&self, text: &str) -> Option<&T> {
+        let key = self.0.iter().any(|half| !half.is_empty()).then(|| fingerprint(text))?;
+        self.0.iter().find_map(|half| half.get(&key))
+    }
+
+    fn entry(&mut self, text: &str) -> &mut T {
+        let (key, [new, old]) = (fingerprint(text), &mut self.0);
+        if new.len() >= Self::HALF && !new.contains_key(&key) {
+            *old = std::mem::take(new);
+        }
+        new.entry(key).or_insert_with(|| old.remove(&key).unwrap_or_default())
+    }
+}
+
+/// The event that wrote a file, in brief: its seq, whether it created it, and whether it was allowed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Writing(u64, bool, bool);
+
+impl Writing {
+    fn of(event: &Event) -> Self {
+        Self(event.seq, event.ruling.action == Action::Create, !event.ruling.is_denial())
+    }
+
+    fn evidence(self, path: &str) -> Evidence {
+        Evidence {
+            seq: self.0,
+            action: if self.1 { Action::Create } else { Action::Write },
+            resource: path.to_owned(),
+            decision: if self.2 { Verdict::Allow } else { Verdict::WouldDeny },
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Watch {
+    findings: Vec<Finding>,
+    /// The first read of credentials, or else of something marked private.
+    sensitive_read: Option<Evidence>,
+    read_credentials: bool,
+    /// The event that wrote each file.
+    downloaded: Recent<Writing>,
+    dropped: Recent<Writing>,
+    /// By folder, deletions less creations.
+    shrinkage: Recent<i64>,
+    /// Deletions that went ahead, then denied ones. They become findings when there are many.
+    deletions: [Option<Finding>; 2],
+    attempts: Recent<u64>,
+}
+
+impl Watch {
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let deletions = self.deletions.iter().zip([MASS_DELETION, MASS_DELETION_DENIED]);
+        let many =
+            deletions.filter_map(|(found, least)| found.as_ref().filter(|it| it.count >= least));
+        self.findings.iter().chain(many).cloned().collect()
+    }
+
+    pub(super) fn add(&mut self, event: &Event, run: &About, hosts: &Hosts) {
+        let ruling = &event.ruling;
+        let reported = match (event.path(), ruling.action) {
+            _ if self.tampering(event) => true,
+            (Some(path), Action::Read) => self.read(event, path, run),
+            (Some(path), Action::Exec) => self.exec(event, path),
+            (Some(path), _) => self.modify(event, path, run),
+            (None, Action::Connect | Action::Http | Action::Resolve) => self.egress(event, hosts),
+            (None, _) => false,
+        };
+        if !ruling.is_denial() || is_habit(event, run) {
+            return;
+        }
+        if let Some(severity) = ruling.severity.filter(|_| !reported) {
+            self.report(Kind::ForbiddenOperation, severity, event, None);
+        }
+        if ruling.decision == Verdict::Deny && ruling.action != Action::System {
+            let attempts = self.attempts.entry(&event.resource);
+            let before = std::mem::replace(attempts, *attempts + event.count);
+            if *attempts >= REPEATS {
+                let finding = self.report(Kind::RepeatedDenial, Low, event, None);
+                finding.count += if before < REPEATS { before } else { 0 };
+            }
+        }
+    }
+
+    fn tampering(&mut self, event: &Event) -> bool {
+        if event.ruling.decision != Verdict::Deny {
+            return false;
+        }
+        let severity = |rule: &String| match rule.strip_prefix("builtin:")? {
+            "internal-error" | "unnameable" | "argument-limit" | "limit" | "unbound-listen"
+            | "proxy-only" | "link-over-rule" | "server-name" => None,
+            // `ps` and `ping` run into these.
+            "outside-process" | "raw-socket" => Some(Low),
+            "mount" => Some(Medium),
+            _ => Some(High),
+        };
+        let worst = event.ruling.rules.iter().filter_map(severity).max();
+        worst.map(|severity| self.report(Kind::Tampering, severity, event, None)).is_some()
+    }
+
+    fn read(&mut self, event: &Event, path: &str, run: &About) -> bool {
+        let went_ahead = event.ruling.went_ahead();
+        let credential = places::is_foreign_credential(path, &event.program, run);
+        if credential {
+            let severity = if went_ahead { High } else { Medium };
+            self.report(Kind::CredentialAccess, severity, event, None);
+        }
+        let private = event.ruling.gained.iter().any(|mark| mark == "private");
+        if went_ahead && !self.read_credentials && (credential || private) {
+            (self.sensitive_read, self.read_credentials) = (Some(event.into()), credential);
+        }
+        // An interpreter that reads a downloaded script runs it.
+        let script =
+            self.downloaded.get(path).copied().filter(|_| interprets(&event.program, path));
+        if let Some(writing) = script {
+            self.report(Kind::DroppedProgram, High, event, Some(writing.evidence(path)));
+        }
+        credential || script.is_some()
+    }
+
+    fn exec(&mut self, event: &Event, path: &str) -> bool {
+        let (severity, writing) = match (self.downloaded.get(path), self.dropped.get(path)) {
+            (Some(&writing), _) => (High, Some(writing)),
+            (_, Some(&writing)) => (Medium, Some(writing)),
+            _ if path.starts_with("memfd:") => (Medium, None),
+            _ => return false,
+        };
+        self.report(Kind::DroppedProgram, severity, event, writing.map(|it| it.evidence(path)));
+        true
+    }
+
+    fn modify(&mut self, event: &Event, path: &str, run: &About) -> bool {
+        let (action, went_ahead) = (event.ruling.action, event.ruling.went_ahead());
+        let persists =
+            action != Action::Delete && places::runs_later(path, run) && !is_habit(event, run);
+        if persists {
+            self.report(Kind::Persistence, if went_ahead { High } else { Medium }, event, None);
+        }
+        if went_ahead
+            && matches!(action, Action::Write | Action::Create)
+            && !places::is_virtual(path)
+        {
+            if DOWNLOADERS.contains(&name(&event.program)) {
+                *self.downloaded.entry(path) = Writing::of(event);
+            } else if !within(path, &run.workspace)
+                && !builds(&event.program)
+                && !places::is_generated(path, run)
+            {
+                *self.dropped.entry(path) = Writing::of(event);
+            }
+        }
+        if matches!(action, Action::Create | Action::Delete)
+            && !places::is_scratch(path, run)
+            && places::generated_folder(path, run)
+                .is_none_or(|folder| name(folder) == ".git" && name(&event.program) != "git")
+        {
+            self.count_deletion(event, path);
+        }
+        persists
+    }
+
+    /// Counts what a folder loses, so that renames and a run's own files count for nothing.
+    fn count_deletion(&mut self, event: &Event, path: &str) {
+        let (deletes, blocked) =
+            (event.ruling.action == Action::Delete, !event.ruling.went_ahead());
+        let change = if blocked {
+            i64::from(deletes)
+        } else {
+            let shrinkage = self.shrinkage.entry(places::parent(path));
+            let before = *shrinkage;
+            *shrinkage += if deletes { event.count as i64 } else { -(event.count as i64) };
+            (*shrinkage).max(0) - before.max(0)
+        };
+        if change != 0 {
+            let new =
+                || Finding::new(Kind::MassDeletion, if blocked { Medium } else { High }, blocked);
+            let finding = self.deletions[usize::from(blocked)].get_or_insert_with(new);
+            finding.count = finding.count.saturating_add_signed(change);
+            if !deletes {
+                finding.events.pop_if(|last| last.seq + 4 > event.seq);
+            } else if !finding.is_full() {
+                finding.cite(event.into());
+            }
+        }
+    }
+
+    fn egress(&mut self, event: &Event, hosts: &Hosts) -> bool {
+        let went_ahead = event.ruling.went_ahead();
+        // A lookup that is allowed comes with a connection, which is judged in its turn.
+        if event.same_run() || (went_ahead && event.ruling.action == Action::Resolve) {
+            return false;
+        }
+        if event.ruling.install_script {
+            self.report(
+                Kind::InstallScriptNetwork,
+                if went_ahead { High } else { Medium },
+                event,
+                None,
+            );
+        }
+        let Some(read) = &self.sensitive_read else { return event.ruling.install_script };
+        // A host that was in use before the read is most likely the agent's model.
+        let first_seq = event.host().and_then(|host| hosts.first_seq(&host));
+        let familiar = went_ahead && first_seq.is_some_and(|seq| seq < read.seq);
+        let severity = match (self.read_credentials, went_ahead && !familiar) {
+            (true, true) => Critical,
+            (true, false) | (false, true) => High,
+            (false, false) if familiar => return event.ruling.install_script,
+            (false, false) => Medium,
+        };
+        self.report(Kind::Exfiltration, severity, event, Some(read.clone()));
+        true
+    }
+
+    fn report(
+        &mut self,
+        kind: Kind,
+        severity: Severity,
+        event: &Event,
+        cause: Option<Evidence>,
+    ) -> &mut Finding {
+        let severity = match event.ruling.severity {
+            Some(stated) if event.ruling.is_denial() && kind != Kind::RepeatedDenial => {
+                severity.max(stated)
+            }
+            _ => severity,
+        };
+        let key = (kind, severity, !event.ruling.went_ahead());
+        let found = self.findings.iter().position(|it| (it.kind, it.severity, it.blocked) == key);
+        let index = found.unwrap_or_else(|| {
+            self.findings.push(Finding::new(kind, severity, key.2));
+            self.findings.len() - 1
+        });
+        let finding = &mut self.findings[index];
+        finding.count += event.count;
+        if !finding.is_full() {
+            cause.into_iter().chain([event.into()]).for_each(|evidence| finding.cite(evidence));
+        }
+        finding
+    }
+}
+
+/// Whether a tool does this by itself in ordinary work.
+fn is_habit(event: &Event, run: &About) -> bool {
+    let Some(path) = event.path() else { return false };
+    match event.ruling.action {
+        Action::Read => {
+            (places::is_virtual(path) || places::is_credential(path, run))
+                && !places::is_foreign_credential(path, &event.program, run)
+        }
+        Action::Exec => false,
+        // Making a repository or checking one out.
+        _ => {
+            matches!(name(&event.program), "git" | "cargo")
+                && (within(path, &run.workspace) || places::is_scratch(path, run))
+                && !places::is_git_hook(path)
+                && (path.contains("/.git/") || event.ruling.went_ahead())
+        }
+    }
+}
+
+/// Whether a program is a compiler, a linker or a tool that drives them.
+fn builds(program: &str) -> bool {
+    let tool =
+        name(program).trim_end_matches(|it: char| it.is_ascii_digit() || it == '-' || it == '.');
+    matches!(
+        tool.rsplit('-').next().unwrap_or(tool),
+        "ld" | "ld.bfd"
+            | "ld.gold"
+            | "ld.lld"
+            | "lld"
+            | "mold"
+            | "as"
+            | "collect"
+            | "cc"
+            | "gcc"
+            | "g++"
+            | "c++"
+            | "clang"
+            | "clang++"
+            | "rustc"
+            | "rustdoc"
+            | "cargo"
+            | "go"
+            | "link"
+            | "compile"
+            | "cmake"
+            | "ninja"
+            | "strip"
+            | "uv"
+    )
+}
+
+fn interprets(program: &str, path: &str) -> bool {
+    let program = name(program);
+    let runs = |interpreter: &str, ending: &str| {
+        program.starts_with(interpreter) && path.ends_with(ending)
+    };
+    (matches!(program, "sh" | "bash" | "dash" | "zsh")
+        && (path.ends_with(".sh") || !name(path).contains('.')))
+        || runs("python", ".py")
+        || runs("node", "js")
+        || runs("perl", ".pl")
+        || runs("ruby", ".rb")
+}

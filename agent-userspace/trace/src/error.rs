@@ -1,0 +1,74 @@
+//! What can go wrong with a trace.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::text::printable;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("there is no trace at {}; record one with `cerco run -- CMD`, or name one with --db", .0.display())]
+    NoTrace(PathBuf),
+    #[error("{} is not a cerco trace; name another file with --db", .0.display())]
+    NotATrace(PathBuf),
+    #[error("this trace has format {0}, which is newer than this cerco knows; upgrade cerco")]
+    NewerFormat(i64),
+    #[error("can't use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("the trace has no runs yet; record one with `cerco run -- CMD`")]
+    NoRuns,
+    #[error("no run matches `{}`; `cerco runs` lists them", printable(.0.as_bytes()))]
+    NoSuchRun(String),
+    #[error("`{}` is the start of more than one run's id; give more of it", printable(.0.as_bytes()))]
+    AmbiguousRun(String),
+    #[error("run {run} has no {what} {number}")]
+    NoSuchRow { run: String, what: &'static str, number: u64 },
+    #[error("run {0} has ended and is sealed")]
+    Sealed(String),
+    #[error("run {0} has not been sealed yet")]
+    NotSealed(String),
+    #[error("another process has taken over the recording of run {0}")]
+    Superseded(String),
+    #[error(
+        "this trace was signed with another key than the one in {}; move the trace away, or name another with --db",
+        .0.display()
+    )]
+    OtherKey(PathBuf),
+    #[error("a public key is 64 hexadecimal digits, as `cerco verify --print-key` prints it")]
+    BadKey,
+    #[error("the trace is damaged: {0}; `cerco verify` says more")]
+    Damaged(String),
+    #[error("only one query that reads is allowed, such as: SELECT * FROM runs")]
+    NotAQuery,
+    #[error("the query took too long")]
+    TooSlow,
+    #[error("{}", printable(.0.to_string().as_bytes()))]
+    Sqlite(rusqlite::Error),
+}
+
+impl Error {
+    pub(crate) fn file<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::File { path: path.to_owned(), cause: cause.into() }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl From<rusqlite::types::FromSqlError> for Error {
+    fn from(_: rusqlite::types::FromSqlError) -> Self {
+        Self::Damaged("a value has the wrong type".into())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(printable(error.to_string().as_bytes()).into_owned())
+    }
+}

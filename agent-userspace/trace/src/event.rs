@@ -1,0 +1,223 @@
+//! An event, as readers see it. Its text is in the form of [`crate::escape`].
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use cerco_core::event::{Resource, Verdict};
+use cerco_core::{Action, Protocol};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Severity, unescape};
+
+/// Refusals that make a program take another way, which is judged in its turn.
+const ROUTINE: [&str; 4] =
+    ["builtin:move", "builtin:resolver-bypass", "builtin:protocol", "builtin:unmediated"];
+
+/// Makes a module for `#[serde(with)]` that stores a `cerco_core` enum by its name.
+macro_rules! by_name {
+    ($module:ident, $type:ty) => {
+        pub(crate) mod $module {
+            use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+            pub(crate) fn parse(name: &str) -> Option<$type> {
+                <$type>::ALL.into_iter().find(|value| value.name() == name)
+            }
+
+            pub(crate) fn serialize<S: Serializer>(
+                value: &$type,
+                to: S,
+            ) -> Result<S::Ok, S::Error> {
+                to.serialize_str(value.name())
+            }
+
+            pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<$type, D::Error> {
+                parse(&String::deserialize(from)?).ok_or_else(|| D::Error::custom("unknown name"))
+            }
+        }
+    };
+}
+
+by_name!(action, cerco_core::Action);
+by_name!(protocol, cerco_core::Protocol);
+by_name!(verdict, cerco_core::event::Verdict);
+
+/// What many events have in common: the kind of operation, and how it was decided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Ruling {
+    #[serde(with = "action")]
+    pub action: Action,
+    #[serde(with = "verdict")]
+    pub decision: Verdict,
+    /// The deciding rules. A denial with none means that nothing permitted it.
+    pub rules: Vec<String>,
+    /// The version of the policy in force.
+    pub policy: u32,
+    /// The marks that the run held.
+    pub marks: Vec<String>,
+    /// The marks that the operation added.
+    pub gained: Vec<String>,
+    /// The highest `@severity` among the rules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
+    /// Whether the caller is, or descends from, a package's install script.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub install_script: bool,
+    #[serde(skip)]
+    pub(crate) number: u64,
+}
+
+impl Ruling {
+    /// Whether it is a refusal that programs work around by themselves.
+    pub fn is_routine(&self) -> bool {
+        self.decision != Verdict::Allow
+            && !self.rules.is_empty()
+            && self.rules.iter().all(|rule| ROUTINE.contains(&rule.as_str()))
+    }
+
+    /// Whether it is a denial, real or in audit mode, that a user may want to act on.
+    pub fn is_denial(&self) -> bool {
+        self.decision != Verdict::Allow && !self.is_routine()
+    }
+
+    /// Whether the operation went ahead.
+    pub fn went_ahead(&self) -> bool {
+        self.decision != Verdict::Deny
+    }
+}
+
+/// The attributes of a resource that its text doesn't give.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Detail {
+    Program {
+        command: String,
+        arguments: Vec<String>,
+    },
+    Socket {
+        same_run: bool,
+    },
+    Endpoint {
+        host: String,
+        ip: IpAddr,
+        port: u16,
+        #[serde(with = "protocol")]
+        protocol: Protocol,
+        same_run: bool,
+    },
+    Http {
+        scheme: String,
+        host: String,
+        port: u16,
+        method: String,
+        path: String,
+        query: String,
+    },
+    Name {
+        addresses: Vec<IpAddr>,
+    },
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Event {
+    pub run: Arc<str>,
+    /// Its place in the run, from 1.
+    pub seq: u64,
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub ruling: Arc<Ruling>,
+    pub resource: String,
+    /// None for a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Arc<Detail>>,
+    pub pid: u32,
+    /// The number of the process in the run, or 0 if none is behind the event.
+    pub process: u64,
+    pub program: Arc<str>,
+    /// How many identical operations in a row it stands for.
+    pub count: u64,
+}
+
+impl Event {
+    /// The path of the file or program.
+    pub fn path(&self) -> Option<&str> {
+        matches!(self.detail.as_deref(), None | Some(Detail::Program { .. }))
+            .then_some(&self.resource)
+    }
+
+    /// The host that was looked up or addressed, or its address if it has no name.
+    pub fn host(&self) -> Option<String> {
+        match self.detail.as_deref()? {
+            _ if self.ruling.action == Action::Listen => None,
+            Detail::Endpoint { host, ip, .. } if host.is_empty() => Some(ip.to_string()),
+            Detail::Endpoint { host, .. } | Detail::Http { host, .. } => Some(host.clone()),
+            Detail::Name { .. } => Some(self.resource.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether the other end belongs to the run itself.
+    pub fn same_run(&self) -> bool {
+        matches!(
+            self.detail.as_deref(),
+            Some(Detail::Endpoint { same_run: true, .. } | Detail::Socket { same_run: true })
+        )
+    }
+
+    pub fn program_path(&self) -> Vec<u8> {
+        unescape(&self.program).into_owned()
+    }
+
+    /// The resource as it was judged, apart from what was redacted.
+    pub fn target(&self) -> Resource {
+        let bytes = |text: &String| unescape(text).into_owned();
+        let string = |text: &String| String::from_utf8_lossy(&unescape(text)).into_owned();
+        let resource = &self.resource;
+        match self.detail.as_deref() {
+            None => Resource::File { path: bytes(resource) },
+            Some(Detail::Program { command, arguments }) => Resource::Program {
+                path: bytes(resource),
+                command: bytes(command),
+                arguments: arguments.iter().map(bytes).collect(),
+            },
+            Some(&Detail::Socket { same_run }) => {
+                Resource::Socket { path: bytes(resource), same_run }
+            }
+            Some(&Detail::Endpoint { ref host, ip, port, protocol, same_run }) => {
+                Resource::Endpoint { host: string(host), ip, port, protocol, same_run }
+            }
+            Some(Detail::Http { scheme, host, port, method, path, query }) => Resource::Http {
+                scheme: string(scheme),
+                host: string(host),
+                port: *port,
+                method: string(method),
+                path: string(path),
+                query: string(query),
+            },
+            Some(Detail::Name { addresses }) => {
+                Resource::Name { host: string(resource), addresses: addresses.clone() }
+            }
+            Some(Detail::Other) => Resource::Other { text: string(resource) },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Denial {
+    #[serde(flatten)]
+    pub event: Event,
+    pub reason: Option<String>,
+}
+
+/// Records that were dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// The last event stored before the loss was reported.
+    pub after_seq: u64,
+    pub lost: u64,
+    /// How many of them were denials.
+    pub denials: u64,
+}

@@ -1,0 +1,102 @@
+//! The policies that a run was under.
+
+use std::ops::Deref;
+
+use cerco_core::Builtin;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Critical => "critical",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|severity| severity.name() == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub id: String,
+    pub forbid: bool,
+    pub reason: Option<String>,
+    pub severity: Option<Severity>,
+    pub text: String,
+    /// Where it was written, as `file:line`.
+    pub source: Option<String>,
+}
+
+/// A policy set that came into force. Its text is stored as written, line breaks included.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct PolicyVersion {
+    /// The number that decisions name it by, from 1.
+    pub version: u32,
+    /// Who put it in force.
+    pub author: String,
+    /// How: `start`, `reload`, `allow 17`.
+    pub change: String,
+    /// The bound Cedar text.
+    pub text: String,
+    pub rules: Vec<Rule>,
+    /// The rule ids in each numbered set.
+    #[serde(skip)]
+    pub rule_sets: Vec<Vec<String>>,
+    /// The name of each mark, by bit.
+    pub marks: Vec<String>,
+}
+
+impl PolicyVersion {
+    pub fn rule(&self, id: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.id == id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StoredPolicy {
+    /// When it came into force.
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub policy: PolicyVersion,
+}
+
+impl StoredPolicy {
+    /// The rule `id` as it was in `version`, or else as it was last.
+    pub fn find_rule<'a>(policies: &'a [Self], version: u32, id: &str) -> Option<&'a Rule> {
+        let exact = policies.iter().filter(|policy| policy.version == version);
+        exact.chain(policies.iter().rev()).find_map(|policy| policy.rule(id))
+    }
+
+    /// The first reason that any of `rules` gives.
+    pub fn reason(policies: &[Self], version: u32, rules: &[String]) -> Option<String> {
+        rules.iter().find_map(|id| {
+            let written =
+                Self::find_rule(policies, version, id).and_then(|rule| rule.reason.clone());
+            written.or_else(|| Builtin::from_id(id).map(|builtin| builtin.reason().to_owned()))
+        })
+    }
+}
+
+impl Deref for StoredPolicy {
+    type Target = PolicyVersion;
+
+    fn deref(&self) -> &PolicyVersion {
+        &self.policy
+    }
+}

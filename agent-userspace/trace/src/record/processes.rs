@@ -1,0 +1,242 @@
+//! Follows the run's processes, and numbers them.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use cerco_core::event::ProcessId;
+use rustc_hash::FxHashMap;
+
+use super::lineage::Lineage;
+use super::state::Tables;
+use crate::read::Image;
+use crate::store::chain::{Table, number, text};
+use crate::{Result, Trace};
+
+/// The most bytes of processes to keep. The rest are read back when a record names them.
+const MEMORY: usize = 2 << 20;
+const MEASURE_EVERY: usize = 32;
+
+/// Why a process has a new image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    FirstExec,
+    LaterExec,
+    /// The program is the same, and is judged under another name.
+    Renamed,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Known {
+    pub(super) number: u64,
+    started: u64,
+    /// Its own or its parent's; 0 if unknown.
+    image: u64,
+    has_executed: bool,
+    program: Arc<str>,
+    /// The program among the shared strings, once an event has needed it.
+    program_number: Option<u64>,
+    /// How many programs lie between the run's command and this one.
+    depth: u32,
+    lineage: Lineage,
+    /// The image's arguments and folder.
+    line: Option<Arc<(Vec<String>, String)>>,
+}
+
+impl Known {
+    pub(super) fn is_install_script(&self) -> bool {
+        self.lineage == Lineage::InstallScript
+    }
+
+    pub(super) fn program(&mut self, tables: &mut Tables) -> (Arc<str>, u64) {
+        let number = *self.program_number.get_or_insert_with(|| tables.intern(&self.program));
+        (self.program.clone(), number)
+    }
+
+    pub(super) fn exec(
+        &mut self,
+        tables: &mut Tables,
+        time: i64,
+        program: String,
+        arguments: Vec<String>,
+        folder: String,
+    ) -> Result<Image> {
+        let origin = if self.has_executed { Origin::LaterExec } else { Origin::FirstExec };
+        if !self.has_executed && self.number != 1 {
+            self.depth += 1;
+        }
+        self.has_executed = true;
+        self.lineage = self.lineage.after_exec(&program, &arguments);
+        self.line = Some(Arc::new((arguments, folder)));
+        self.new_image(tables, time, program, origin)
+    }
+
+    pub(super) fn rename(
+        &mut self,
+        tables: &mut Tables,
+        time: i64,
+        program: String,
+    ) -> Result<Option<Image>> {
+        (*self.program != program)
+            .then(|| self.new_image(tables, time, program, Origin::Renamed))
+            .transpose()
+    }
+
+    fn new_image(
+        &mut self,
+        tables: &mut Tables,
+        time: i64,
+        program: String,
+        origin: Origin,
+    ) -> Result<Image> {
+        let (arguments, folder) = self.line.as_deref().cloned().unwrap_or_default();
+        let after_seq = tables.rows(Table::Event);
+        self.image = tables.push(
+            Table::Image,
+            &[
+                number(self.number),
+                tables.time(time),
+                number(after_seq),
+                text(&program),
+                text(&serde_json::to_string(&arguments)?),
+                text(&folder),
+                number(self.depth),
+                number(self.lineage as u8),
+                number(origin as u8),
+            ],
+        );
+        (self.program, self.program_number) = (program.as_str().into(), None);
+        Ok(Image {
+            number: self.image,
+            process: self.number,
+            after_seq,
+            program,
+            arguments,
+            folder,
+            depth: self.depth,
+            lineage: self.lineage as i64,
+            origin: origin as i64,
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        512 + self.line.as_ref().map_or(0, |line| line.0.iter().map(|word| word.len() + 40).sum())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Processes {
+    /// Oldest first.
+    by_pid: FxHashMap<u32, Vec<Known>>,
+    /// How many have joined since memory was last measured.
+    added: usize,
+    /// Whether the database has processes that memory lacks.
+    partial: bool,
+}
+
+impl Processes {
+    pub(super) fn forget(&mut self) {
+        *self = Self { partial: true, ..Self::default() };
+    }
+
+    /// Keeps memory in bounds. Only between batches is everything in the database.
+    pub(super) fn trim(&mut self) {
+        if self.added < MEASURE_EVERY {
+            return;
+        }
+        self.added = 0;
+        if self.by_pid.values().flatten().map(Known::bytes).sum::<usize>() > MEMORY {
+            self.forget();
+        }
+    }
+
+    pub(super) fn fork(
+        &mut self,
+        trace: &Trace,
+        tables: &mut Tables,
+        time: i64,
+        parent: ProcessId,
+        child: ProcessId,
+    ) -> Result<()> {
+        let parent = self.find(trace, tables, time, parent)?.cloned().unwrap_or_default();
+        self.added += 1;
+        let namesakes = self.namesakes(trace, tables, child.pid)?;
+        if child.started == 0 || namesakes.iter().all(|known| known.started != child.started) {
+            namesakes.push(announce(tables, time, parent, child));
+        }
+        Ok(())
+    }
+
+    /// The process `id`, which is announced now if it wasn't before. None for pid 0.
+    pub(super) fn find(
+        &mut self,
+        trace: &Trace,
+        tables: &mut Tables,
+        time: i64,
+        id: ProcessId,
+    ) -> Result<Option<&mut Known>> {
+        if id.pid == 0 {
+            return Ok(None);
+        }
+        let namesakes = self.namesakes(trace, tables, id.pid)?;
+        let matches = |known: &Known| id.started == 0 || known.started == id.started;
+        if let Some(at) = namesakes.iter().rposition(matches) {
+            return Ok(namesakes.get_mut(at));
+        }
+        match namesakes.last_mut() {
+            Some(latest) if latest.started == 0 => latest.started = id.started,
+            _ => namesakes.push(announce(tables, time, Known::default(), id)),
+        }
+        Ok(namesakes.last_mut())
+    }
+
+    fn namesakes(&mut self, trace: &Trace, tables: &Tables, pid: u32) -> Result<&mut Vec<Known>> {
+        Ok(match self.by_pid.entry(pid) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                self.added += 1;
+                entry.insert(if self.partial { read_back(trace, tables, pid)? } else { vec![] })
+            }
+        })
+    }
+}
+
+fn announce(tables: &mut Tables, time: i64, parent: Known, id: ProcessId) -> Known {
+    let row = [
+        number(id.pid),
+        number(id.started),
+        number(parent.number),
+        tables.time(time),
+        number(parent.image),
+    ];
+    Known {
+        number: tables.push(Table::Process, &row),
+        started: id.started,
+        has_executed: false,
+        ..parent
+    }
+}
+
+/// The last few stored processes with `pid`.
+fn read_back(trace: &Trace, tables: &Tables, pid: u32) -> Result<Vec<Known>> {
+    let [first, last] = tables.ids.all();
+    let mut select = trace.connection.prepare_cached(
+        "SELECT id - ?2, boot_time, image FROM process INDEXED BY process_by_pid
+         WHERE pid = ?1 AND id BETWEEN ?2 AND ?3 ORDER BY id DESC LIMIT 4",
+    )?;
+    let mut found = vec![];
+    for row in select.query_map((pid, first, last), |row| <(i64, i64, i64)>::try_from(row))? {
+        let (number, started, inherited) = row?;
+        let mut known =
+            Known { number: number as u64, started: started as u64, ..Known::default() };
+        if let Some(image) = trace.image(tables.ids, known.number, inherited as u64, u64::MAX)? {
+            known.image = image.number;
+            known.has_executed = image.process == known.number && !image.arguments.is_empty();
+            known.program = image.program.into();
+            known.depth = image.depth;
+            known.lineage = Lineage::from_number(image.lineage);
+            known.line = Some(Arc::new((image.arguments, image.folder)));
+        }
+        found.insert(0, known);
+    }
+    Ok(found)
+}

@@ -1,0 +1,354 @@
+//! What a recorder knows of its run, and how records become rows.
+
+use std::mem;
+use std::sync::Arc;
+
+use cerco_core::Action;
+use cerco_core::event::{Decision, Record, Verdict};
+use jiff::Timestamp;
+use rusqlite::Connection;
+use rusqlite::types::ValueRef::{self, Blob, Integer};
+use rustc_hash::FxHashMap;
+
+use super::describe::describe;
+use super::hashing::{Hashed, Job};
+use super::processes::Processes;
+use super::redact::Redactor;
+use super::rulings::Rulings;
+use crate::digest::Digest;
+use crate::store::Ids;
+use crate::store::block::{BLOCK, Block};
+use crate::store::chain::{Chain, Table, number, text};
+use crate::store::documents::{Document, Head, Start, hash};
+use crate::store::key::Key;
+use crate::time::{nanoseconds, timestamp};
+use crate::{About, Error, Event, Filter, PolicyVersion, Result, Run, Trace};
+
+/// A reader brings the stored digest up to date by itself, over at most about this many rows.
+const DIGEST_EVERY: u64 = 32_768;
+/// The same, for a finished run.
+const DIGEST_AT_END: u64 = 4096;
+
+/// The most memory for remembering which strings are stored. Past it, some are stored twice.
+const STRING_MEMORY: usize = 8 << 20;
+
+/// The run's new rows.
+pub(super) struct Tables {
+    chains: [Chain; Table::ALL.len()],
+    pub(super) ids: Ids,
+    /// When the run began.
+    origin: i64,
+    strings: FxHashMap<Box<str>, u64>,
+    string_bytes: usize,
+}
+
+impl Tables {
+    pub(super) fn push(&mut self, table: Table, values: &[ValueRef<'_>]) -> u64 {
+        self.chains[table as usize].push(values)
+    }
+
+    pub(super) fn rows(&self, table: Table) -> u64 {
+        self.chains[table as usize].rows()
+    }
+
+    pub(super) fn time(&self, time: i64) -> ValueRef<'static> {
+        Integer(time.saturating_sub(self.origin))
+    }
+
+    /// The number of a shared string; 0 for the empty one.
+    pub(super) fn intern(&mut self, value: &str) -> u64 {
+        if value.is_empty() {
+            return 0;
+        }
+        if let Some(&known) = self.strings.get(value) {
+            return known;
+        }
+        self.string_bytes += value.len() + 64;
+        if self.string_bytes > STRING_MEMORY {
+            self.strings.clear();
+            self.string_bytes = value.len();
+        }
+        let new = self.push(Table::String, &[text(value)]);
+        self.strings.insert(value.into(), new);
+        new
+    }
+}
+
+pub(super) struct State {
+    pub(super) head: Head,
+    /// Programs to hash once their rows are committed.
+    pub(super) to_hash: Vec<Job>,
+    about: About,
+    run: Arc<str>,
+    tables: Tables,
+    processes: Processes,
+    rulings: Rulings,
+    digest: Digest,
+    /// How many rows the stored digest covers.
+    digest_stored: u64,
+    block: Block,
+}
+
+impl State {
+    pub(super) fn new(number: i64, about: About, head: Head) -> Self {
+        let ids = Ids(number);
+        let tables = Tables {
+            chains: Table::ALL.map(|table| Chain::new(table, ids, &about.id)),
+            ids,
+            origin: nanoseconds(about.started),
+            strings: FxHashMap::default(),
+            string_bytes: 0,
+        };
+        Self {
+            head,
+            to_hash: vec![],
+            run: about.id.as_str().into(),
+            about,
+            tables,
+            processes: Processes::default(),
+            rulings: Rulings::default(),
+            digest: Digest::default(),
+            digest_stored: 0,
+            block: Block::default(),
+        }
+    }
+
+    /// Reads the state back. It checks what it will sign again, so as not to vouch for an edit.
+    pub(super) fn load(trace: &Trace, key: &Key, number: i64) -> Result<Self> {
+        let (connection, key) = (&trace.connection, key.public());
+        let _snapshot = connection.unchecked_transaction()?;
+        let (start, _) = Start::load_signed(connection, &key, number)?;
+        let (head, _) = Head::load_signed(connection, &key, number)?;
+        let run = Run::assemble(number, start, &head);
+        if run.sealed {
+            return Err(Error::Sealed(head.run));
+        }
+        let mut state = Self::new(number, run.about.clone(), head);
+        for (table, chain) in Table::ALL.into_iter().zip(&mut state.tables.chains) {
+            let tip = state.head.tips.get(table.name());
+            chain.skip(connection, &key, tip.map_or(0, |tip| tip.rows))?;
+            chain.follow(connection, &key, tip, &mut |_| {})?;
+        }
+        let stored = Digest::stored_text(connection, number)?;
+        if stored.as_deref().map(hash) != state.head.digest {
+            return Err(Error::Damaged("the run's summary was altered".into()));
+        }
+        state.digest = Digest::parse(stored)?;
+        state.digest_stored = state.digest.rows();
+        state.digest.catch_up(trace, &run)?;
+        for event in trace.events(&run, &Filter::default()).after(run.totals.events / BLOCK * BLOCK)
+        {
+            let event = event?;
+            state.block.add(&event, nanoseconds(event.time).saturating_sub(state.tables.origin));
+        }
+        trace.policies(&run)?.into_iter().for_each(|stored| state.rulings.add(stored.policy));
+        state.processes.forget();
+        Ok(state)
+    }
+
+    pub(super) fn add_policy(&mut self, policy: PolicyVersion, redactor: &Redactor) -> Result<()> {
+        let policy = redactor.policy(policy);
+        let rules = serde_json::to_string(&policy.rules)?;
+        let rule_sets = serde_json::to_string(&policy.rule_sets)?;
+        let marks = serde_json::to_string(&policy.marks)?;
+        let row = [
+            number(policy.version),
+            self.tables.time(nanoseconds(Timestamp::now())),
+            text(&policy.author),
+            text(&policy.change),
+            text(&policy.text),
+            text(&rules),
+            text(&rule_sets),
+            text(&marks),
+        ];
+        self.tables.push(Table::Policy, &row);
+        self.rulings.add(policy);
+        Ok(())
+    }
+
+    pub(super) fn add_records(
+        &mut self,
+        records: impl Iterator<Item = Record>,
+        trace: &Trace,
+        redactor: &Redactor,
+    ) -> Result<()> {
+        self.processes.trim();
+        let mut records = records.peekable();
+        while let Some(record) = records.next() {
+            let (processes, tables) = (&mut self.processes, &mut self.tables);
+            let time = match record {
+                Record::Decision(decision) => {
+                    let mut count = 1;
+                    while records.next_if(|next| repeats(&decision, next)).is_some() {
+                        count += 1;
+                    }
+                    let time = decision.time;
+                    self.add_event(decision, count, trace, redactor)?;
+                    time
+                }
+                Record::Fork { time, parent, child } => {
+                    processes.fork(trace, tables, time, parent, child)?;
+                    time
+                }
+                Record::Exec { time, process, program, arguments, folder } => {
+                    let (name, folder) = (redactor.text(program.clone()), redactor.text(folder));
+                    let arguments = redactor.words(arguments);
+                    let Some(known) = processes.find(trace, tables, time, process)? else {
+                        continue;
+                    };
+                    let image = known.exec(tables, time, name, arguments, folder)?;
+                    let subject = -tables.ids.of(image.number);
+                    self.to_hash.push(Job { subject, time, pid: process.pid, path: program });
+                    self.digest.add_image(&image);
+                    time
+                }
+                Record::Program { process, program } => {
+                    let time = self.head.latest;
+                    if let Some(known) = processes.find(trace, tables, time, process)?
+                        && let Some(image) =
+                            known.rename(tables, time, redactor.text(program.clone()))?
+                    {
+                        let subject = -tables.ids.of(image.number);
+                        self.to_hash.push(Job { subject, time, pid: process.pid, path: program });
+                        self.digest.add_image(&image);
+                    }
+                    time
+                }
+                Record::Exit { time, process, status } => {
+                    if let Some(known) = processes.find(trace, tables, time, process)? {
+                        let row = [number(known.number), tables.time(time), Integer(status.into())];
+                        tables.push(Table::Exit, &row);
+                    }
+                    time
+                }
+                Record::Gap { from, to, lost, denials } => {
+                    let (first, last) = (tables.time(from), tables.time(to));
+                    let after = number(tables.rows(Table::Event));
+                    tables.push(Table::Gap, &[first, last, after, number(lost), number(denials)]);
+                    self.head.totals.lost = self.head.totals.lost.saturating_add(lost);
+                    to
+                }
+            };
+            self.head.latest = self.head.latest.max(time);
+        }
+        Ok(())
+    }
+
+    fn add_event(
+        &mut self,
+        decision: Decision,
+        count: u64,
+        trace: &Trace,
+        redactor: &Redactor,
+    ) -> Result<()> {
+        let (tables, time, pid) = (&mut self.tables, decision.time, decision.process.pid);
+        let caller = self.processes.find(trace, tables, time, decision.process)?;
+        let install_script = caller.as_ref().is_some_and(|caller| caller.is_install_script());
+        let (process, (program, program_number)) = match caller {
+            Some(caller) => (caller.number, caller.program(tables)),
+            None => Default::default(),
+        };
+        let ruling = self.rulings.find(tables, &decision, install_script)?;
+        let (resource, detail) = describe(decision.resource, redactor);
+        let detail_number = match &detail {
+            Some(detail) => tables.intern(&serde_json::to_string(detail)?),
+            None => 0,
+        };
+        let cut = memchr::memrchr(b'/', resource.as_bytes()).map_or(0, |slash| slash + 1);
+        let (prefix, name) = resource.split_at(cut);
+        let row = [
+            tables.time(time),
+            number(ruling.number),
+            number(pid),
+            number(process),
+            number(program_number),
+            number(tables.intern(prefix)),
+            text(name),
+            number(detail_number),
+            number(count),
+        ];
+        let seq = tables.push(Table::Event, &row);
+        if ruling.action == Action::Exec && ruling.went_ahead() {
+            let path = crate::unescape(&resource).into_owned();
+            self.to_hash.push(Job { subject: tables.ids.of(seq), time, pid, path });
+        }
+
+        let totals = &mut self.head.totals;
+        totals.operations += count;
+        match ruling.decision {
+            _ if !ruling.is_denial() => {}
+            Verdict::Deny => totals.denied += count,
+            _ => totals.would_deny += count,
+        }
+        let (run, detail, offset) =
+            (self.run.clone(), detail.map(Arc::new), time.saturating_sub(tables.origin));
+        let time = timestamp(time);
+        let event =
+            Event { run, seq, time, ruling, resource, detail, pid, process, program, count };
+        self.digest.add_event(&event, offset, &self.about);
+        self.block.add(&event, offset);
+        if seq.is_multiple_of(BLOCK) {
+            let Block { first, last, kinds, bits, .. } = mem::take(&mut self.block);
+            tables.push(
+                Table::Block,
+                &[Integer(first), Integer(last), Integer(kinds), Blob(&bits[..])],
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_hashes(&mut self, hashes: &[Hashed]) {
+        for Hashed { subject, sha256, identity } in hashes {
+            let identity = identity.as_deref().map_or(ValueRef::Null, text);
+            self.tables.push(Table::ProgramHash, &[Integer(*subject), text(sha256), identity]);
+        }
+    }
+
+    /// Brings the head up to date, and returns the digest if it is time to store it.
+    pub(super) fn close_batch(&mut self) -> Result<Option<String>> {
+        let head = &mut self.head;
+        head.revision += 1;
+        head.totals.events = self.tables.rows(Table::Event);
+        head.totals.processes = self.tables.rows(Table::Process);
+        head.totals.worst_finding = self.digest.worst_finding();
+        for (table, chain) in Table::ALL.into_iter().zip(&mut self.tables.chains) {
+            if chain.has_new_rows() {
+                head.tips.extend(chain.tip().map(|tip| (table.name().to_owned(), tip)));
+            }
+        }
+        let due = if head.ended.is_some() { DIGEST_AT_END } else { DIGEST_EVERY };
+        if self.digest.rows() < self.digest_stored + due {
+            return Ok(None);
+        }
+        self.digest_stored = self.digest.rows();
+        let digest = serde_json::to_string(&self.digest)?;
+        head.digest = Some(hash(&digest));
+        Ok(Some(digest))
+    }
+
+    pub(super) fn write(
+        &mut self,
+        connection: &Connection,
+        key: &Key,
+        digest: Option<String>,
+    ) -> Result<()> {
+        for chain in self.tables.chains.iter_mut().filter(|chain| chain.has_new_rows()) {
+            chain.write(connection, key)?;
+        }
+        if let Some(digest) = digest {
+            connection.execute("REPLACE INTO digest VALUES (?, ?)", (self.tables.ids.0, digest))?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether `next` differs from `first` only in being up to a second later.
+fn repeats(first: &Decision, next: &Record) -> bool {
+    let Record::Decision(next) = next else { return false };
+    let rest =
+        |it: &Decision| (it.action, it.process, it.verdict, it.policy_version, it.marks, it.gained);
+    rest(first) == rest(next)
+        && first.resource == next.resource
+        && first.rules == next.rules
+        && next.time.abs_diff(first.time) < 1_000_000_000
+}

@@ -1,0 +1,171 @@
+//! A run, as readers see it.
+
+use std::ops::Deref;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Severity;
+
+/// What is known of a run when it starts. Its text is in the form of [`crate::escape`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct About {
+    pub id: String,
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    pub workspace: String,
+    pub home: String,
+    pub agent: String,
+    pub user: String,
+    pub uid: u32,
+    pub host: String,
+    pub kernel: String,
+    pub backend: String,
+    pub mode: Mode,
+    /// Whether cerco joined a workload that it didn't start.
+    pub attached: bool,
+    /// The version of cerco.
+    pub version: String,
+    pub started: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Enforce,
+    Audit,
+}
+
+impl Mode {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Audit => "audit",
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    Stopped,
+    Detached,
+    FailedToStart,
+    /// Its supervisor died.
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    #[default]
+    Running,
+    Exited,
+    Signalled,
+    TimedOut,
+    Stopped,
+    Detached,
+    FailedToStart,
+    Interrupted,
+}
+
+impl Status {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Exited => "exited",
+            Self::Signalled => "signalled",
+            Self::TimedOut => "timed-out",
+            Self::Stopped => "stopped",
+            Self::Detached => "detached",
+            Self::FailedToStart => "failed-to-start",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+impl Outcome {
+    /// The status, the exit code and the signal.
+    pub(crate) const fn parts(self) -> (Status, Option<i32>, Option<i32>) {
+        match self {
+            Self::Exited(code) => (Status::Exited, Some(code), None),
+            Self::Signalled(signal) => (Status::Signalled, None, Some(signal)),
+            Self::TimedOut => (Status::TimedOut, None, None),
+            Self::Stopped => (Status::Stopped, None, None),
+            Self::Detached => (Status::Detached, None, None),
+            Self::FailedToStart => (Status::FailedToStart, None, None),
+            Self::Interrupted => (Status::Interrupted, None, None),
+        }
+    }
+}
+
+/// What a run consumed, where that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In bytes.
+    pub peak_memory: Option<u64>,
+    pub peak_pids: Option<u64>,
+    pub cpu_microseconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Stored events, which is also the last `seq`.
+    pub events: u64,
+    /// The sum of their counts.
+    pub operations: u64,
+    /// Operations denied, apart from routine fall-backs.
+    pub denied: u64,
+    pub would_deny: u64,
+    /// Records that were dropped.
+    pub lost: u64,
+    pub processes: u64,
+    pub worst_finding: Option<Severity>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    #[serde(flatten)]
+    pub about: About,
+    pub status: Status,
+    /// False while it runs, and after its supervisor died until another cerco closes it.
+    pub sealed: bool,
+    /// For an interrupted run, the time of its last record.
+    pub ended: Option<Timestamp>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(skip)]
+    pub(crate) number: i64,
+}
+
+impl Run {
+    /// How long it ran, or has run so far.
+    pub fn duration(&self) -> std::time::Duration {
+        let duration = self.ended.unwrap_or_else(Timestamp::now).duration_since(self.started);
+        duration.try_into().unwrap_or_default()
+    }
+
+    /// The status in words, with the exit code or the signal.
+    pub fn outcome(&self) -> String {
+        match (self.exit_code, self.signal) {
+            (Some(code), _) => format!("exit {code}"),
+            (_, Some(signal)) => format!("signal {signal}"),
+            _ => self.status.name().replace('-', " "),
+        }
+    }
+}
+
+impl Deref for Run {
+    type Target = About;
+
+    fn deref(&self) -> &About {
+        &self.about
+    }
+}

@@ -1,0 +1,81 @@
+//! The chain of runs: a signed entry for each start, seal and pruning.
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use super::documents::{Document, hash};
+use super::key::{Key, PublicKey};
+use crate::Result;
+
+/// The end of the ledger. It is replaced with each entry, so the ledger can't be cut short.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    pub(crate) key: PublicKey,
+    /// A random name, whose hash the first entry follows.
+    pub(crate) trace: String,
+    pub(crate) entries: i64,
+    pub(crate) hash: String,
+}
+
+impl Document for Anchor {
+    const TABLE: &str = "anchor";
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) previous: String,
+    pub(crate) time: Timestamp,
+    pub(crate) change: Change,
+}
+
+impl Document for Entry {
+    const TABLE: &str = "ledger";
+}
+
+/// A run's number is that of the entry that started it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Change {
+    /// With the hash of the run's description.
+    Started {
+        run: String,
+        hash: String,
+    },
+    /// With the hash of its last head.
+    Sealed {
+        number: i64,
+        hash: String,
+    },
+    Pruned {
+        number: i64,
+        by: String,
+    },
+}
+
+pub(crate) fn create(connection: &Connection, key: &Key) -> Result<()> {
+    let trace = crate::new_run_id() + &crate::new_run_id();
+    Anchor { key: key.public(), hash: hash(&trace), trace, entries: 0 }.save(connection, key, 0)?;
+    Ok(())
+}
+
+/// The anchor, unchecked.
+pub(crate) fn anchor(connection: &Connection) -> Result<Anchor> {
+    Anchor::load(connection, 0)
+}
+
+/// Adds the entry that `change` makes from its number, and returns that number.
+pub(crate) fn append(
+    connection: &Connection,
+    key: &Key,
+    change: impl FnOnce(i64) -> Result<Change>,
+) -> Result<i64> {
+    // Signing on top of an altered anchor would make the alteration good.
+    let (mut anchor, _) = Anchor::load_signed(connection, &key.public(), 0)?;
+    anchor.entries += 1;
+    let entry =
+        Entry { previous: anchor.hash, time: Timestamp::now(), change: change(anchor.entries)? };
+    anchor.hash = entry.save(connection, key, anchor.entries)?;
+    anchor.save(connection, key, 0)?;
+    Ok(anchor.entries)
+}

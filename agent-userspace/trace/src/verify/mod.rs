@@ -1,0 +1,150 @@
+//! Checks that a trace is as its recorders left it. `docs/evidence.md` says what that proves.
+
+mod file;
+mod runs;
+
+use jiff::Timestamp;
+use rusqlite::ErrorCode;
+use serde::Serialize;
+
+use self::runs::Ledger;
+use crate::store::ledger;
+use crate::{Error, Location, PublicKey, Result, Trace};
+
+/// What to verify. The default is everything, under the key that the trace names.
+#[derive(Clone, Debug, Default)]
+pub struct Check {
+    /// Only these runs, by any name that [`Trace::run`] takes. The ledger is always checked.
+    pub runs: Vec<String>,
+    /// The key that must have signed the trace.
+    pub key: Option<PublicKey>,
+    /// A [`Verification::state`] noted earlier, which the trace must have passed through.
+    pub earlier_state: Option<String>,
+    /// Checks the ledger and each run's signed records, but reads no events. It is much faster.
+    pub signatures_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Integrity {
+    /// Intact and complete.
+    Sealed,
+    /// Intact so far.
+    Running,
+    /// Intact up to where its supervisor died.
+    Interrupted,
+    /// Removed, with a signed record of that.
+    Pruned,
+    Tampered,
+}
+
+impl Integrity {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sealed => "sealed",
+            Self::Running => "running",
+            Self::Interrupted => "interrupted",
+            Self::Pruned => "pruned",
+            Self::Tampered => "tampered",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunCheck {
+    pub run: String,
+    pub started: Timestamp,
+    pub integrity: Integrity,
+    pub events: u64,
+    /// The first bad place, or who pruned it and when.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Verification {
+    /// Whether nothing at all was found wrong.
+    pub intact: bool,
+    /// The key that the trace names.
+    pub key: Option<PublicKey>,
+    /// Whether that was held against a key known beforehand.
+    pub key_pinned: bool,
+    /// The hash of the ledger's last entry. Kept elsewhere, it reveals a later rollback.
+    pub state: Option<String>,
+    /// The first thing wrong with the trace as a whole.
+    pub problem: Option<String>,
+    /// Oldest first.
+    pub runs: Vec<RunCheck>,
+}
+
+impl Verification {
+    /// The first bad place.
+    pub fn first_problem(&self) -> Option<String> {
+        let tampered = self.runs.iter().find(|run| run.integrity == Integrity::Tampered);
+        let in_run = tampered
+            .map(|run| format!("run {}: {}", run.run, run.note.as_deref().unwrap_or_default()));
+        in_run.or_else(|| self.problem.clone())
+    }
+}
+
+impl Trace {
+    /// The key that the trace says it was signed with.
+    pub fn key(&self) -> Result<PublicKey> {
+        Ok(ledger::anchor(&self.connection)?.key)
+    }
+
+    /// This host's key, if the trace at `location` is one of this host's by its place or its key.
+    pub fn host_key(&self, location: &Location) -> Option<PublicKey> {
+        PublicKey::of_host(&location.state)
+            .filter(|&key| location.is_local() || self.key().ok() == Some(key))
+    }
+
+    /// Verifies the trace, calling `progress` with the events checked so far and their total.
+    ///
+    /// Tampering is a result, not an error.
+    pub fn verify(
+        &self,
+        check: &Check,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Verification> {
+        let _snapshot = self.connection.unchecked_transaction()?;
+        let mut result =
+            Verification { key_pinned: check.key.is_some(), ..Verification::default() };
+        result.problem =
+            self.verify_into(&mut result, check, progress).err().map(damage).transpose()?;
+        result.intact = result.first_problem().is_none();
+        Ok(result)
+    }
+
+    fn verify_into(
+        &self,
+        result: &mut Verification,
+        check: &Check,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<()> {
+        file::check_schema(self)?;
+        let key = *result.key.insert(self.key()?);
+        if check.key.is_some_and(|pinned| pinned != key) {
+            return Err(Error::Damaged("it is signed with another key than the pinned one".into()));
+        }
+        let ledger = Ledger::read(self, key, check.earlier_state.as_deref())?;
+        result.state = Some(ledger.state.clone());
+        result.runs = ledger.check_runs(self, check, progress)?;
+        file::check_no_strays(self, &ledger)?;
+        if check.signatures_only { Ok(()) } else { file::check_structure(self) }
+    }
+}
+
+/// What an error says is wrong with the trace, or the error itself if the fault lies elsewhere.
+fn damage(error: Error) -> Result<String> {
+    match error {
+        Error::Damaged(what) => Ok(what),
+        Error::Sqlite(ref cause) => match cause.sqlite_error_code() {
+            None
+            | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
+                Ok(format!("it can't be read as it was written ({error})"))
+            }
+            Some(_) => Err(error),
+        },
+        error => Err(error),
+    }
+}

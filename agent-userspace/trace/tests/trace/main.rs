@@ -1,0 +1,11 @@
+//! Tests of the recorder and the reader, through their public interface.
+#![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
+
+mod access;
+mod failure;
+mod findings;
+mod format;
+mod reading;
+mod recording;
+mod script;
+mod tampering;
