@@ -96,6 +96,13 @@ pub(crate) fn install(packages: &[&str]) -> Result<()> {
         .run()
 }
 
+/// Puts these Debian packages' files in `folder`, without installing them.
+pub(crate) fn download(packages: &[&str], folder: &Path) -> Result<()> {
+    let mut apt = Command::new("apt-get");
+    apt.args(["download", "-qq", "-o", "APT::Sandbox::User=root"]).args(packages);
+    apt.current_dir(folder).run()
+}
+
 pub(crate) fn update_package_lists() -> Result<()> {
     // One unreachable third-party source makes this fail, and needn't stop what follows.
     as_root("apt-get").args(["update", "-qq"]).status().context("can't start apt-get")?;

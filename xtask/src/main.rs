@@ -1,6 +1,8 @@
 //! Builds, tests and packages cerco. See docs/contributing.md.
 
+mod bench;
 mod cache;
+mod disposable;
 mod ebpf;
 mod host;
 #[path = "../../agent-ebpf/sources.rs"]
@@ -15,6 +17,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure cerco beside no guard, AppArmor, auditd and strace
+    Bench(bench::Options),
     /// Build the eBPF object that cerco embeds
     BuildEbpf(ebpf::Options),
     /// Run the lints, the unit tests and the black-box suite
@@ -35,6 +39,7 @@ fn run() -> anyhow::Result<ExitCode> {
         return Err(ebpf::become_rustc());
     }
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options)?,
         Task::BuildEbpf(options) => ebpf::run(&options)?,
         Task::Test(options) => test::run(&options)?,
         Task::Vm(options) => return vm::run(&options),

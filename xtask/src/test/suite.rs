@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 
 use super::tools;
+use crate::disposable;
 use crate::host::{self, Checked};
 use crate::vm::{Guest, Series};
 
@@ -40,43 +41,30 @@ impl Group {
 
     /// Whether every test passed.
     fn run(&self, built: &Built, filters: &[String], log: Option<File>) -> Result<bool> {
+        let tests = self.select(built, filters)?;
+        if tests.is_empty() {
+            return Ok(true);
+        }
         let mut command = vec![
-            "env".to_owned(),
             format!("CERCO_TEST_BACKEND={}", self.backend),
             format!("CERCO_TEST_SYSROOT={}", built.sysroot),
             format!("CERCO_TEST_CHECKOUT={}", host::checkout().display()),
-            host::checkout().join("tests/enter.sh").display().to_string(),
-            if self.kernel.is_some() { "guest" } else { "native" }.to_owned(),
-            built.programs.join(":"),
             built.suite.clone(),
             // Tests look at, and change, the whole machine.
             "--test-threads=1".to_owned(),
             "--exact".to_owned(),
         ];
-        let tests = self.select(built, filters)?;
-        if tests.is_empty() {
-            return Ok(true);
-        }
         command.extend(tests);
         command.extend(filters.iter().filter(|filter| *filter == "--nocapture").cloned());
-
-        let Some(kernel) = self.kernel else {
-            let mut native = host::as_root("env");
-            native.arg(format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH")?)).args(command);
-            if let Some(log) = log {
-                native.stdout(log.try_clone()?).stderr(log);
-            }
-            return Ok(native.status()?.success());
-        };
-        let no_bpf_lsm = self.backend == "fmod-ret";
-        // Hooks must cope with being preempted.
-        let append = "preempt=full".to_owned();
-        let guest = Guest { cpus: 2, no_bpf_lsm, append, timeout: 3600, ..Guest::new(kernel) };
-        let code = match log {
-            Some(log) => guest.run(&command, &mut &log, &mut &log)?,
-            None => guest.run(&command, &mut io::stdout(), &mut io::stderr())?,
-        };
-        Ok(code == 0)
+        let guest = self.kernel.map(|kernel| Guest {
+            cpus: 2,
+            no_bpf_lsm: self.backend == "fmod-ret",
+            // Hooks must cope with being preempted.
+            append: "preempt=full".to_owned(),
+            timeout: 3600,
+            ..Guest::new(kernel)
+        });
+        disposable::run(guest.as_ref(), &built.programs, &command, log)
     }
 
     fn select(&self, built: &Built, filters: &[String]) -> Result<Vec<String>> {

@@ -106,10 +106,7 @@ fn download(series: Series, folder: &Path) -> Result<()> {
     let prefix = format!("linux-image-{}.", series.name());
     let package = depends.split_whitespace().find(|word| word.starts_with(&prefix));
     let package = package.with_context(|| format!("apt has no {prefix}*; Debian 12 does"))?;
-    Command::new("apt-get")
-        .args(["download", "-qq", "-o", "APT::Sandbox::User=root", package])
-        .current_dir(folder)
-        .run()
+    host::download(&[package], folder)
 }
 
 /// Takes the ELF kernel out of the boot image, as the x86 boot protocol lays it out.

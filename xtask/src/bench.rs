@@ -1,0 +1,70 @@
+//! Runs `tests/src/bin/bench` in a guest that counts instructions, and on this machine.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use crate::host::{self, Checked};
+use crate::vm::{Guest, Series};
+use crate::{cache, disposable};
+
+const IN_GUEST: [&str; 7] = ["open", "exec", "connect", "build", "unpack", "rules", "outside"];
+const NATIVE: [&str; 5] = ["start", "compile", "open", "build", "memory"];
+const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Take only these measures in the guest
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(IN_GUEST))]
+    guest: Vec<String>,
+    /// Take only these measures on this machine
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(NATIVE))]
+    native: Vec<String>,
+    /// What to compare with no guard, in the guest
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(GUARDS))]
+    #[arg(default_values = GUARDS)]
+    guards: Vec<String>,
+    #[arg(long, default_value = "6.12")]
+    kernel: Series,
+    /// The cargo profile. The guest's in-line figures hardly depend on it
+    #[arg(long, default_value = "release")]
+    profile: String,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    host::install(&["e2fsprogs", "gcc", "iproute2", "libc6-dev", "strace"])?;
+    let packages = ["--package", "cerco", "--package", "cerco-tests"];
+    let built = host::build(&[&packages[..], &["--bins", "--profile", &options.profile]].concat())?;
+    let mut programs: Vec<_> = built.into_values().collect();
+    let everything = options.guest.is_empty() && options.native.is_empty();
+    let command = |place: &str, measures: &[String]| {
+        let guards = format!("CERCO_BENCH_GUARDS={}", options.guards.join(","));
+        [&[guards, "/usr/local/bin/bench".into(), place.into()], measures].concat()
+    };
+
+    if everything || !options.native.is_empty() {
+        let passed = disposable::run(None, &programs, &command("native", &options.native), None)?;
+        ensure!(passed, "a measurement on this machine failed");
+    }
+    if everything || !options.guest.is_empty() {
+        programs.extend(rivals()?);
+        let guest = Guest { icount: true, timeout: 7200, ..Guest::new(options.kernel) };
+        let passed =
+            disposable::run(Some(&guest), &programs, &command("guest", &options.guest), None)?;
+        ensure!(passed, "a measurement in the guest failed");
+    }
+    Ok(())
+}
+
+/// AppArmor's and auditd's programs. Installing those packages would start them on this machine.
+fn rivals() -> Result<[String; 4]> {
+    host::install(&["libauparse0", "libgssapi-krb5-2", "libwrap0"])?;
+    let folder = cache::entry("apparmor+auditd", |folder| {
+        host::download(&["apparmor", "auditd"], folder)?;
+        let unpack = "for package in *.deb; do dpkg-deb --extract $package .; done";
+        Command::new("sh").args(["-ec", unpack]).current_dir(folder).run()
+    })?;
+    let programs = ["sbin/apparmor_parser", "usr/bin/aa-exec", "sbin/auditd", "sbin/auditctl"];
+    Ok(programs.map(|program| folder.join(program).display().to_string()))
+}
