@@ -18,7 +18,7 @@ fn scene() -> Scene {
 
 /// The status of the last run, according to a command that also tends to orphaned runs.
 fn status(scene: &Scene) -> String {
-    scene.json(&["runs", "--format", "json"])[0]["status"].as_str().unwrap().to_owned()
+    scene.json(&["runs", "--json"])[0]["status"].as_str().unwrap().to_owned()
 }
 
 fn recorded(scene: &Scene, decision: &str, name: &str) -> u64 {

@@ -66,7 +66,7 @@ fn the_trace_and_the_summary_tell_what_happened() {
     let cat = process("/usr/bin/cat");
     assert_eq!(cat["folder"], scene.path("folder"));
     assert_eq!(cat["exit_code"], 1);
-    assert_eq!(cat["parent"], process("/usr/bin/dash")["id"]);
+    assert_eq!(cat["parent"], process("/usr/bin/dash")["process"]);
     assert!(cat["arguments"].to_string().contains(".env"), "{cat}");
 
     let events = scene.events("last");

@@ -10,7 +10,7 @@ use crate::vm::{Guest, Series};
 use crate::{cache, disposable};
 
 const IN_GUEST: [&str; 7] = ["open", "exec", "connect", "build", "unpack", "rules", "outside"];
-const NATIVE: [&str; 5] = ["start", "compile", "open", "build", "memory"];
+const NATIVE: [&str; 6] = ["start", "compile", "recorder", "open", "build", "memory"];
 const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod disposable;
+mod dist;
 mod ebpf;
 mod host;
 #[path = "../../agent-ebpf/sources.rs"]
@@ -21,6 +22,8 @@ enum Task {
     Bench(bench::Options),
     /// Build the eBPF object that cerco embeds
     BuildEbpf(ebpf::Options),
+    /// Build a tarball and a Debian package in target/dist
+    Dist(dist::Options),
     /// Run the lints, the unit tests and the black-box suite
     Test(test::Options),
     /// Run a command in a QEMU guest that sees this machine's files
@@ -41,6 +44,7 @@ fn run() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options)?,
         Task::BuildEbpf(options) => ebpf::run(&options)?,
+        Task::Dist(options) => dist::run(&options)?,
         Task::Test(options) => test::run(&options)?,
         Task::Vm(options) => return vm::run(&options),
     }

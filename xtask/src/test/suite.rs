@@ -64,7 +64,11 @@ impl Group {
             timeout: 3600,
             ..Guest::new(kernel)
         });
-        disposable::run(guest.as_ref(), &built.programs, &command, log)
+        let mut programs = built.programs.clone();
+        if guest.is_none() {
+            programs.extend_from_slice(&built.native_programs);
+        }
+        disposable::run(guest.as_ref(), &programs, &command, log)
     }
 
     fn select(&self, built: &Built, filters: &[String]) -> Result<Vec<String>> {
@@ -79,15 +83,18 @@ struct Built {
     suite: String,
     /// cerco, and the programs that tests run under it.
     programs: Vec<String>,
+    /// Large programs that only native tests run.
+    native_programs: Vec<String>,
     sysroot: String,
 }
 
 fn build() -> Result<Built> {
+    let native_programs = tools::for_suite()?;
     let mut programs = host::build(&["--workspace", "--bins", "--test", "suite"])?;
-    programs.remove("xtask");
+    programs.retain(|name, _| !["bench", "xtask"].contains(&name.as_str()));
     let suite = programs.remove("suite").context("cargo built no suite")?;
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-    Ok(Built { suite, programs: programs.into_values().collect(), sysroot })
+    Ok(Built { suite, programs: programs.into_values().collect(), native_programs, sysroot })
 }
 
 /// Returns the names of the groups that failed.
@@ -95,7 +102,6 @@ pub(super) fn run(groups: &[&Group], filters: &[String]) -> Result<Vec<&'static 
     if groups.is_empty() {
         return Ok(Vec::new());
     }
-    host::install(tools::SUITE_PACKAGES)?;
     let built = build()?;
     let mut matched = false;
     for group in groups {

@@ -1,6 +1,6 @@
 //! What tests need besides Rust.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -9,7 +9,7 @@ use crate::cache;
 use crate::host::{self, Checked};
 
 /// Debian packages that the black-box suite runs.
-pub(super) const SUITE_PACKAGES: &[&str] = &[
+const SUITE_PACKAGES: &[&str] = &[
     "btrfs-progs",
     "bubblewrap",
     "curl",
@@ -23,7 +23,17 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "util-linux",
 ];
 
-const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema"];
+const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema", "uv"];
+
+/// Installs what the black-box suite runs. Returns the programs that aren't on the usual `PATH`.
+pub(super) fn for_suite() -> Result<Vec<String>> {
+    host::install(SUITE_PACKAGES)?;
+    // Node's own packages include npm, and conflict with Debian's.
+    if !Path::new("/usr/bin/npm").exists() {
+        host::install(&["npm"])?;
+    }
+    Ok(vec![python()?.with_file_name("uv").display().to_string()])
+}
 
 /// A Python that has [`PYTHON_PACKAGES`].
 pub(super) fn python() -> Result<PathBuf> {

@@ -5,6 +5,7 @@
 
 mod guest;
 mod native;
+mod recorder;
 mod rivals;
 mod work;
 

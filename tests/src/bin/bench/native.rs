@@ -18,6 +18,7 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
     let measures = [
         ("start", start as fn(&Scene)),
         ("compile", compile),
+        ("recorder", crate::recorder::measure),
         ("open", open),
         ("build", build),
         ("memory", memory),

@@ -13,7 +13,7 @@ pub(crate) const FILES: u64 = 20_000;
 pub(crate) const PACKAGE_FILES: u64 = 10_000;
 
 /// In the first scene's workspace, the whole path is 60 bytes.
-fn file(number: u64) -> String {
+pub(crate) fn file(number: u64) -> String {
     format!("src/module-{:03}/file-{:06}.rs", number / 200, number)
 }
 

@@ -1,0 +1,61 @@
+//! The recorder by itself, since no backend on an ordinary machine is sure to keep it busy.
+
+use std::time::Instant;
+
+use cerco_core::Action;
+use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
+use cerco_tests::{Finish, Scene};
+use cerco_trace::{Location, Outcome, PolicyVersion, Recorder, RunStart, Usage};
+
+const EVENTS: u64 = 2_000_000;
+
+pub(crate) fn measure(scene: &Scene) {
+    // Scenes are in RAM, and this should meet a disk.
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    let file = folder.path().join("trace.db");
+    let location = Location { file: file.clone(), state: scene.root.join("state"), reader: 0 };
+    let run = RunStart { id: cerco_trace::new_run_id(), ..RunStart::default() };
+    let mut recorder = Recorder::start(&location, run).unwrap();
+    let rule_sets = vec![Vec::new(), vec!["workspace".to_owned()]];
+    recorder
+        .add_policy(PolicyVersion { version: 1, rule_sets, ..PolicyVersion::default() })
+        .unwrap();
+
+    let workspace = scene.path(".");
+    let began = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64;
+    let start = Instant::now();
+    for number in 0..EVENTS {
+        recorder.record(Record::Decision(Decision {
+            time: began + number as i64 * 2_000,
+            process: ProcessId { pid: 100, started: 1 },
+            action: Action::Read,
+            resource: Resource::File {
+                path: format!("{workspace}/{}", crate::work::file(number)).into(),
+            },
+            verdict: Verdict::Allow,
+            rules: Rules::Sets(std::array::from_fn(|diagram| u16::from(diagram == 0))),
+            policy_version: 1,
+            marks: 0,
+            gained: 0,
+        }));
+        if recorder.is_full() {
+            recorder.commit(&[number]).unwrap();
+        }
+    }
+    recorder.finish(Outcome::Exited(0), Usage::default()).unwrap();
+    drop(recorder);
+    let rate = EVENTS as f64 / start.elapsed().as_secs_f64();
+
+    let files = std::fs::read_dir(folder.path()).unwrap();
+    let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    let cerco = |arguments: &[&str]| scene.cerco(arguments).env("CERCO_DB", &file).succeed();
+    assert!(
+        cerco(&["sql", "SELECT count(*) FROM events", "--format", "csv"])
+            .contains(&EVENTS.to_string())
+    );
+    cerco(&["verify"]);
+    println!(
+        "recorder, distinct events: {rate:.0} a second, {} bytes each on disk",
+        bytes / EVENTS
+    );
+}
