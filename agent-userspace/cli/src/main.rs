@@ -1,3 +1,4 @@
+mod policy;
 mod trace;
 
 use std::process::ExitCode;
@@ -8,11 +9,14 @@ use clap::Parser;
 #[command(version, about)]
 enum Command {
     #[command(flatten)]
+    Policy(policy::Command),
+    #[command(flatten)]
     Trace(trace::Command),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
+        Command::Policy(command) => command.run(),
         Command::Trace(command) => command.run(),
     }
 }

@@ -1,1 +1,29 @@
-//! Loads Cedar policies and compiles them to decision tables.
+//! Loads Cedar policies and compiles them to the tables that `cerco_core::decide` reads.
+//!
+//! ```text
+//! load: text -> Cedar's tree -> absolute literals     meaning: a formula per rule and action
+//! compile: formulas -> automata and decision diagrams -> one array of words
+//! ```
+#![forbid(unsafe_code)]
+
+mod compile;
+mod error;
+mod hosts;
+mod limits;
+mod load;
+mod meaning;
+mod mounts;
+mod oracle;
+mod policy;
+mod rule;
+pub mod write;
+
+pub use error::{Error, Location};
+pub use hosts::Hosts;
+pub use load::{PRESETS, Preset, Selection, Setting, agent_for_command};
+pub use mounts::{HostMounts, Mount};
+pub use policy::{Policy, Ruling};
+pub use rule::{Effect, Rule, Severity};
+
+/// The Cedar schema that every policy is validated against.
+pub const SCHEMA: &str = include_str!("../../../policies/schema.cedarschema");

@@ -1,0 +1,67 @@
+//! The options that choose a policy, and the commands that examine one without running anything.
+
+mod check;
+mod inspect;
+mod options;
+mod question;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+pub(crate) use options::{Caller, PolicyArgs};
+
+/// The exit status for an error. 1 is an answer: no.
+const TROUBLE: u8 = 2;
+
+#[derive(clap::Subcommand, Debug)]
+pub(crate) enum Command {
+    /// Say whether the policy allows an operation, and by which rule (exit 0 if so, 1 if not)
+    Check(check::Check),
+    /// Validate, show, test or compare policies
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+}
+
+#[derive(clap::Subcommand, Debug)]
+pub(crate) enum PolicyCommand {
+    /// Check that a policy loads
+    Validate(inspect::Inspect),
+    /// Print every rule in force, with absolute paths
+    Show(inspect::Inspect),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let outcome = match self {
+            Self::Check(check) => check.run(),
+            Self::Policy(PolicyCommand::Validate(inspect)) => inspect.validate(),
+            Self::Policy(PolicyCommand::Show(inspect)) => inspect.show(),
+        };
+        outcome.or_else(|error| {
+            writeln!(io::stderr(), "cerco: {error:#}")?;
+            Ok(ExitCode::from(TROUBLE))
+        })
+    }
+}
+
+fn status(yes: bool) -> ExitCode {
+    if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Prints a line. A reader that has seen enough is no error.
+fn print(line: impl Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Text that can't steer a terminal.
+fn printable(bytes: &[u8]) -> String {
+    let escape = |c: char| {
+        if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.into() }
+    };
+    String::from_utf8_lossy(bytes).chars().map(escape).collect()
+}

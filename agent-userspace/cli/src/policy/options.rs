@@ -1,0 +1,110 @@
+//! The options that choose a policy.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use cerco_policy::{Policy, Selection, Setting, agent_for_command};
+
+/// The principal when there is no command to name it after.
+const UNNAMED_AGENT: &str = "agent";
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyArgs {
+    /// Add a preset. The base is workspace-write unless read-only, full-access or none is named
+    #[arg(long = "preset", value_name = "NAME")]
+    pub(super) presets: Vec<String>,
+    /// Add a Cedar file, or the .cedar files in a folder
+    #[arg(long = "policy", value_name = "FILE|DIR")]
+    pub(super) paths: Vec<PathBuf>,
+    /// The agent that rules see as the principal [default: from the command's name]
+    #[arg(long, value_name = "NAME")]
+    pub(super) agent: Option<String>,
+    /// The folder that "." means in rules [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub(super) workspace: Option<PathBuf>,
+    /// Allow connections to a name, *.domain, address or range
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    pub(super) allow_hosts: Vec<String>,
+    /// Leave out the rule with this id
+    #[arg(long = "drop-rule", value_name = "ID")]
+    pub(super) drop_rules: Vec<String>,
+}
+
+/// Whom a policy is loaded for.
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub(crate) user: String,
+    pub(crate) home: PathBuf,
+    /// The current folder.
+    pub(crate) folder: PathBuf,
+    /// The command to be guarded.
+    pub(crate) command: Option<String>,
+    /// cerco's own files and folders.
+    pub(crate) protected: Vec<PathBuf>,
+}
+
+impl Caller {
+    /// The user of this process.
+    pub(crate) fn current() -> Result<Self> {
+        let uid = rustix::process::getuid().as_raw().to_string();
+        let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+        let mut accounts = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
+        let user = (accounts.find(|fields| fields.get(2) == Some(&uid.as_str())))
+            .map(|fields| fields[0].to_owned())
+            .or_else(|| std::env::var("USER").ok());
+        let home = std::env::home_dir().context("can't find the home folder; set HOME")?;
+        let mut protected =
+            ["/run/cerco", "/var/lib/cerco", "/etc/cerco"].map(PathBuf::from).to_vec();
+        protected.push(home.join(".config/cerco"));
+        let folder = std::env::current_dir().context("can't find the current folder")?;
+        Ok(Self { user: user.unwrap_or(uid), home, folder, command: None, protected })
+    }
+}
+
+impl PolicyArgs {
+    /// What to load, with absolute paths, so that it can be loaded again later.
+    pub(crate) fn resolve(&self, caller: &Caller) -> Result<(Selection, Setting)> {
+        let named = caller.folder.join(self.workspace.as_deref().unwrap_or(Path::new("")));
+        let workspace = (named.canonicalize())
+            .with_context(|| format!("can't use {} as the workspace", named.display()))?;
+        ensure!(workspace.is_dir(), "the workspace {} is not a folder", workspace.display());
+        let agent = self.agent.as_deref().or(caller.command.as_deref()).map(agent_for_command);
+        let setting = Setting {
+            protected: caller.protected.clone(),
+            ..Setting::new(&caller.home, workspace, &caller.user, agent.unwrap_or(UNNAMED_AGENT))
+        };
+        let mut selection = Selection { standing_folders: true, ..Selection::default() };
+        self.add_to(&mut selection, &caller.folder);
+        Ok((selection, setting))
+    }
+
+    /// [`Self::resolve`], refusing to hand over a whole home by accident.
+    pub(crate) fn resolve_for_run(&self, caller: &Caller) -> Result<(Selection, Setting)> {
+        let (selection, setting) = self.resolve(caller)?;
+        let home = caller.home.canonicalize().unwrap_or_else(|_| caller.home.clone());
+        if self.workspace.is_none()
+            && (home == setting.workspace || setting.workspace == Path::new("/"))
+        {
+            bail!(
+                "the workspace would be {0}, and the agent could change all of it\n\
+                 hint: start in a project's folder, or say that you mean it with --workspace {0}",
+                setting.workspace.display()
+            );
+        }
+        Ok((selection, setting))
+    }
+
+    pub(crate) fn load(&self, caller: &Caller) -> Result<Policy> {
+        let (selection, setting) = self.resolve(caller)?;
+        Ok(Policy::load(&selection, &setting)?)
+    }
+
+    /// Adds these options to `selection`, with paths taken from `folder`.
+    pub(super) fn add_to(&self, selection: &mut Selection, folder: &Path) {
+        selection.presets.extend_from_slice(&self.presets);
+        selection.paths.extend(self.paths.iter().map(|path| folder.join(path)));
+        selection.allow_hosts.extend_from_slice(&self.allow_hosts);
+        selection.drop_rules.extend_from_slice(&self.drop_rules);
+    }
+}

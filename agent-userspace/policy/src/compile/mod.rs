@@ -1,0 +1,243 @@
+//! Turns the rules' formulas into a table.
+
+pub(crate) mod automaton;
+pub(crate) mod diagram;
+mod emit;
+mod lanes;
+mod pack;
+mod space;
+
+use std::collections::BTreeMap;
+
+use cerco_core::Action;
+use cerco_core::table::{Attribute, DIAGRAMS, MAX_ARGUMENT_CLASSES, WORDS, header, slot};
+pub(crate) use space::Space;
+
+use self::automaton::{Automaton, Numbering};
+use self::diagram::{Id, NO, Operation, Variable, child};
+use self::emit::{Emitter, attribute, place};
+use self::pack::{Part, pack};
+use crate::Error;
+use crate::meaning::{ACTIONS, Field, Meaning, Pattern, Test};
+
+const COMPILED: &[Action] = ACTIONS.split_at(Action::COMPILED).0;
+
+/// What a policy needs too much of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Resource {
+    Table,
+    Lanes,
+    Diagrams,
+    Arguments,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Overflow {
+    pub(crate) resource: Resource,
+    /// The rule that most needs a look.
+    pub(crate) rule: usize,
+}
+
+impl Overflow {
+    fn of_diagrams(rule: usize) -> Self {
+        Self { resource: Resource::Diagrams, rule }
+    }
+
+    pub(crate) fn explain(self, id: &str) -> Error {
+        let (problem, hint) = match self.resource {
+            Resource::Table => (
+                format!("the policy needs a table larger than {} MiB", (WORDS * 4) >> 20),
+                "name folders rather than the files in them",
+            ),
+            Resource::Lanes => (
+                "too many patterns can match one string at once".into(),
+                "put patterns like \"*word*\" in one rule with `||`, or give each a fixed start",
+            ),
+            Resource::Diagrams => (
+                "the rules' conditions combine in too many ways".into(),
+                "test fewer attributes in each rule, or merge rules that differ in one literal",
+            ),
+            Resource::Arguments => (
+                format!("the rules name more than {} arguments", MAX_ARGUMENT_CLASSES - 1),
+                "match `context.commandLine` with a pattern instead",
+            ),
+        };
+        Error::new(format!("rule `{id}` doesn't fit: {problem}")).hint(hint)
+    }
+}
+
+pub(crate) struct Compiled {
+    pub(crate) table: Vec<u32>,
+    /// By number, the places of the rules in each set.
+    pub(crate) rule_sets: Vec<Vec<u32>>,
+    /// Per rule, whether some request with tables may satisfy it.
+    pub(crate) satisfiable: Vec<bool>,
+}
+
+/// Which of the satisfied rules a leaf names.
+#[derive(Clone, Copy)]
+enum Naming {
+    Every,
+    /// The first of each effect and mark. Many rules that hold independently of each other have
+    /// more combinations than a table can list.
+    First,
+}
+
+struct Compiler<'a> {
+    rules: &'a [Meaning],
+    space: Space<'a>,
+    /// Per action, the condition of each rule.
+    conditions: Vec<Vec<Id>>,
+    /// Per action, its rights if it acts on paths.
+    rights: Vec<Option<Id>>,
+}
+
+pub(crate) fn compile(rules: &[Meaning], marks: &[String]) -> Result<Compiled, Overflow> {
+    let space = Space::new(rules, COMPILED, marks)?;
+    let mut compiler = Compiler { rules, space, conditions: Vec::new(), rights: Vec::new() };
+    COMPILED.iter().try_for_each(|action| compiler.add(*action))?;
+    let emitter = compiler.emit(Naming::Every).or_else(|_| compiler.emit(Naming::First))?;
+    let satisfiable = |rule| compiler.conditions.iter().any(|of: &Vec<Id>| of[rule] != NO);
+    Ok(Compiled {
+        table: emitter.words,
+        rule_sets: emitter.rule_sets.iter().map(|set| set.to_vec()).collect(),
+        satisfiable: (0..rules.len()).map(satisfiable).collect(),
+    })
+}
+
+impl Compiler<'_> {
+    fn add(&mut self, action: Action) -> Result<(), Overflow> {
+        let conditions = (self.rules.iter().enumerate())
+            .map(|(index, rule)| {
+                self.space.condition(rule, action).ok_or(Overflow::of_diagrams(index))
+            })
+            .collect::<Result<Vec<_>, _>>()?;
+        let rights = match action {
+            Action::Connect | Action::Listen => None,
+            _ => Some(
+                (self.space.rights_given(self.rules, &conditions))
+                    .ok_or_else(|| Overflow::of_diagrams(self.largest_rule(&[action])))?,
+            ),
+        };
+        self.rights.push(rights);
+        self.conditions.push(conditions);
+        Ok(())
+    }
+
+    fn largest_rule(&self, actions: &[Action]) -> usize {
+        let size = |rule: &usize| {
+            let mut size = 0;
+            let mut add = |test: &Test| match test {
+                Test::Text(_, patterns) => size += patterns.iter().map(Pattern::len).sum::<usize>(),
+                _ => size += 64,
+            };
+            actions.iter().for_each(|action| self.rules[*rule].of(*action).each_test(&mut add));
+            size
+        };
+        (0..self.rules.len()).max_by_key(size).unwrap_or(0)
+    }
+
+    /// The diagrams that name the deciding rules. The error is a rule.
+    fn roots(&mut self, action: Action, naming: Naming) -> Result<Vec<Id>, usize> {
+        // Rules that test the same things multiply least, so they are joined first.
+        let mut groups: BTreeMap<_, Vec<Part<Id>>> = BTreeMap::new();
+        for (rule, condition) in self.conditions[action as usize].iter().enumerate() {
+            if *condition == NO {
+                continue;
+            }
+            let meaning = &self.rules[rule];
+            let leaf = self.space.leaf(meaning, &[rule as u32]);
+            let value = self.space.diagrams.apply(Operation::And, *condition, leaf).ok_or(rule)?;
+            let weight = self.space.diagrams.branches(&[value]).map(|(_, to)| to.len()).sum();
+            let group = match naming {
+                Naming::Every => (self.tested(&[value]), None),
+                Naming::First => (meaning.flags, meaning.mark.as_ref()),
+            };
+            groups.entry(group).or_default().push(Part { value, weight, rule });
+        }
+        let (operation, allowance) = match naming {
+            Naming::Every => (Operation::Together, 4 << 10),
+            Naming::First => (Operation::Or, 64 << 10),
+        };
+        let mut pack = |parts, operation| {
+            pack(parts, DIAGRAMS, &mut |a, b, weight| {
+                self.space.diagrams.apply_within(operation, *a, *b, 4 * weight + allowance)
+            })
+        };
+        let mut parts = Vec::new();
+        for group in groups.into_values() {
+            parts.extend(pack(group, operation)?);
+        }
+        Ok(pack(parts, Operation::Together)?.into_iter().map(|part| part.value).collect())
+    }
+
+    /// The slot groups that `roots` test.
+    fn tested(&self, roots: &[Id]) -> u32 {
+        let places =
+            self.space.diagrams.branches(roots).filter_map(|(variable, _)| place(variable));
+        places.fold(0, |groups, (slot, _)| groups | slot::group(slot))
+    }
+
+    fn emit(&mut self, naming: Naming) -> Result<Emitter, Overflow> {
+        let roots = COMPILED.iter().map(|action| {
+            self.roots(*action, naming).or_else(|_| self.roots(*action, Naming::First))
+        });
+        let roots = roots.collect::<Result<Vec<_>, _>>().map_err(Overflow::of_diagrams)?;
+        self.lay_out(&roots).ok_or_else(|| Overflow {
+            resource: Resource::Table,
+            rule: self.largest_rule(COMPILED),
+        })
+    }
+
+    fn lay_out(&self, roots: &[Vec<Id>]) -> Option<Emitter> {
+        let mut emitter = Emitter::new();
+        for (field, automata) in &self.space.lanes {
+            for (lane, automaton) in automata.iter().enumerate() {
+                let equivalence = match (field, lane) {
+                    // The built-in lane is minimal, and must stand alone in audit mode.
+                    (Field::Path, 0) => automaton.states().collect(),
+                    (Field::Path, _) => self.equivalence(lane, automaton),
+                    _ => Vec::new(),
+                };
+                let slot = attribute(*field)?.slot(lane);
+                emitter.automaton(slot, automaton, |class| class, &equivalence)?;
+            }
+        }
+        if !self.space.arguments.is_empty() {
+            let literals: Vec<_> = ((1..).zip(&self.space.arguments))
+                .map(|(class, text)| Automaton::of_pattern(&Pattern::exact(text), class))
+                .collect();
+            let trie = Automaton::product(&Vec::from_iter(&literals), WORDS)?;
+            let class = |class: u32| trie.classes[class as usize].first().copied().unwrap_or(0);
+            emitter.automaton(Attribute::Argument.slot(0), &trie, class, &[])?;
+        }
+        for (action, roots) in roots.iter().enumerate() {
+            for (index, root) in roots.iter().enumerate() {
+                let offset = emitter.diagram(&self.space.diagrams, *root)?;
+                emitter.words[header::ROOTS + action * DIAGRAMS + index] = offset;
+            }
+            if let Some(rights) = self.rights[action] {
+                let offset = emitter.diagram(&self.space.diagrams, rights)?;
+                emitter.words[header::RIGHTS + action] = offset;
+            }
+            emitter.words[header::TESTED + action] = self.tested(roots);
+        }
+        Some(emitter)
+    }
+
+    /// Numbers the states of a path lane, alike where every ending has the same rights.
+    fn equivalence(&self, lane: usize, automaton: &Automaton) -> Vec<u32> {
+        let rights: Vec<Id> = self.rights.iter().flatten().copied().collect();
+        let tests: Vec<_> = (self.space.diagrams.branches(&rights))
+            .filter(|(variable, _)| *variable == Variable::Text(Field::Path, lane))
+            .collect();
+        let mut outcomes = Numbering::new();
+        let outcomes: Vec<u32> = (0..automaton.classes.len() as u32)
+            .map(|class| {
+                let children: Vec<_> = tests.iter().map(|(_, edges)| child(edges, class)).collect();
+                outcomes.number(&children).0
+            })
+            .collect();
+        automaton.equivalence(|class| outcomes[class as usize])
+    }
+}

@@ -1,0 +1,245 @@
+//! The classes of requests that some rules can tell apart, and diagrams over those classes.
+
+use std::collections::BTreeMap;
+
+use cerco_core::Action;
+use cerco_core::table::{LANES, MAX_ARGUMENT_CLASSES, leaf};
+use rustc_hash::FxHashMap;
+
+use super::automaton::Automaton;
+use super::diagram::{Diagrams, Id, Leaf, NO, Node, Operation, Variable, YES};
+use super::lanes::{Language, lanes};
+use super::{Overflow, Resource};
+use crate::meaning::{Field, Formula, Meaning, Members, Network, Pattern, Shape, Test};
+
+/// A string, whether the built-in lane scans it, and the patterns.
+type LanguageKey<'a> = (Field, bool, &'a [Pattern]);
+
+pub(crate) struct Space<'a> {
+    pub(crate) diagrams: Diagrams,
+    pub(crate) lanes: BTreeMap<Field, Vec<Automaton>>,
+    /// The argument of each class from 1 on.
+    pub(crate) arguments: Vec<&'a str>,
+    pub(crate) marks: &'a [String],
+    argument_classes: FxHashMap<&'a str, usize>,
+    languages: FxHashMap<LanguageKey<'a>, Id>,
+}
+
+fn is_builtin(field: Field, rule: &Meaning) -> bool {
+    field == Field::Path && rule.flags & leaf::BUILTIN != 0
+}
+
+impl<'a> Space<'a> {
+    /// For what `rules` say of `actions`. Overflows name rules by their place in `rules`.
+    pub(crate) fn new(
+        rules: impl IntoIterator<Item = &'a Meaning>,
+        actions: &[Action],
+        marks: &'a [String],
+    ) -> Result<Self, Overflow> {
+        let mut space = Self {
+            diagrams: Diagrams::new(),
+            lanes: BTreeMap::new(),
+            arguments: Vec::new(),
+            marks,
+            argument_classes: FxHashMap::default(),
+            languages: FxHashMap::default(),
+        };
+        let mut languages: BTreeMap<(Field, bool), Vec<Language>> = BTreeMap::new();
+        for (rule, meaning) in rules.into_iter().enumerate() {
+            let mut note = |test: &'a Test| match test {
+                Test::Text(field, patterns) => {
+                    let builtin = is_builtin(*field, meaning);
+                    if space.languages.insert((*field, builtin, patterns), NO).is_none() {
+                        let known = languages.entry((*field, builtin)).or_default();
+                        known.push(Language { number: known.len() as u32, patterns, rule });
+                    }
+                }
+                Test::Has(Members::Arguments, text) => space.note_argument(text),
+                Test::Within(Members::Arguments, texts) => {
+                    texts.iter().for_each(|text| space.note_argument(text));
+                }
+                _ => {}
+            };
+            actions.iter().for_each(|action| meaning.of(*action).each_test(&mut note));
+            if space.arguments.len() >= MAX_ARGUMENT_CLASSES {
+                return Err(Overflow { resource: Resource::Arguments, rule });
+            }
+        }
+        let builtin = languages.remove(&(Field::Path, true)).unwrap_or_default();
+        space.add_lanes(Field::Path, true, &builtin, 1)?;
+        if builtin.is_empty() {
+            space
+                .lanes
+                .insert(Field::Path, Automaton::product(&[], usize::MAX).into_iter().collect());
+        }
+        for ((field, _), languages) in languages {
+            space.add_lanes(field, false, &languages, LANES - usize::from(field == Field::Path))?;
+        }
+        Ok(space)
+    }
+
+    fn note_argument(&mut self, text: &'a str) {
+        self.argument_classes.entry(text).or_insert_with(|| {
+            self.arguments.push(text);
+            self.arguments.len()
+        });
+    }
+
+    fn add_lanes(
+        &mut self,
+        field: Field,
+        builtin: bool,
+        languages: &[Language<'a>],
+        most: usize,
+    ) -> Result<(), Overflow> {
+        let automata = lanes(languages, most)?;
+        let first = self.lanes.get(&field).map_or(0, Vec::len);
+        let mut tests = vec![NO; languages.len()];
+        for (lane, automaton) in automata.iter().enumerate() {
+            let mut classes = vec![Vec::new(); languages.len()];
+            for (class, members) in (0..).zip(&automaton.classes) {
+                members.iter().for_each(|member| classes[*member as usize].push((class, class)));
+            }
+            for ((test, classes), language) in tests.iter_mut().zip(classes).zip(languages) {
+                let here = self.diagrams.within(Variable::lane(field, first + lane), classes, YES);
+                *test = (self.diagrams.apply(Operation::Or, *test, here))
+                    .ok_or(Overflow::of_diagrams(language.rule))?;
+            }
+        }
+        for (language, test) in languages.iter().zip(tests) {
+            self.languages.insert((field, builtin, language.patterns), test);
+        }
+        self.lanes.entry(field).or_default().extend(automata);
+        Ok(())
+    }
+
+    /// Where `rule`, one of those that the space was made for, is satisfied.
+    pub(crate) fn condition(&mut self, rule: &'a Meaning, action: Action) -> Option<Id> {
+        self.formula(rule.of(action), rule)
+    }
+
+    fn formula(&mut self, formula: &'a Formula, rule: &Meaning) -> Option<Id> {
+        match formula.shape() {
+            Shape::Constant(value) => Some(if *value { YES } else { NO }),
+            Shape::Test(test) => self.test(test, rule),
+            Shape::Not(inner) => {
+                let inner = self.formula(inner, rule)?;
+                self.diagrams.apply(Operation::Without, YES, inner)
+            }
+            Shape::Any(parts) => {
+                let parts = parts.iter().map(|part| self.formula(part, rule));
+                let parts = parts.collect::<Option<Vec<_>>>()?;
+                self.diagrams.fold(Operation::Or, &parts)
+            }
+        }
+    }
+
+    fn test(&mut self, test: &'a Test, rule: &Meaning) -> Option<Id> {
+        let (variable, range) = match test {
+            Test::Principal(holds) => return Some(if *holds { YES } else { NO }),
+            Test::Text(field, patterns) => {
+                return self.languages.get(&(*field, is_builtin(*field, rule), patterns)).copied();
+            }
+            Test::AddressIn(network) => return Some(self.network(*network)),
+            Test::Within(set, texts) => return Some(self.only(*set, texts)),
+            Test::PortAtLeast(port) => (Variable::Port, ((*port).into(), u32::MAX)),
+            Test::Protocol(protocol) => (Variable::Protocol, (*protocol as u32, *protocol as u32)),
+            Test::SameRun => (Variable::SameRun, (1, u32::MAX)),
+            Test::Has(set, text) => match self.member(*set, text) {
+                Some(variable) => (variable, (1, u32::MAX)),
+                None => return Some(NO),
+            },
+        };
+        Some(self.diagrams.within(variable, [range], YES))
+    }
+
+    fn member(&self, set: Members, text: &str) -> Option<Variable> {
+        match set {
+            Members::Arguments => self.argument_classes.get(text).copied().map(Variable::Argument),
+            Members::Marks => self.marks.iter().position(|mark| mark == text).map(Variable::Mark),
+        }
+    }
+
+    fn only(&mut self, set: Members, texts: &[String]) -> Id {
+        let mut allowed: Vec<_> = texts.iter().filter_map(|text| self.member(set, text)).collect();
+        allowed.sort_unstable();
+        let every: Vec<_> = match set {
+            Members::Arguments => (0..=self.arguments.len()).map(Variable::Argument).collect(),
+            Members::Marks => (0..self.marks.len()).map(Variable::Mark).collect(),
+        };
+        (every.into_iter().rev().filter(|variable| allowed.binary_search(variable).is_err()))
+            .fold(YES, |rest, absent| self.diagrams.within(absent, [(0, 0)], rest))
+    }
+
+    fn network(&mut self, network: Network) -> Id {
+        let (first, last) = network.bounds();
+        let words = (0..4).rev().fold(YES, |rest, word| {
+            let range = [first, last].map(|bound| (bound >> (96 - 32 * word)) as u32);
+            self.diagrams.within(Variable::Address(word), [range.into()], rest)
+        });
+        let family = if network.v6 { (1, u32::MAX) } else { (0, 0) };
+        self.diagrams.within(Variable::Family, [family], words)
+    }
+
+    /// The leaf where `rule` alone is satisfied, naming `names`.
+    pub(crate) fn leaf(&mut self, rule: &Meaning, names: &[u32]) -> Id {
+        let bit = self.marks.iter().position(|mark| Some(mark) == rule.mark.as_ref());
+        let marks = bit.map_or(0, |bit| 1 << bit);
+        self.diagrams.leaf(Leaf { flags: rule.flags, marks, rules: names.into() })
+    }
+
+    /// What one pass over `rules` says: [`NO`], or a permit with the marks that it adds.
+    pub(crate) fn rights(&mut self, rules: &'a [Meaning], action: Action) -> Option<Id> {
+        let conditions = rules.iter().map(|rule| self.condition(rule, action));
+        let conditions = conditions.collect::<Option<Vec<_>>>()?;
+        self.rights_given(rules, &conditions)
+    }
+
+    /// [`Self::rights`], from the rules' conditions.
+    pub(crate) fn rights_given(&mut self, rules: &[Meaning], conditions: &[Id]) -> Option<Id> {
+        let (mut permits, mut forbids) = (Vec::new(), Vec::new());
+        for (rule, condition) in rules.iter().zip(conditions).filter(|pair| *pair.1 != NO) {
+            if rule.flags == leaf::PERMIT {
+                let leaf = self.leaf(rule, &[]);
+                permits.push(self.diagrams.apply(Operation::And, *condition, leaf)?);
+            } else {
+                forbids.push(*condition);
+            }
+        }
+        let permitted = self.diagrams.fold(Operation::Together, &permits)?;
+        let forbidden = self.diagrams.fold(Operation::Or, &forbids)?;
+        self.diagrams.apply(Operation::Without, permitted, forbidden)
+    }
+
+    /// Where a request is allowed in the end: by `rights`, and again with each mark it adds.
+    pub(crate) fn allowed(&mut self, rights: Id) -> Option<Id> {
+        self.allowed_with(rights, 0, &mut FxHashMap::default())
+    }
+
+    fn allowed_with(
+        &mut self,
+        rights: Id,
+        added: u32,
+        done: &mut FxHashMap<u32, Id>,
+    ) -> Option<Id> {
+        const MOST_COMBINATIONS: usize = 4096;
+        if done.contains_key(&added) || done.len() > MOST_COMBINATIONS {
+            return done.get(&added).copied();
+        }
+        let held = |variable| matches!(variable, Variable::Mark(bit) if added >> bit & 1 == 1);
+        let pass = self.diagrams.rewrite(rights, &|each| held(each).then_some(1), &Leaf::clone);
+        let mut parts = Vec::new();
+        for id in self.diagrams.reachable(&[pass]).into_iter().filter(|id| *id != NO) {
+            let Node::Leaf(leaf) = self.diagrams.node(id).clone() else { continue };
+            let region = self.diagrams.rewrite(pass, &|_| None, &|each| Leaf::of(*each == leaf));
+            let again = match leaf.marks | added {
+                same if same == added => YES,
+                more => self.allowed_with(rights, more, done)?,
+            };
+            parts.push(self.diagrams.apply(Operation::And, region, again)?);
+        }
+        let result = self.diagrams.fold(Operation::Or, &parts)?;
+        done.insert(added, result);
+        Some(result)
+    }
+}

@@ -1,0 +1,32 @@
+//! The limits on a policy set. docs/policies.md states them.
+
+/// Of all the files together.
+pub(crate) const SOURCE_BYTES: usize = 2 << 20;
+/// Of the set once its literals are absolute.
+pub(crate) const BOUND_BYTES: usize = 4 << 20;
+/// Cedar's parser needs about a kilobyte for each.
+pub(crate) const TOKENS: usize = 400_000;
+pub(crate) const RULES: usize = 10_000;
+pub(crate) const LITERAL_BYTES: usize = 16 << 10;
+/// Brackets within brackets.
+pub(crate) const NESTING: usize = 64;
+/// Operators within operators. Each link of an `||` chain is one level.
+pub(crate) const DEPTH: usize = 256;
+/// The tests in one rule once `if` and `==` between conditions are written out.
+pub(crate) const RULE_TESTS: usize = 50_000;
+/// Elementary steps in each stage of compiling, which bounds time and memory.
+pub(crate) const STEPS: usize = 12_000_000;
+
+/// Runs `work` on a stack that holds the deepest recursion these limits allow.
+pub(crate) fn with_deep_stack<T: Send>(
+    work: impl FnOnce() -> Result<T, crate::Error> + Send,
+) -> Result<T, crate::Error> {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new()
+            .stack_size(64 << 20)
+            .spawn_scoped(scope, work)
+            .map_err(|error| crate::Error::new(format!("can't start the compiler: {error}")))?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,174 @@
+//! The rules that cerco writes itself.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::Setting;
+use super::places::{Host, utf8};
+use crate::meaning::Network;
+use crate::{Error, write};
+
+/// Through these, a lookup would pass by the run's resolver.
+const RESOLVER_SOCKETS: [&str; 3] = [
+    "/var/run/nscd/socket",
+    "/run/systemd/resolve/io.systemd.Resolve",
+    "/run/systemd/resolve/io.systemd.Resolve.Monitor",
+];
+
+/// What tools look for in every folder above the one they work in.
+const PROJECT_FILES: &str = r#"".git", ".gitignore", ".gitattributes", ".ignore", ".editorconfig",
+    "package.json", "tsconfig.json", ".nvmrc", ".node-version", ".tool-versions", "Cargo.toml",
+    "rust-toolchain", "rust-toolchain.toml", "pyproject.toml", "uv.toml", "setup.cfg", "tox.ini",
+    "pytest.ini", ".python-version", "go.mod", "go.work", "AGENTS.md", "CLAUDE.md", "GEMINI.md""#;
+
+fn entity(path: &Path) -> Result<String, Error> {
+    Ok(format!("Path::{}", write::string(utf8(&absolute(path)?)?)))
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Error> {
+    std::path::absolute(path).map_err(|error| Error::new(format!("can't place {path:?}: {error}")))
+}
+
+fn entities(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<String, Error> {
+    let entities = paths.into_iter().map(|path| entity(path.as_ref()));
+    Ok(format!("[{}]", entities.collect::<Result<Vec<_>, _>>()?.join(", ")))
+}
+
+/// The rules of every policy. `loaded` are the policy files and folders that it was read from.
+pub(super) fn builtins(setting: &Setting, loaded: &[PathBuf]) -> Result<String, Error> {
+    let mut text = String::new();
+    let socket = setting.own_socket.as_deref().map(entity).transpose()?;
+    if !setting.protected.is_empty() {
+        let exception = socket.as_ref().map_or(String::new(), |socket| {
+            format!("\nunless {{ action == Action::\"connectUnix\" && resource == {socket} }}")
+        });
+        _ = writeln!(
+            text,
+            r#"@id("builtin:cerco-files")
+@reason("A run can't reach cerco's trace, keys, settings or sockets.")
+@severity("critical")
+forbid (principal, action, resource)
+when {{ resource in {} }}{exception};"#,
+            entities(&setting.protected)?
+        );
+    }
+    if !loaded.is_empty() {
+        _ = writeln!(
+            text,
+            r#"@id("builtin:policy-files")
+@reason("A run can't change its own policy.")
+@severity("critical")
+forbid (principal, action in Action::"modify", resource)
+when {{ resource in {} }};"#,
+            entities(loaded)?
+        );
+    }
+    _ = writeln!(
+        text,
+        r#"@id("builtin:resolver-bypass")
+@reason("Names are looked up through the run's own resolver.")
+@severity("low")
+forbid (principal, action == Action::"connectUnix", resource)
+when {{ resource in {} }};
+@id("builtin:http")
+permit (principal, action == Action::"http", resource);"#,
+        entities(RESOLVER_SOCKETS)?
+    );
+    if let Some(socket) = socket {
+        _ = writeln!(
+            text,
+            r#"@id("builtin:own-socket")
+permit (principal, action == Action::"connectUnix", resource == {socket});"#
+        );
+    }
+    if let Some(binary) = &setting.own_binary {
+        _ = writeln!(
+            text,
+            r#"@id("builtin:own-binary")
+permit (principal, action in [Action::"read", Action::"exec"], resource == {});"#,
+            entity(binary)?
+        );
+    }
+    Ok(text)
+}
+
+/// Cedar can't ask whether the resource is above a literal, so the folders are listed.
+pub(super) fn workspace_parents(host: &Host) -> Result<String, Error> {
+    let parents: Vec<_> = host.workspace.ancestors().skip(1).collect();
+    if parents.is_empty() {
+        return Ok(String::new());
+    }
+    let directly_in = parents.iter().map(|parent| {
+        let folder = write::pattern(utf8(parent)?.trim_end_matches('/'));
+        Ok(format!(r#"(resource.path like "{folder}/*" && !(resource.path like "{folder}/*/*"))"#))
+    });
+    Ok(format!(
+        r#"@id("workspace-parents")
+permit (principal, action == Action::"read", resource)
+when {{
+  {}.contains(resource) ||
+  ([{PROJECT_FILES}].contains(resource.name) &&
+   ({}))
+}};
+"#,
+        entities(&parents)?,
+        directly_in.take(8).collect::<Result<Vec<_>, Error>>()?.join(" ||\n    ")
+    ))
+}
+
+/// One `--allow-host`.
+#[derive(PartialEq, Eq)]
+pub(super) struct AllowedHost {
+    name: String,
+    pub(super) condition: String,
+    pub(super) is_address: bool,
+}
+
+impl AllowedHost {
+    pub(super) fn parse(written: &str) -> Result<Self, Error> {
+        let refuse = |why: &str| {
+            Error::new(format!("can't allow the host {written:?}: {why}"))
+                .hint("write example.com, example.com:443, *.example.com, 10.0.0.0/8 or [::1]:5432")
+        };
+        let name = written.trim().to_lowercase();
+        if name.contains("://") {
+            return Err(refuse("that is a URL"));
+        }
+        let (host, port) = match name.rsplit_once(':') {
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+            _ => (name.as_str(), None),
+        };
+        let address = host.trim_start_matches('[').trim_end_matches(']');
+        let network = Network::parse(address);
+        let host = host.strip_suffix('.').unwrap_or(host);
+        let domain = host.strip_prefix("*.").unwrap_or(host);
+        let is_label = |label: &str| {
+            let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+            (1..64).contains(&label.len()) && label.bytes().all(allowed)
+        };
+        let numeric = domain.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let mut condition = match network {
+            Some(network) if network.is_mapped() => return Err(refuse("write it as IPv4")),
+            Some(network) => format!("resource.ip.isInRange(ip(\"{network}\"))"),
+            None if numeric || domain.len() > 253 || !domain.split('.').all(is_label) => {
+                return Err(refuse("that is no ASCII host name or address"));
+            }
+            None if domain == host => format!("resource.host == \"{host}\""),
+            None => format!("resource.host like \"{host}\""),
+        };
+        if let Some(port) = port {
+            let port = port.parse::<std::num::NonZeroU16>();
+            _ = write!(condition, " && resource.port == {}", port.map_err(|_| refuse("bad port"))?);
+        }
+        Ok(Self { condition, is_address: network.is_some(), name })
+    }
+
+    pub(super) fn permit(&self) -> String {
+        let (id, condition) =
+            (write::string(&format!("allow-host:{}", self.name)), &self.condition);
+        format!(
+            "@id({id})\npermit (principal, action == Action::\"connect\", resource)\n\
+             when {{ {condition} }};\n"
+        )
+    }
+}

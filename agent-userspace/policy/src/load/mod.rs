@@ -1,0 +1,190 @@
+//! From a choice of presets and files to a policy.
+
+mod bind;
+mod generated;
+mod links;
+mod markers;
+mod parse;
+mod places;
+mod presets;
+mod repository;
+mod set;
+pub(crate) mod source;
+mod tokens;
+
+use std::path::{Path, PathBuf};
+
+pub use presets::{PRESETS, Preset, agent_for_command};
+use serde::{Deserialize, Serialize};
+
+use self::generated::AllowedHost;
+use self::places::Host;
+use self::set::RuleSet;
+use self::source::{Origin, Source, files_in};
+use crate::{Error, Policy, limits};
+
+const MACHINE_POLICIES: &str = "/etc/cerco/policies";
+const USER_POLICIES: &str = ".config/cerco/policies";
+
+/// Starts the line of a bound text that lists the marks by bit, as JSON.
+pub(crate) const MARKS_LINE: &str = "// marks: ";
+
+/// Which rules to load.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// `workspace-write` is implied unless another base is among them.
+    pub presets: Vec<String>,
+    /// Policy files, and folders of `.cedar` files.
+    pub paths: Vec<PathBuf>,
+    /// Each is `HOST[:PORT]`.
+    pub allow_hosts: Vec<String>,
+    /// The ids of rules to leave out.
+    pub drop_rules: Vec<String>,
+    /// More rules: a name for messages, and Cedar text.
+    pub texts: Vec<(String, String)>,
+    /// Whether to add `/etc/cerco/policies` and `~/.config/cerco/policies`.
+    pub standing_folders: bool,
+}
+
+/// Who and where the rules are for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub user: String,
+    pub agent: String,
+    /// cerco's own files and folders, which the run can't touch.
+    pub protected: Vec<PathBuf>,
+    /// The one socket among them that it may connect to.
+    pub own_socket: Option<PathBuf>,
+    /// cerco's binary, which it may run.
+    pub own_binary: Option<PathBuf>,
+    /// The marks of the run's previous policy, which keep their bits.
+    pub marks: Vec<String>,
+}
+
+impl Setting {
+    pub fn new(
+        home: impl Into<PathBuf>,
+        workspace: impl Into<PathBuf>,
+        user: impl Into<String>,
+        agent: impl Into<String>,
+    ) -> Self {
+        let (home, workspace) = (home.into(), workspace.into());
+        Self { home, workspace, user: user.into(), agent: agent.into(), ..Self::default() }
+    }
+}
+
+fn too_large_once_bound() -> Error {
+    let limit = limits::BOUND_BYTES >> 20;
+    Error::new(format!("with its paths made absolute, the policy is larger than {limit} MiB"))
+        .hint("name folders and patterns rather than single files")
+}
+
+/// The policy files that a selection names.
+#[derive(Default)]
+struct Files {
+    sources: Vec<Source>,
+    /// Those that were read, and the folders that were listed, by their real paths.
+    real_paths: Vec<PathBuf>,
+    /// As they were named, since a link on the way must not change either.
+    named: Vec<PathBuf>,
+}
+
+impl Files {
+    fn add(&mut self, path: &Path, origin: Origin) -> Result<(), Error> {
+        // A pipe has no real path, and can't be changed later.
+        if let Some(real) = path.canonicalize().ok().filter(|real| real.is_file() || real.is_dir())
+        {
+            self.named.push(path.into());
+            if self.real_paths.contains(&real) {
+                return Ok(());
+            }
+            self.real_paths.push(real);
+        }
+        if path.is_dir() {
+            let files = files_in(path, "cedar")?;
+            return files.iter().try_for_each(|file| self.add_file(file, origin));
+        }
+        self.sources.push(Source::read(path, origin)?);
+        if self.sources.iter().map(|source| source.text.len()).sum::<usize>() > limits::SOURCE_BYTES
+        {
+            return Err(source::too_large(&path.to_string_lossy()));
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path, origin: Origin) -> Result<(), Error> {
+        if path.exists() && !path.is_file() {
+            return Err(Error::new(format!("{} is not a regular file", path.display())));
+        }
+        self.add(path, origin)
+    }
+
+    fn of(selection: &Selection, home: &Path) -> Result<Self, Error> {
+        let mut files = Self::default();
+        let standing = [
+            (MACHINE_POLICIES.into(), Origin::Administrator),
+            (home.join(USER_POLICIES), Origin::User),
+        ];
+        for (folder, origin) in standing.into_iter().filter(|_| selection.standing_folders) {
+            let absent = folder.symlink_metadata().is_err_and(|error| {
+                matches!(
+                    error.kind(),
+                    std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory
+                )
+            });
+            if !absent {
+                files.add(&folder, origin)?;
+            }
+        }
+        for path in &selection.paths {
+            if path.is_dir() && files_in(path, "cedar")?.is_empty() {
+                return Err(Error::new(format!("{} holds no .cedar file", path.display()))
+                    .hint("only the files directly in a folder are loaded"));
+            }
+            files.add(path, Origin::User)?;
+        }
+        Ok(files)
+    }
+}
+
+pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Policy, Error> {
+    let host = Host::new(setting)?;
+    let mut allowed = Vec::new();
+    for written in &selection.allow_hosts {
+        let host = AllowedHost::parse(written)?;
+        if !allowed.contains(&host) {
+            allowed.push(host);
+        }
+    }
+    let files = Files::of(selection, &setting.home)?;
+    let builtins = generated::builtins(setting, &files.named)?;
+    let mut sources = vec![Source::new("built-in rules", &builtins, Origin::Cerco)];
+    sources.extend(presets::sources(&selection.presets, &setting.agent, &host, &allowed)?);
+    let permits: String = allowed.iter().map(AllowedHost::permit).collect();
+    sources.push(Source::new("--allow-host", &permits, Origin::Cerco));
+    sources.extend(files.sources);
+    for (name, text) in &selection.texts {
+        if text.len() > limits::SOURCE_BYTES {
+            return Err(source::too_large(name));
+        }
+        sources.push(Source::new(name, text, Origin::User));
+    }
+    let mut set = RuleSet::new(Some(&host), &setting.agent, &setting.user, &selection.drop_rules);
+    sources.into_iter().try_for_each(|source| set.add(source))?;
+    set.finish(setting.marks.clone(), files.real_paths)
+}
+
+pub(crate) fn from_bound(text: &str, agent: &str, user: &str) -> Result<Policy, Error> {
+    if text.len() > 2 * limits::BOUND_BYTES {
+        return Err(too_large_once_bound());
+    }
+    let marks = text.lines().next().and_then(|line| line.strip_prefix(MARKS_LINE));
+    let marks = serde_json::from_str(marks.unwrap_or("[]")).map_err(|error| {
+        Error::new(format!("the bound policy's list of marks is damaged: {error}"))
+    })?;
+    let mut set = RuleSet::new(None, agent, user, &[]);
+    set.add(Source::new("bound policy", text, Origin::Bound))?;
+    set.finish(marks, Vec::new())
+}

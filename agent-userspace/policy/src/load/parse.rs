@@ -1,0 +1,151 @@
+//! Cedar's parser and validator, and the annotations of a rule.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use cedar_policy::{PolicySet, Schema, ValidationMode, Validator};
+use cedar_policy_core::ast;
+use cedar_policy_core::fuzzy_match::fuzzy_search_limited;
+use cedar_policy_core::parser::Loc;
+use miette::Diagnostic;
+
+use super::source::{Origin, Source};
+use super::tokens::screen;
+use crate::{Effect, Error, Rule, Severity, limits};
+
+const ANNOTATIONS: [&str; 5] = ["id", "reason", "severity", "mark", "onlyMarks"];
+
+static VALIDATOR: LazyLock<Result<Validator, String>> = LazyLock::new(|| {
+    let schema = Schema::from_cedarschema_str(crate::SCHEMA).map_err(|error| error.to_string())?;
+    Ok(Validator::new(schema.0))
+});
+
+/// A rule as it was written.
+pub(super) struct Parsed {
+    /// Its `text` is still empty, and so is its `id` if it has none.
+    pub(super) rule: Rule,
+    pub(super) condition: ast::Expr,
+    pub(super) span: Range<usize>,
+    /// Its `@id`, or else all of it.
+    pub(super) id_span: Range<usize>,
+    /// Whether it marks what other permits allow, and grants nothing itself.
+    pub(super) only_marks: bool,
+}
+
+fn span(place: Option<&Loc>) -> Range<usize> {
+    place.map_or(0..0, |place| place.start()..place.end())
+}
+
+/// The rules of `source`, in order. `tokens` counts those of the whole set.
+pub(super) fn parse(source: &Source, tokens: &mut usize) -> Result<Vec<Parsed>, Error> {
+    screen(source, tokens)?;
+    // Binding deepens a rule a little.
+    let depth = limits::DEPTH * if source.origin.is_handwritten() { 1 } else { 2 };
+    let set = PolicySet::from_str_with_depth_limit(&source.text, depth)
+        .map_err(|errors| from_cedar(source, &errors))?;
+    let tree: &ast::PolicySet = set.as_ref();
+    if let Some(template) = tree.templates().next() {
+        let error = Error::new("a template is never linked, so it would be skipped")
+            .hint("replace `?principal` or `?resource` with an entity");
+        return Err(source.locate(error, span(template.loc())));
+    }
+    if source.origin != Origin::Cerco {
+        let validator = VALIDATOR.as_ref().map_err(Error::new)?;
+        let result = validator.validate(&set, ValidationMode::Strict);
+        let first = result.validation_errors().min_by_key(|error| label(*error).0.start);
+        first.map_or(Ok(()), |error| Err(from_cedar(source, error)))?;
+    }
+    let mut policies: Vec<_> = tree.policies().collect();
+    policies.sort_by_key(|policy| span(policy.loc()).start);
+    policies.into_iter().map(|policy| annotated(source, policy)).collect()
+}
+
+fn label(diagnostic: &dyn Diagnostic) -> (Range<usize>, Option<String>) {
+    let first = diagnostic.labels().and_then(|mut labels| labels.next());
+    first.map_or((0..0, None), |label| {
+        (label.offset()..label.offset() + label.len(), label.label().map(String::from))
+    })
+}
+
+fn from_cedar(source: &Source, diagnostic: &dyn Diagnostic) -> Error {
+    // Cedar's own numbering of the rules would mean nothing to the reader.
+    let unnumbered = |text: String| match text.split_once("`, ") {
+        Some((start, rest)) if start.starts_with("for policy `") => rest.into(),
+        _ => text,
+    };
+    let (span, label) = label(diagnostic);
+    let mut error = Error::new(unnumbered(diagnostic.to_string()));
+    error.hint = diagnostic.help().map(|help| unnumbered(help.to_string())).or(label);
+    if error.message.contains("depth") {
+        error = error.hint("split the rule, or replace a chain of `||` with `[…].contains(…)`");
+    } else if error.message.starts_with("attribute") && error.hint.is_none() {
+        error = error.hint("limit the rule to the actions whose requests have this attribute");
+    }
+    source.locate(error, span)
+}
+
+fn annotated(source: &Source, policy: &ast::Policy) -> Result<Parsed, Error> {
+    let effect = match policy.effect() {
+        ast::Effect::Permit => Effect::Permit,
+        ast::Effect::Forbid => Effect::Forbid,
+    };
+    let (id, text) = (String::new(), String::new());
+    let mut parsed = Parsed {
+        rule: Rule { id, effect, reason: None, severity: None, mark: None, text },
+        condition: policy.condition(),
+        span: span(policy.loc()),
+        id_span: span(policy.loc()),
+        only_marks: false,
+    };
+    for (key, annotation) in policy.annotations() {
+        let place = span(annotation.loc.as_ref());
+        if key.as_ref() == "id" {
+            parsed.id_span = place.clone();
+        }
+        annotate(&mut parsed, key.as_ref(), &annotation.val, source.origin)
+            .map_err(|error| source.locate(error, place))?;
+    }
+    if parsed.only_marks && parsed.rule.mark.is_none() {
+        let error = Error::new("`@onlyMarks` needs a mark").hint("add `@mark(\"name\")`");
+        return Err(source.locate(error, parsed.span));
+    }
+    Ok(parsed)
+}
+
+fn annotate(parsed: &mut Parsed, key: &str, value: &str, origin: Origin) -> Result<(), Error> {
+    let rule = &mut parsed.rule;
+    match key {
+        "id" | "mark" if value.trim().is_empty() || value.contains(char::is_control) => {
+            return Err(Error::new(format!("`@{key}` needs a printable name"))
+                .hint(format!("write `@{key}(\"name\")`")));
+        }
+        "id" if value.starts_with(Rule::BUILTIN_PREFIX) && origin.is_handwritten() => {
+            return Err(Error::new("ids that start with `builtin:` are cerco's own")
+                .hint("choose another id"));
+        }
+        "mark" if rule.effect == Effect::Forbid => {
+            return Err(Error::new("a forbid can't add a mark")
+                .hint("a mark is gained by an allowed operation, so put `@mark` on a permit"));
+        }
+        "id" => rule.id = value.into(),
+        "reason" => rule.reason = Some(value.into()),
+        "mark" => rule.mark = Some(value.into()),
+        "onlyMarks" => parsed.only_marks = true,
+        "severity" => {
+            let known = Severity::ALL.into_iter().find(|severity| severity.name() == value);
+            rule.severity = Some(known.ok_or_else(|| {
+                Error::new(format!("`{value}` is not a severity"))
+                    .hint("write \"low\", \"medium\", \"high\" or \"critical\"")
+            })?);
+        }
+        // Other tools may have annotations of their own, but a misspelt one would lose a mark.
+        _ => {
+            let near = Some(if key.len() > 4 { 2 } else { 1 });
+            if let Some(known) = fuzzy_search_limited(&key.to_lowercase(), &ANNOTATIONS, near) {
+                return Err(Error::new(format!("`@{key}` is not an annotation that cerco reads"))
+                    .hint(format!("did you mean `@{known}`?")));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The places on the host that a path literal means.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::Setting;
+use super::repository::Repository;
+use crate::mounts::{follow, join};
+use crate::{Error, HostMounts};
+
+/// What `~`, `.` and `$GIT_DIR` stand for.
+pub(super) struct Host {
+    pub(super) mounts: HostMounts,
+    pub(super) home: PathBuf,
+    pub(super) workspace: PathBuf,
+    pub(super) repository: Repository,
+}
+
+pub(super) struct Places {
+    /// The literal made absolute, then each other name of it.
+    pub(super) names: Vec<String>,
+    /// The links on the way.
+    pub(super) links: Vec<PathBuf>,
+    /// Where they lead.
+    pub(super) real: PathBuf,
+}
+
+impl Host {
+    pub(super) fn new(setting: &Setting) -> Result<Self, Error> {
+        let mounts = HostMounts::read()
+            .map_err(|error| Error::new(format!("can't read /proc/self/mountinfo: {error}")))?;
+        let real = |what: &str, path: &Path| match path.is_absolute() {
+            true => Ok(follow(path).end),
+            false => Err(Error::new(format!("the {what} {path:?} is not an absolute path"))),
+        };
+        let (home, workspace) =
+            (real("home", &setting.home)?, real("workspace", &setting.workspace)?);
+        Ok(Self { mounts, repository: Repository::find(&workspace, &home), home, workspace })
+    }
+
+    /// None if `literal` is not a path on the host.
+    pub(super) fn places(&self, literal: &str) -> Result<Option<Places>, Error> {
+        let (first, rest) = literal.split_once('/').unwrap_or((literal, ""));
+        let start = match first {
+            "" if !literal.is_empty() => Path::new("/"),
+            "~" => &self.home,
+            "." => &self.workspace,
+            ".." => self.workspace.parent().unwrap_or(&self.workspace),
+            "$GIT_DIR" => &self.repository.folder,
+            _ => return Ok(None),
+        };
+        let route = follow(&join(start, Path::new(rest.trim_start_matches('/'))));
+        let stations = (route.links.iter().map(|(link, rest)| (link, rest.as_path())))
+            .filter(|(_, rest)| rest.components().all(|part| part != Component::ParentDir))
+            .chain([(&route.end, Path::new(""))]);
+        let mut names = Vec::new();
+        for (station, rest) in stations {
+            for name in [station, &self.mounts.canonical(station)] {
+                let name = utf8(&join(name, rest).components().collect::<PathBuf>())?.to_owned();
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        let links = route.links.iter().map(|(link, _)| self.mounts.canonical(link)).collect();
+        Ok(Some(Places { names, links, real: self.mounts.canonical(&route.end) }))
+    }
+}
+
+pub(super) fn utf8(path: &Path) -> Result<&str, Error> {
+    path.to_str().ok_or_else(|| {
+        Error::new(format!("Cedar can't name {path:?}, which is not UTF-8")).hint("rename it")
+    })
+}

@@ -1,0 +1,146 @@
+//! The presets in `policies/`, and which of them a selection means.
+
+use super::generated::{AllowedHost, workspace_parents};
+use super::places::Host;
+use super::source::{Origin, Source};
+use crate::{Error, write};
+
+/// A file under `policies/`, and its text.
+type File = (&'static str, &'static str);
+
+macro_rules! files {
+    ($($name:literal),*) => {
+        &[$((
+            concat!($name, ".cedar"),
+            include_str!(concat!("../../../../policies/", $name, ".cedar")),
+        )),*]
+    };
+}
+
+/// A named set of rules that ships with cerco.
+pub struct Preset {
+    pub name: &'static str,
+    /// Whether it stands in for the default, rather than adding to it.
+    pub is_base: bool,
+    files: &'static [File],
+}
+
+impl Preset {
+    const fn base(name: &'static str, files: &'static [File]) -> Self {
+        Self { name, is_base: true, files }
+    }
+
+    const fn addition(name: &'static str, files: &'static [File]) -> Self {
+        Self { name, is_base: false, files }
+    }
+
+    /// Whether it is one of the two that confine the agent, and so share their guard-rails.
+    fn confines(&self) -> bool {
+        matches!(self.name, "workspace-write" | "read-only")
+    }
+}
+
+/// Every preset. The first is the default.
+pub const PRESETS: &[Preset] = &[
+    Preset::base("workspace-write", files!("workspace-write", "shared/guard-rails")),
+    Preset::base("read-only", files!("read-only")),
+    Preset::base("full-access", files!("full-access", "shared/escape-sockets")),
+    Preset::base("none", &[]),
+    Preset::addition("claude-code", files!("claude-code")),
+    Preset::addition("codex", files!("codex")),
+    Preset::addition("gemini-cli", files!("gemini-cli")),
+    Preset::addition("aider", files!("aider")),
+    Preset::addition("node", files!("node")),
+    Preset::addition("python", files!("python")),
+    Preset::addition("rust", files!("rust")),
+    Preset::addition("no-publish", files!("no-publish")),
+    Preset::addition("protect-main", files!("protect-main")),
+    Preset::addition("github-read-only", files!("github-read-only")),
+    Preset::addition("trifecta", files!("trifecta")),
+];
+
+const CONFINED: &[File] = files!("shared/system", "shared/secrets", "shared/escape-sockets");
+const PRIVATE_ADDRESSES: File = files!("shared/private-addresses")[0];
+const GIT_CONFIG: File = files!("shared/git-config")[0];
+
+/// The agents that have presets, by the command that starts each.
+const AGENTS: [(&str, &str); 4] =
+    [("claude", "claude-code"), ("codex", "codex"), ("gemini", "gemini-cli"), ("aider", "aider")];
+
+/// The principal for a run of `command`: a known agent's name, or else the command's last part.
+pub fn agent_for_command(command: &str) -> &str {
+    let name = command.rsplit('/').next().unwrap_or(command);
+    AGENTS.iter().find(|(known, _)| *known == name).map_or(name, |(_, agent)| agent)
+}
+
+fn find(name: &str) -> Result<&'static Preset, Error> {
+    let name = if name == "danger-full-access" { "full-access" } else { name };
+    PRESETS.iter().find(|preset| preset.name == name).ok_or_else(|| {
+        let known: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
+        let all = format!("the presets are {}", known.join(", "));
+        Error::new(format!("there is no preset `{name}`")).suggest(name, &known, &all)
+    })
+}
+
+/// The base, then the agent's preset, then the others.
+fn choose(names: &[String], agent: &str) -> Result<Vec<&'static Preset>, Error> {
+    let named = names.iter().map(|name| find(name)).collect::<Result<Vec<_>, _>>()?;
+    let mut bases = named.iter().copied().filter(|preset| preset.is_base);
+    let base = bases.next().unwrap_or(&PRESETS[0]);
+    if let Some(other) = bases.find(|other| other.name != base.name) {
+        let message = format!("`{}` and `{}` are both base presets", base.name, other.name);
+        return Err(Error::new(message).hint("name only one of them"));
+    }
+    let has_preset = base.name != "none" && AGENTS.iter().any(|(_, known)| *known == agent);
+    let agent = has_preset.then(|| find(agent)).transpose()?;
+    Ok([base].into_iter().chain(agent).chain(named).collect())
+}
+
+pub(super) fn sources(
+    names: &[String],
+    agent: &str,
+    host: &Host,
+    allowed: &[AllowedHost],
+) -> Result<Vec<Source>, Error> {
+    let mut sources: Vec<Source> = Vec::new();
+    let mut add = |(name, text): (&str, &str)| {
+        let name = format!("preset {name}");
+        if sources.iter().all(|source| source.name != name) {
+            sources.push(Source { name, text: text.into(), origin: Origin::Cerco });
+        }
+    };
+    for preset in choose(names, agent)? {
+        preset.files.iter().copied().for_each(&mut add);
+        if preset.confines() {
+            CONFINED.iter().copied().for_each(&mut add);
+            add(("workspace-parents", &workspace_parents(host)?));
+            add((PRIVATE_ADDRESSES.0, &except_addresses(PRIVATE_ADDRESSES.1, allowed)));
+        }
+        if preset.name == "workspace-write" && host.repository.exists {
+            add(GIT_CONFIG);
+        }
+        if preset.name == "protect-main"
+            && let Some(branch) = host.repository.default_branch()
+        {
+            add(("default-branch", &protect_branch(&branch)));
+        }
+    }
+    Ok(sources)
+}
+
+/// Exempts from the one forbid in `text` the addresses that `--allow-host` names.
+fn except_addresses(text: &str, allowed: &[AllowedHost]) -> String {
+    let exceptions = (allowed.iter().filter(|host| host.is_address))
+        .map(|host| format!("\nunless {{ {} }}", host.condition));
+    format!("{}{};", text.trim_end().trim_end_matches(';'), exceptions.collect::<String>())
+}
+
+fn protect_branch(branch: &str) -> String {
+    format!(
+        r#"@id("protect-default-branch")
+@reason("The default branch is protected. Commit to another branch.")
+@severity("high")
+forbid (principal, action in Action::"modify", resource in Path::{});"#,
+        write::string(&format!("$GIT_DIR/refs/heads/{branch}"))
+    )
+}

@@ -1,0 +1,157 @@
+//! Boolean formulas over tests of a request.
+
+use std::sync::Arc;
+
+use cerco_core::Protocol;
+
+use super::{Network, Pattern};
+
+/// A string in a request, in the order that diagrams test them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Field {
+    Path,
+    Name,
+    Command,
+    ProgramPath,
+    ProgramName,
+    Host,
+    Scheme,
+    Method,
+    UrlPath,
+    Query,
+    CommandLine,
+}
+
+/// A set of strings in a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Members {
+    Arguments,
+    Marks,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Test {
+    /// The string matches one of the patterns.
+    Text(Field, Vec<Pattern>),
+    PortAtLeast(u16),
+    AddressIn(Network),
+    Protocol(Protocol),
+    SameRun,
+    Has(Members, String),
+    /// The set has no member but these.
+    Within(Members, Vec<String>),
+    /// A fact about the agent or its user: fixed for one run, but not for the rule.
+    Principal(bool),
+}
+
+#[derive(Debug)]
+pub(crate) enum Shape {
+    Constant(bool),
+    Test(Test),
+    Not(Formula),
+    Any(Vec<Formula>),
+}
+
+/// The constructors fold constants, and gather the patterns for one string into one test.
+#[derive(Clone, Debug)]
+pub(crate) struct Formula {
+    shape: Arc<Shape>,
+    /// The number of tests, counting a shared part each time it is used.
+    size: usize,
+}
+
+impl From<bool> for Formula {
+    fn from(value: bool) -> Self {
+        Self { shape: Arc::new(Shape::Constant(value)), size: 0 }
+    }
+}
+
+impl From<Test> for Formula {
+    fn from(test: Test) -> Self {
+        Self { shape: Arc::new(Shape::Test(test)), size: 1 }
+    }
+}
+
+impl Formula {
+    pub(crate) fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn is(&self, value: bool) -> bool {
+        matches!(*self.shape, Shape::Constant(constant) if constant == value)
+    }
+
+    pub(crate) fn not(&self) -> Self {
+        match self.shape() {
+            Shape::Constant(value) => (!value).into(),
+            Shape::Not(inner) => inner.clone(),
+            _ => Self { shape: Arc::new(Shape::Not(self.clone())), size: self.size },
+        }
+    }
+
+    pub(crate) fn any(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut texts: Vec<(Field, Vec<Pattern>)> = Vec::new();
+        let mut others = Vec::new();
+        let mut parts: Vec<_> = parts.into_iter().filter(|part| !part.is(false)).collect();
+        if parts.len() == 1 {
+            return parts.remove(0);
+        }
+        let flattened = parts.iter().flat_map(|part| match part.shape() {
+            Shape::Any(inner) => &inner[..],
+            _ => std::slice::from_ref(part),
+        });
+        for part in flattened {
+            match part.shape() {
+                Shape::Constant(_) => return true.into(),
+                Shape::Test(Test::Text(field, patterns)) => {
+                    match texts.iter_mut().find(|(known, _)| known == field) {
+                        Some((_, known)) => known.extend_from_slice(patterns),
+                        None => texts.push((*field, patterns.clone())),
+                    }
+                }
+                _ => others.push(part.clone()),
+            }
+        }
+        others
+            .extend(texts.into_iter().map(|(field, patterns)| Test::Text(field, patterns).into()));
+        match &others[..] {
+            [] => false.into(),
+            [only] => only.clone(),
+            _ => Self {
+                size: others.iter().fold(0, |sum, part| part.size.saturating_add(sum)),
+                shape: Arc::new(Shape::Any(others)),
+            },
+        }
+    }
+
+    pub(crate) fn all(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::any(parts.into_iter().map(|part| part.not())).not()
+    }
+
+    pub(crate) fn choose(&self, then: Self, otherwise: Self) -> Self {
+        Self::any([Self::all([self.clone(), then]), Self::all([self.not(), otherwise])])
+    }
+
+    /// What remains once the tests that `known` answers are replaced by their answers.
+    pub(crate) fn given(&self, known: &impl Fn(&Test) -> Option<bool>) -> Self {
+        match self.shape() {
+            Shape::Constant(_) => self.clone(),
+            Shape::Test(test) => known(test).map_or_else(|| self.clone(), Self::from),
+            Shape::Not(inner) => inner.given(known).not(),
+            Shape::Any(parts) => Self::any(parts.iter().map(|part| part.given(known))),
+        }
+    }
+
+    pub(crate) fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
+        match self.shape() {
+            Shape::Constant(_) => {}
+            Shape::Test(test) => visit(test),
+            Shape::Not(inner) => inner.each_test(visit),
+            Shape::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Evaluates a rule's condition for one action, with the rest of the request unknown.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp, Var};
+use cerco_core::Action;
+use rustc_hash::FxHashMap;
+
+use super::value::{Linear, Value};
+use super::{Field, Formula, Members, Network, Pattern};
+use crate::{Error, limits};
+
+/// What binding made of each path literal and `like`, by the address of its expression.
+pub(crate) type Bindings = FxHashMap<*const Expr, Vec<Pattern>>;
+
+/// What is known of a rule before any request.
+pub(crate) struct Subject<'a> {
+    pub(crate) agent: &'a str,
+    pub(crate) user: &'a str,
+    pub(crate) bindings: &'a Bindings,
+    /// Whether to refuse tests that can never match.
+    pub(crate) lint: bool,
+    /// The steps taken for the whole set.
+    pub(crate) steps: &'a Cell<usize>,
+    /// Gives an error its place in the source.
+    pub(crate) locate: &'a dyn Fn(Error, Range<usize>) -> Error,
+}
+
+pub(super) struct Lowering<'a> {
+    pub(super) subject: &'a Subject<'a>,
+    pub(super) action: Action,
+}
+
+/// When `condition` holds for `action`. It is refused unless the formula is exact.
+pub(crate) fn lower(condition: &Expr, action: Action, subject: &Subject) -> Result<Formula, Error> {
+    Lowering { subject, action }.condition(condition)
+}
+
+pub(crate) fn span_of(expression: &Expr) -> Option<Range<usize>> {
+    let place = match expression.expr_kind() {
+        ExprKind::Lit(Literal::EntityUID(entity)) => entity.loc(),
+        _ => None,
+    };
+    place.or(expression.source_loc()).map(|place| place.start()..place.end())
+}
+
+pub(super) fn inexact() -> Error {
+    Error::new("this can't be compiled exactly")
+        .hint("compare one attribute of the request with literals, not with another attribute")
+}
+
+pub(super) fn not_in_request() -> Error {
+    Error::new("Cedar knows nothing of an entity that is not part of the request")
+        .hint("test `resource`, `context.program` or `principal`, as in `resource in Path::\"…\"`")
+}
+
+fn too_intricate() -> Error {
+    Error::new("this condition is too intricate").hint("split it into simpler rules")
+}
+
+impl Lowering<'_> {
+    pub(super) fn step(&self, steps: usize) -> Result<(), Error> {
+        self.subject.steps.update(|taken| taken.saturating_add(steps));
+        if self.subject.steps.get() > limits::STEPS { Err(too_intricate()) } else { Ok(()) }
+    }
+
+    fn condition(&self, expression: &Expr) -> Result<Formula, Error> {
+        self.value(expression)?.truth()
+    }
+
+    fn value(&self, expression: &Expr) -> Result<Value, Error> {
+        let checked = self.evaluate(expression).and_then(|value| match &value {
+            Value::Bool(formula) if formula.size() > limits::RULE_TESTS => Err(too_intricate()),
+            _ => Ok(value),
+        });
+        checked.map_err(|error| match span_of(expression) {
+            Some(span) => (self.subject.locate)(error, span),
+            None => error,
+        })
+    }
+
+    fn evaluate(&self, expression: &Expr) -> Result<Value, Error> {
+        let bound = self.subject.bindings.get(&std::ptr::from_ref(expression));
+        match expression.expr_kind() {
+            ExprKind::Lit(literal) => Ok(literal_value(literal, bound)),
+            ExprKind::Var(variable) => Ok(self.variable(*variable)),
+            ExprKind::If { test_expr, then_expr, else_expr } => match self.condition(test_expr)? {
+                test if test.is(true) => self.value(then_expr),
+                test if test.is(false) => self.value(else_expr),
+                test => Ok(Value::choice(test, self.value(then_expr)?, self.value(else_expr)?)),
+            },
+            // What follows a settled left side need not even be well typed for this action.
+            ExprKind::And { left, right } => Ok(Value::Bool(match self.condition(left)? {
+                left if left.is(false) => left,
+                left => Formula::all([left, self.condition(right)?]),
+            })),
+            ExprKind::Or { left, right } => Ok(Value::Bool(match self.condition(left)? {
+                left if left.is(true) => left,
+                left => Formula::any([left, self.condition(right)?]),
+            })),
+            ExprKind::UnaryApp { op, arg } => {
+                self.value(arg)?.each(&|value| self.unary(*op, value))
+            }
+            ExprKind::BinaryApp { op, arg1, arg2 } => {
+                self.binary(*op, &self.value(arg1)?, &self.value(arg2)?)
+            }
+            ExprKind::ExtensionFunctionApp { fn_name, args } => {
+                let values = args.iter().map(|argument| self.value(argument));
+                self.function(fn_name.basename().as_ref(), &values.collect::<Result<Vec<_>, _>>()?)
+            }
+            ExprKind::GetAttr { expr, attr } => self.value(expr)?.each(&|value| {
+                self.attribute(value, attr)?
+                    .ok_or_else(|| Error::new(format!("there is no attribute `{attr}` here")))
+            }),
+            ExprKind::HasAttr { expr, attr } => self.has(&self.value(expr)?, &[attr]),
+            ExprKind::ExtHasAttr { expr, attrs } => {
+                let names: Vec<_> = attrs.iter().map(|name| name.as_str()).collect();
+                self.has(&self.value(expr)?, &names)
+            }
+            ExprKind::Like { expr, pattern } => {
+                let patterns = bound.cloned().unwrap_or_else(|| vec![Pattern::from_cedar(pattern)]);
+                self.value(expr)?.each(&|value| self.like(value, &patterns).map(Value::Bool))
+            }
+            ExprKind::Is { expr, entity_type } => self.value(expr)?.each(&|value| {
+                let kind = value.entity_type().ok_or_else(inexact)?;
+                Ok(Value::known(kind == entity_type.to_string()))
+            }),
+            ExprKind::Set(elements) => {
+                let mut values = Vec::new();
+                for element in elements.iter() {
+                    match self.value(element)? {
+                        Value::Places(places) => values.extend(places),
+                        value => values.push(value),
+                    }
+                }
+                Ok(Value::Set(values))
+            }
+            ExprKind::Record(fields) => (fields.iter())
+                .map(|(name, field)| Ok((name.to_string(), self.value(field)?)))
+                .collect::<Result<_, _>>()
+                .map(Value::Record),
+            _ => Err(inexact()),
+        }
+    }
+
+    fn variable(&self, variable: Var) -> Value {
+        match (variable, self.action) {
+            (Var::Principal, _) => Value::Principal,
+            (Var::Action, action) => Value::Entity("Action".into(), action.name().into()),
+            (Var::Context, _) => Value::Context,
+            (Var::Resource, Action::Connect | Action::Listen) => Value::Remote("Endpoint"),
+            (Var::Resource, Action::Http) => Value::Remote("Request"),
+            (Var::Resource, _) => Value::Path(Field::Path, Field::Name),
+        }
+    }
+
+    fn attribute(&self, value: &Value, name: &str) -> Result<Option<Value>, Error> {
+        let exec = self.action == Action::Exec;
+        let connects = matches!(self.action, Action::Connect | Action::ConnectUnix);
+        Ok(Some(match (value, name) {
+            (Value::Record(fields), _) => return Ok(fields.get(name).cloned()),
+            (Value::Entity(kind, _), _) if kind != "Action" => return Err(not_in_request()),
+            (Value::Principal, "user") => Value::User,
+            (Value::Path(path, _), "path") => Value::Text(*path),
+            (Value::Path(_, last), "name") => Value::Text(*last),
+            (Value::Remote(_), "host") => Value::Text(Field::Host),
+            (Value::Remote(_), "port") => Value::Number(Linear::PORT),
+            (Value::Remote("Endpoint"), "ip") => Value::Address,
+            (Value::Remote("Endpoint"), "protocol") => Value::Protocol,
+            (Value::Remote("Request"), "scheme") => Value::Text(Field::Scheme),
+            (Value::Remote("Request"), "method") => Value::Text(Field::Method),
+            (Value::Remote("Request"), "urlPath") => Value::Text(Field::UrlPath),
+            (Value::Remote("Request"), "query") => Value::Text(Field::Query),
+            (Value::Context, "program") => Value::Path(Field::ProgramPath, Field::ProgramName),
+            (Value::Context, "marks") => Value::Members(Members::Marks),
+            (Value::Context, "command") if exec => Value::Text(Field::Command),
+            (Value::Context, "commandLine") if exec => Value::Text(Field::CommandLine),
+            (Value::Context, "args") if exec => Value::Members(Members::Arguments),
+            (Value::Context, "sameRun") if connects => Value::Bool(super::Test::SameRun.into()),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// `value has a.b.c`.
+    fn has(&self, value: &Value, names: &[&str]) -> Result<Value, Error> {
+        let [name, rest @ ..] = names else { return Ok(Value::known(true)) };
+        value.each(&|value| match self.attribute(value, name)? {
+            Some(inner) => self.has(&inner, rest),
+            None => Ok(Value::known(false)),
+        })
+    }
+
+    fn unary(&self, operator: UnaryOp, value: &Value) -> Result<Value, Error> {
+        match (operator, value) {
+            (UnaryOp::Not, Value::Bool(formula)) => Ok(Value::Bool(formula.not())),
+            (UnaryOp::Neg, Value::Number(number)) => number.times(-1).checked(),
+            (UnaryOp::IsEmpty, set) => {
+                self.binary(BinaryOp::ContainsAll, &Value::Set(Vec::new()), set)
+            }
+            _ => Err(inexact()),
+        }
+    }
+
+    fn function(&self, name: &str, arguments: &[Value]) -> Result<Value, Error> {
+        let constants = |ranges: &[Network]| ranges.iter().copied().map(Value::Network).collect();
+        let (address, ranges): (_, Vec<_>) = match (name, arguments) {
+            ("ip", [Value::String(text)]) => {
+                return Network::parse(text).map(Value::Network).ok_or_else(inexact);
+            }
+            ("isIpv4", [address]) => (address, constants(&[Network::V4])),
+            ("isIpv6", [address]) => (address, constants(&[Network::V6])),
+            ("isLoopback", [address]) => (address, constants(&Network::LOOPBACK)),
+            ("isMulticast", [address]) => (address, constants(&Network::MULTICAST)),
+            ("isInRange", [address, ranges @ ..]) => (address, ranges.to_vec()),
+            _ => return Err(inexact()),
+        };
+        Value::Places(ranges).each(&|range| {
+            range.each(&|range| address.each(&|value| self.in_range(value, range).map(Value::Bool)))
+        })
+    }
+}
+
+fn literal_value(literal: &Literal, bound: Option<&Vec<Pattern>>) -> Value {
+    let with_text = |written: &str, make: &dyn Fn(String) -> Value| match bound.map(Vec::as_slice) {
+        None => make(written.into()),
+        Some([place]) => make(place.head().into()),
+        Some(places) => Value::Places(places.iter().map(|at| make(at.head().into())).collect()),
+    };
+    match literal {
+        Literal::Bool(value) => Value::known(*value),
+        Literal::Long(number) => Value::Number(Linear::constant(*number)),
+        Literal::String(text) => with_text(text, &Value::String),
+        Literal::EntityUID(entity) => with_text(entity.eid().as_ref(), &|id| {
+            Value::Entity(entity.entity_type().to_string(), id)
+        }),
+    }
+}

@@ -1,0 +1,223 @@
+//! A loaded policy, and what can be asked of it.
+
+use std::path::PathBuf;
+
+use cerco_core::event::Resource;
+use cerco_core::table::{Attribute, DIAGRAMS};
+use cerco_core::{Action, Request};
+use serde::Serialize;
+
+use crate::compile::Compiled;
+use crate::limits::with_deep_stack;
+use crate::meaning::Meaning;
+use crate::oracle::Oracle;
+use crate::{Error, Rule, Selection, Setting, load};
+
+/// A set of rules, bound to one agent on one host, and compiled.
+pub struct Policy {
+    rules: Vec<Rule>,
+    /// Of each rule.
+    pub(crate) meanings: Vec<Meaning>,
+    table: Vec<u32>,
+    rule_sets: Vec<Vec<String>>,
+    marks: Vec<String>,
+    text: String,
+    files: Vec<PathBuf>,
+    agent: String,
+    user: String,
+    oracle: Oracle,
+}
+
+/// What a policy says of one request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Ruling {
+    pub allowed: bool,
+    /// Whether a built-in rule forbids it, which holds in audit mode too.
+    pub builtin: bool,
+    /// The ids of the deciding rules. A denial without any means that nothing permits it.
+    pub rules: Vec<String>,
+    /// The marks that it adds, a bit each.
+    pub gained: u32,
+}
+
+impl Policy {
+    pub fn load(selection: &Selection, setting: &Setting) -> Result<Self, Error> {
+        with_deep_stack(|| load::load(selection, setting))
+    }
+
+    /// The rules in `text` and the built-in ones, with no preset.
+    pub fn from_text(text: &str, setting: &Setting) -> Result<Self, Error> {
+        let (presets, texts) = (vec!["none".into()], vec![("policy".into(), text.into())]);
+        Self::load(&Selection { presets, texts, ..Selection::default() }, setting)
+    }
+
+    /// Compiles an earlier policy's [`text`](Self::text) again, without looking at any file.
+    pub fn from_bound(text: &str, agent: &str, user: &str) -> Result<Self, Error> {
+        with_deep_stack(|| load::from_bound(text, agent, user))
+    }
+
+    pub(crate) fn new(
+        rules: Vec<Rule>,
+        meanings: Vec<Meaning>,
+        compiled: Compiled,
+        marks: Vec<String>,
+        files: Vec<PathBuf>,
+        (agent, user): (&str, &str),
+    ) -> Self {
+        let ids =
+            |set: &Vec<u32>| set.iter().map(|rule| rules[*rule as usize].id.clone()).collect();
+        let mut text = format!("{}{}\n", load::MARKS_LINE, serde_json::json!(marks));
+        text.extend(rules.iter().flat_map(|rule| ["\n", &rule.text, "\n"]));
+        Self {
+            rule_sets: compiled.rule_sets.iter().map(ids).collect(),
+            table: compiled.table,
+            agent: agent.into(),
+            user: user.into(),
+            oracle: Oracle::default(),
+            rules,
+            meanings,
+            marks,
+            text,
+            files,
+        }
+    }
+
+    /// The words that `cerco_core::decide` reads.
+    pub fn table(&self) -> &[u32] {
+        &self.table
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub fn rule(&self, id: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.id == id)
+    }
+
+    /// The ids in each of the table's rule sets, by its number.
+    pub fn rule_sets(&self) -> &[Vec<String>] {
+        &self.rule_sets
+    }
+
+    /// The ids of the rules that an outcome names.
+    pub fn rule_ids(&self, sets: &[u16; DIAGRAMS]) -> Vec<String> {
+        let sets = sets.iter().filter_map(|set| self.rule_sets.get(usize::from(*set)));
+        sets.flatten().cloned().collect()
+    }
+
+    /// The names of the marks, by bit.
+    pub fn marks(&self) -> &[String] {
+        &self.marks
+    }
+
+    /// The bits of those `names` that this policy knows.
+    pub fn mark_bits(&self, names: impl IntoIterator<Item: AsRef<str>>) -> u32 {
+        let bit = |name: &str| self.marks.iter().position(|mark| mark == name);
+        names.into_iter().filter_map(|name| bit(name.as_ref())).fold(0, |bits, bit| bits | 1 << bit)
+    }
+
+    pub fn mark_names(&self, bits: u32) -> Vec<String> {
+        let held = self.marks.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1);
+        held.map(|(_, name)| name.clone()).collect()
+    }
+
+    /// The whole set as Cedar text with absolute literals. This is what Cedar is asked.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The policy files and folders that were read.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// Judges a request as a run would, by `program` while it holds `marks`. A resource that
+    /// doesn't suit the action is denied.
+    pub fn decide(
+        &self,
+        action: Action,
+        resource: &Resource,
+        program: &[u8],
+        marks: u32,
+    ) -> Ruling {
+        let (table, mut request) = (self.table(), Request::default());
+        match resource {
+            _ if !suits(action, resource) => return Ruling::default(),
+            Resource::File { path } => request.set_path(table, path),
+            Resource::Program { path, command, arguments } => {
+                request.set_path(table, path);
+                request.set_command(table, command, arguments);
+            }
+            Resource::Socket { path, same_run } => {
+                request.set_path(table, path);
+                request.set_same_run(*same_run);
+            }
+            Resource::Endpoint { host, ip, port, protocol, same_run } => {
+                request.set_text(table, Attribute::Host, host.as_bytes());
+                request.set_endpoint(&(*ip).into(), *port, *protocol);
+                request.set_same_run(*same_run);
+            }
+            _ => return self.ask_cedar(action, resource, program, marks),
+        }
+        request.set_program(table, program);
+        cerco_core::decide(table, action, marks, &mut request);
+        let outcome = request.outcome;
+        Ruling {
+            allowed: outcome.allowed(),
+            builtin: outcome.builtin(),
+            rules: self.rule_ids(&outcome.rule_sets),
+            gained: outcome.gained,
+        }
+    }
+
+    /// [`Self::decide`], with Cedar's own authorizer in place of the table.
+    pub fn ask_cedar(
+        &self,
+        action: Action,
+        resource: &Resource,
+        program: &[u8],
+        marks: u32,
+    ) -> Ruling {
+        match resource {
+            _ if !suits(action, resource) => Ruling::default(),
+            Resource::Name { host, .. } => self.may_resolve(host, marks),
+            _ => self.oracle.ask(self, action, resource, program, marks),
+        }
+    }
+}
+
+impl std::fmt::Debug for Policy {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Policy").field(&self.text).finish()
+    }
+}
+
+impl Ruling {
+    /// For a request that could not be judged.
+    pub(crate) fn internal_error() -> Self {
+        let rules = vec![cerco_core::Builtin::InternalError.id().into()];
+        Self { builtin: true, rules, ..Self::default() }
+    }
+}
+
+fn suits(action: Action, resource: &Resource) -> bool {
+    use Action::*;
+    match resource {
+        Resource::File { .. } => matches!(action, Read | Write | Create | Delete | SetAttributes),
+        Resource::Program { .. } => action == Exec,
+        Resource::Socket { .. } => action == ConnectUnix,
+        Resource::Endpoint { .. } => matches!(action, Connect | Listen),
+        Resource::Http { .. } => action == Http,
+        Resource::Name { .. } => action == Resolve,
+        Resource::Other { .. } => false,
+    }
+}

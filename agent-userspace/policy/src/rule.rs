@@ -1,0 +1,62 @@
+//! One rule, as people see it.
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Rule {
+    /// Its `@id`, or else its file and line.
+    pub id: String,
+    pub effect: Effect,
+    pub reason: Option<String>,
+    pub severity: Option<Severity>,
+    pub mark: Option<String>,
+    /// Its Cedar text, with absolute literals.
+    pub text: String,
+}
+
+impl Rule {
+    pub(crate) const BUILTIN_PREFIX: &str = "builtin:";
+
+    /// Whether it is a forbid of cerco's own, which holds in audit mode too.
+    pub(crate) fn always_holds(&self) -> bool {
+        self.effect == Effect::Forbid && self.id.starts_with(Self::BUILTIN_PREFIX)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Permit,
+    Forbid,
+}
+
+impl Effect {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Permit => "permit",
+            Self::Forbid => "forbid",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Critical => "critical",
+        }
+    }
+}

@@ -1,0 +1,12 @@
+// The agent may read and run the workspace, and change only temporary files.
+// It also gets everything in shared/ that concerns reading or the network.
+
+@id("workspace")
+permit (principal, action in [Action::"read", Action::"exec"], resource)
+when { resource in [Path::".", Path::"$GIT_DIR"] };
+
+// Shells and agents don't start without somewhere to write.
+@id("temporary")
+permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
+when { resource in [Path::"/tmp", Path::"/var/tmp", Path::"/dev/shm"] }
+unless { resource in [Path::"~", Path::".", Path::"$GIT_DIR"] };
