@@ -14,6 +14,7 @@ mod native;
 mod ordinary;
 mod races;
 mod runs;
+mod system_calls;
 mod unix_sockets;
 
 use cerco_tests::Backend;

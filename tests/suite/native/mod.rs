@@ -2,4 +2,5 @@
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
 mod packages;
+mod portable;
 mod smoke;

@@ -16,7 +16,17 @@ pub(super) fn run() -> Result<()> {
         clippy.args(["--", "-D", "warnings"]).run()?;
     }
     ebpf::lint()?;
+    python()?;
     shell()
+}
+
+fn python() -> Result<()> {
+    for task in [&["check"][..], &["format", "--check"]] {
+        let mut ruff = Command::new(super::tools::python()?);
+        ruff.args(["-m", "ruff"]).args(task).args(["--no-cache", "--line-length=100"]);
+        ruff.current_dir(host::checkout()).run()?;
+    }
+    Ok(())
 }
 
 fn shell() -> Result<()> {

@@ -19,6 +19,7 @@ mod arguments;
 mod names;
 mod operations;
 mod raw;
+mod rewrite;
 mod sockets;
 mod stress;
 

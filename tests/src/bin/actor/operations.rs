@@ -12,7 +12,7 @@ use rustix::pty;
 
 use crate::arguments::{all, one};
 use crate::raw::{self, Submitter};
-use crate::{Value, names, sockets, stress};
+use crate::{Value, names, rewrite, sockets, stress};
 
 pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
     let os = |word| OsStr::from_bytes(word);
@@ -63,6 +63,7 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
         ("churn", _) => stress::churn(words).into(),
         ("tally", [rounds, ..]) => stress::tally(one(rounds), &words[1..]).into(),
         ("flood", [times, path]) => stress::flood(one(times), path).into(),
+        ("race", [times, what, a, b]) => rewrite::race(one(times), what, [a, b]).into(),
         _ => {
             let us = std::process::id();
             let result = raw::call(names::call(name), &all(words))?;

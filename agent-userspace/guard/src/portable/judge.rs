@@ -1,0 +1,222 @@
+//! Asks the table about an operation, and records the answer.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use cerco_core::event::{Decision, ProcessId, Resource, Rules, Verdict};
+use cerco_core::table::{Table, header, slot};
+use cerco_core::{Action, Builtin, Outcome, Request, decide};
+use rustix::io::Errno;
+
+use super::Result;
+use super::caller::Call;
+use super::naming::{Area, Name};
+use super::object::Object;
+
+/// What anyone may read in any process's folder: enough for `ps`, and nothing of its memory.
+const PUBLIC_PROCESS_FILES: [&[u8]; 22] = [
+    b"",
+    b"attr",
+    b"cgroup",
+    b"children",
+    b"cmdline",
+    b"comm",
+    b"cpuset",
+    b"gid_map",
+    b"limits",
+    b"loginuid",
+    b"mountinfo",
+    b"mounts",
+    b"net",
+    b"oom_score",
+    b"oom_score_adj",
+    b"sched",
+    b"schedstat",
+    b"sessionid",
+    b"stat",
+    b"statm",
+    b"status",
+    b"uid_map",
+];
+
+/// An answer from the table that has had no effect yet.
+pub(super) struct Ruling {
+    action: Action,
+    resource: Resource,
+    marks: u32,
+    pub(super) outcome: Outcome,
+    pub(super) verdict: Verdict,
+}
+
+impl Call<'_> {
+    pub(super) fn table(&self) -> &[u32] {
+        self.table.get_or_init(|| self.run.session.table())
+    }
+
+    /// Judges and records `action` on a file.
+    pub(super) fn permit(&self, action: Action, name: &Name) -> Result<()> {
+        self.permit_all(&[(action, name)], || Ok(()))
+    }
+
+    /// Judges the parts of one operation. Unless all are allowed and pass `check`, only the
+    /// refusal is recorded.
+    pub(super) fn permit_all(
+        &self,
+        parts: &[(Action, &Name)],
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut rulings = Vec::with_capacity(parts.len());
+        for &(action, name) in parts {
+            if matches!(name.area, Area::Anonymous | Area::Memory) {
+                continue;
+            }
+            let ruling =
+                self.ask(action, Resource::File { path: self.judged_path(action, name)? })?;
+            if ruling.verdict == Verdict::Deny {
+                return self.enact(ruling);
+            }
+            rulings.push(ruling);
+        }
+        check()?;
+        rulings.into_iter().try_for_each(|ruling| self.enact(ruling))
+    }
+
+    /// The path for the table, unless a built-in refusal applies.
+    pub(super) fn judged_path(&self, action: Action, name: &Name) -> Result<Vec<u8>> {
+        let session = &self.run.session;
+        let changes = !matches!(action, Action::Read | Action::Exec);
+        let builtin = match name.area {
+            Area::Unnameable | Area::Anonymous => Builtin::Unnameable,
+            Area::Cgroups if changes => Builtin::Cgroup,
+            Area::Kernel | Area::Proc if changes => Builtin::Kernel,
+            Area::Proc if name.path == b"/proc/kcore" => Builtin::Kernel,
+            Area::Process(_) if changes && process_file(name) == b"net" => Builtin::Kernel,
+            Area::Process(pid) if self.is_own(pid) || session.contains(pid) => {
+                return Ok([b"/proc/self", name.within_process()].concat());
+            }
+            Area::Process(pid) if !super::procfs::exists(pid) => return Err(Errno::NOENT),
+            Area::Process(pid)
+                if changes
+                    || !PUBLIC_PROCESS_FILES.contains(&process_file(name))
+                    || session.in_another_run(pid) =>
+            {
+                Builtin::OutsideProcess
+            }
+            _ => return Ok(name.path.clone()),
+        };
+        Err(self.refuse_file(action, name, builtin))
+    }
+
+    pub(super) fn ask(&self, action: Action, resource: Resource) -> Result<Ruling> {
+        let (session, table) = (&self.run.session, self.table());
+        if session.proving() {
+            return Err(Errno::ACCESS);
+        }
+        let mut request = Request::default();
+        describe(&mut request, table, &resource);
+        if table.tested(action) & slot::PROGRAM_GROUPS != 0 {
+            let program = Object::new(self.follow_link(format_args!("exe"))?)?;
+            let program = self.run.namer.name(&program)?;
+            if program.area == Area::Unnameable {
+                return Err(self.refuse(action, resource, Builtin::Unnameable, Errno::ACCESS));
+            }
+            request.set_program(table, &program.path);
+        }
+        let marks = session.marks();
+        decide(table, action, marks, &mut request);
+        let outcome = request.outcome;
+        let verdict = if outcome.allowed() {
+            Verdict::Allow
+        } else if session.audit() && !outcome.builtin() {
+            Verdict::WouldDeny
+        } else {
+            Verdict::Deny
+        };
+        Ok(Ruling { action, resource, marks, outcome, verdict })
+    }
+
+    /// Records the ruling and adds its marks. Fails if the operation must not happen.
+    pub(super) fn enact(&self, ruling: Ruling) -> Result<()> {
+        let Ruling { action, resource, marks, outcome, verdict } = ruling;
+        if outcome.gained != 0 {
+            self.run.session.add_marks(outcome.gained);
+        }
+        let recorded = self.run.session.record(&Decision {
+            verdict,
+            policy_version: outcome.version,
+            marks,
+            gained: outcome.gained,
+            ..self.denial(action, resource, Rules::Sets(outcome.rule_sets))
+        });
+        if recorded && verdict != Verdict::Deny { Ok(()) } else { Err(Errno::ACCESS) }
+    }
+
+    /// Records a built-in refusal, and returns `errno`.
+    pub(super) fn refuse(
+        &self,
+        action: Action,
+        resource: Resource,
+        builtin: Builtin,
+        errno: Errno,
+    ) -> Errno {
+        if !self.run.session.proving() {
+            self.run.session.record(&self.denial(action, resource, Rules::Builtin(builtin)));
+        }
+        errno
+    }
+
+    pub(super) fn refuse_file(&self, action: Action, name: &Name, builtin: Builtin) -> Errno {
+        let errno = if builtin == Builtin::Move { Errno::XDEV } else { Errno::ACCESS };
+        self.refuse(action, Resource::File { path: name.path.clone() }, builtin, errno)
+    }
+
+    pub(super) fn refuse_system(&self, text: &str, builtin: Builtin, errno: Errno) -> Errno {
+        self.refuse(Action::System, Resource::Other { text: text.into() }, builtin, errno)
+    }
+
+    pub(super) fn unmediated(&self, text: &str, errno: Errno) -> Errno {
+        self.refuse_system(text, Builtin::Unmediated, errno)
+    }
+
+    fn denial(&self, action: Action, resource: Resource, rules: Rules) -> Decision {
+        Decision {
+            time: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_nanos() as i64),
+            process: ProcessId { pid: self.process, started: 0 },
+            action,
+            resource,
+            verdict: Verdict::Deny,
+            rules,
+            policy_version: self.table().word(header::VERSION as u32),
+            marks: self.run.session.marks(),
+            gained: 0,
+        }
+    }
+}
+
+fn describe(request: &mut Request, table: &[u32], resource: &Resource) {
+    match resource {
+        Resource::File { path } => request.set_path(table, path),
+        Resource::Program { path, command, arguments } => {
+            request.set_path(table, path);
+            request.set_command(table, command, arguments);
+        }
+        Resource::Socket { path, same_run } => {
+            request.set_path(table, path);
+            request.set_same_run(*same_run);
+        }
+        Resource::Endpoint { host, ip, port, protocol, .. } => {
+            request.set_text(table, cerco_core::table::Attribute::Host, host.as_bytes());
+            request.set_endpoint(&(*ip).into(), *port, *protocol);
+        }
+        Resource::Http { .. } | Resource::Name { .. } | Resource::Other { .. } => {}
+    }
+}
+
+/// The entry of a process's or thread's folder that `name` is at or beneath.
+fn process_file(name: &Name) -> &[u8] {
+    let mut parts = name.within_process().split(|&byte| byte == b'/').skip(1);
+    match parts.next() {
+        Some(b"task") => parts.nth(1),
+        first => first,
+    }
+    .unwrap_or_default()
+}

@@ -1,0 +1,52 @@
+//! Ordinary things behave as they do unguarded. The cases are the functions of `system_calls.py`.
+
+use cerco_tests::{Finish, Scene, User, WORKSPACE};
+
+const OWN_SOCKETS: &str = r#"
+@id("own-servers")
+permit (principal, action in [Action::"connect", Action::"connectUnix"], resource)
+when { context.sameRun };
+
+@id("listen")
+permit (principal, action == Action::"listen", resource);
+"#;
+
+/// Runs `cases` unguarded and guarded. They must pass, print the same, and be denied nothing.
+#[track_caller]
+pub(crate) fn behave(user: User, cases: &[&str]) {
+    let stage = || {
+        let mut scene = Scene::new(user);
+        scene.write("system_calls.py", include_str!("system_calls.py"));
+        scene.policy(&[WORKSPACE, OWN_SOCKETS]);
+        scene
+    };
+    let command = [&["/usr/bin/python3", "-I", "-B", "system_calls.py"], cases].concat();
+    let unguarded = stage().unguarded(&command).succeed();
+    let scene = stage();
+    let guarded = scene.guarded(&command).succeed();
+    let differences: Vec<_> =
+        unguarded.lines().zip(guarded.lines()).filter(|(a, b)| a != b).collect();
+    assert!(unguarded == guarded, "as {user:?}, unguarded and guarded: {differences:#?}");
+    let denials: Vec<_> =
+        scene.events("last").into_iter().filter(|event| event.is_denial()).collect();
+    assert!(denials.is_empty(), "as {user:?}: {denials:#?}");
+}
+
+/// The cases that depend on the kernel's version, and are light enough to emulate.
+pub(crate) const LIGHT: &[&str] = &[
+    "descriptor_flags",
+    "openat2",
+    "modes_and_owners",
+    "proc_self",
+    "standard_streams",
+    "terminals",
+    "signals_during_a_call",
+    "process_groups",
+    "unix_sockets",
+    "internet_sockets",
+];
+
+#[test]
+fn descriptors_terminals_signals_and_sockets() {
+    behave(User::Normal, LIGHT);
+}
