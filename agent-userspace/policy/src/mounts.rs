@@ -54,6 +54,10 @@ impl HostMounts {
         mounts
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Mount> {
+        self.all.iter().map(|(mount, _)| mount)
+    }
+
     /// The mounts that name files: that of `/`, then those that no older one covers, oldest first.
     /// A file is named by the first whose root is above it.
     pub fn anchors(&self) -> &[Mount] {
