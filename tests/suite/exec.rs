@@ -59,7 +59,7 @@ fn a_program_needs_exec_however_it_is_started() {
             denied("getpid ; i386 11 ~/tool [0] [0]", "exec", "~/tool").beyond_portable(),
             denied(from_memory("other"), "exec", "memfd:other"),
             denied(format!("run {LOADER} ~/tool hi"), "exec", "~/tool")
-                .answers(&["exit 127", "signal 9"]),
+                .answers(&["EACCES", "exit 127", "signal 9"]),
             denied("run /bin/cat script", "exec", "/usr/bin/cat").by("no-cat"),
             denied("run /usr/bin/cat script", "exec", "/usr/bin/cat").by("no-cat"),
         ]
@@ -74,7 +74,8 @@ fn a_copy_of_the_loader_starts_no_denied_program() {
         scene.policy(&[WORKSPACE, READABLE_HOME]);
         vec![
             allowed("run ./renamed /usr/bin/echo hi"),
-            denied("run ./renamed ~/tool hi", "exec", "~/tool").answers(&["exit 127", "signal 9"]),
+            denied("run ./renamed ~/tool hi", "exec", "~/tool")
+                .answers(&["EACCES", "exit 127", "signal 9"]),
         ]
     });
 }

@@ -113,16 +113,18 @@ impl Call<'_> {
         }
         let mut request = Request::default();
         describe(&mut request, table, &resource);
-        if table.tested(action) & slot::PROGRAM_GROUPS != 0 {
+        let marks = session.marks();
+        decide(table, action, marks, &mut request);
+        // Naming the caller's program is slow, and few decisions turn on it.
+        if request.outcome.consulted & slot::PROGRAM_GROUPS != 0 {
             let program = Object::new(self.follow_link(format_args!("exe"))?)?;
             let program = self.run.namer.name(&program)?;
             if program.area == Area::Unnameable {
                 return Err(self.refuse(action, resource, Builtin::Unnameable, Errno::ACCESS));
             }
             request.set_program(table, &program.path);
+            decide(table, action, marks, &mut request);
         }
-        let marks = session.marks();
-        decide(table, action, marks, &mut request);
         let outcome = request.outcome;
         let verdict = if outcome.allowed() {
             Verdict::Allow
