@@ -1,1 +1,40 @@
-//! A run's resolver and proxy.
+//! A run's resolver and proxy, its secrets and its environment.
+//!
+//! The kernel steers the run's lookups, and some of its connections, to the two loopback ports of
+//! a [`Network`]. All of it runs on one thread.
+#![forbid(unsafe_code)]
+
+mod authority;
+mod credentials;
+mod dns;
+mod environment;
+mod host;
+mod kernel;
+mod listen;
+mod network;
+mod proxy;
+mod run;
+mod secrets;
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use ring::rand::{SecureRandom, SystemRandom};
+
+pub use environment::{EnvSpec, Environment, Variables, child_environment};
+pub use kernel::{Kernel, Origin};
+pub use network::{Config, Network};
+pub use secrets::{SecretSpec, Secrets};
+
+fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
+    SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no randomness"))
+}
+
+fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Whether `byte` means the same in a URL with and without an escape.
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
+}

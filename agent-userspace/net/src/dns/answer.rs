@@ -1,0 +1,165 @@
+//! Turns one query into its reply.
+
+use std::net::IpAddr;
+
+use cerco_core::event::{Resource, Verdict};
+use cerco_core::{Action, Builtin, Protocol};
+use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
+use hickory_proto::rr::rdata::PTR;
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+
+use super::MAX_DATAGRAM;
+use crate::run::{Judgement, Run};
+use crate::{Origin, host};
+
+/// Other types get an empty reply. HTTPS and SVCB are among them: they carry addresses that would
+/// not be bound, and keys with which a client hides its server name.
+const FORWARDED: [RecordType; 13] = [
+    RecordType::A,
+    RecordType::AAAA,
+    RecordType::CAA,
+    RecordType::CNAME,
+    RecordType::MX,
+    RecordType::NAPTR,
+    RecordType::NS,
+    RecordType::PTR,
+    RecordType::SOA,
+    RecordType::SRV,
+    RecordType::SSHFP,
+    RecordType::TLSA,
+    RecordType::TXT,
+];
+const MAX_ALIASES: usize = 16;
+
+/// None if `bytes` deserve no reply.
+pub(super) async fn answer(
+    run: &Run,
+    origin: &Origin,
+    bytes: &[u8],
+    protocol: Protocol,
+) -> Option<Vec<u8>> {
+    let Ok(query) = Message::from_vec(bytes) else {
+        let id = u16::from_be_bytes(*bytes.first_chunk()?);
+        return Message::error_msg(id, OpCode::Query, ResponseCode::FormErr).to_vec().ok();
+    };
+    if query.metadata.message_type != MessageType::Query {
+        return None;
+    }
+    let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
+    reply.metadata = Metadata::response_from_request(&query.metadata);
+    reply.metadata.recursion_available = true;
+    if query.edns.is_some() {
+        reply.edns.get_or_insert_with(Edns::new).set_max_payload(MAX_DATAGRAM as u16);
+    }
+    reply.metadata.response_code = match &query.queries[..] {
+        [question] => {
+            reply.add_query(question.clone());
+            if query.metadata.op_code == OpCode::Query && question.query_class == DNSClass::IN {
+                look_up(run, origin, question, &mut reply).await
+            } else {
+                ResponseCode::NotImp
+            }
+        }
+        _ => ResponseCode::FormErr,
+    };
+    let encoded = reply.to_vec().ok()?;
+    let room = usize::from(query.max_payload()).min(MAX_DATAGRAM);
+    if protocol == Protocol::Udp && encoded.len() > room {
+        return reply.truncate().to_vec().ok();
+    }
+    Some(encoded)
+}
+
+async fn look_up(
+    run: &Run,
+    origin: &Origin,
+    question: &Query,
+    reply: &mut Message,
+) -> ResponseCode {
+    if !FORWARDED.contains(&question.query_type) {
+        return ResponseCode::NoError;
+    }
+    if let Some(record) = known_address(run, question) {
+        reply.add_answer(record);
+        return ResponseCode::NoError;
+    }
+    let name = question.name.to_lowercase();
+    let text = name.to_ascii();
+    let host = text.strip_suffix('.').unwrap_or(&text);
+    let resource = |addresses| Resource::Name { host: host.to_owned(), addresses };
+    let mut judgement = run.judge(origin, Action::Resolve, resource(Vec::new()));
+    // A label can hold any byte, even a dot, and so pass for a name that a rule permits.
+    if name.is_root() || !name.iter().all(host::is_label) {
+        judgement = judgement.overruled(Builtin::InternalError, Verdict::Deny);
+    }
+    if judgement.decision.verdict == Verdict::Deny {
+        return conclude(run, &judgement, ResponseCode::NXDomain);
+    }
+    let Some(found) = run.upstream.ask(&Query::query(name.clone(), question.query_type)).await
+    else {
+        return conclude(run, &judgement, ResponseCode::ServFail);
+    };
+    let (aliases, mut records) = follow_aliases(&name, question.query_type, &found.answers);
+    let any_found = !records.is_empty();
+    records.retain(|record| address(record).is_none_or(|ip| run.bind(ip, host).is_ok()));
+    judgement.decision.resource = resource(records.iter().filter_map(address).collect());
+    if any_found && records.is_empty() {
+        let full = judgement.overruled(Builtin::Limit, Verdict::Deny);
+        return conclude(run, &full, ResponseCode::ServFail);
+    }
+    if run.enact(&judgement).is_err() {
+        return ResponseCode::ServFail;
+    }
+    for mut record in aliases.into_iter().chain(records) {
+        if record.name == name {
+            // Some clients vary the case of a name, and expect it back.
+            record.name = question.name.clone();
+        }
+        reply.add_answer(record);
+    }
+    // Says how long a negative answer may be cached.
+    let zone = found.authorities.into_iter().find(|record| record.record_type() == RecordType::SOA);
+    reply.add_authorities(zone);
+    found.metadata.response_code
+}
+
+/// Records a lookup that fails whether or not it can be recorded.
+fn conclude(run: &Run, judgement: &Judgement, code: ResponseCode) -> ResponseCode {
+    let _ = run.enact(judgement);
+    code
+}
+
+/// Answers a reverse lookup of a bound address, which many tools make only to print it.
+fn known_address(run: &Run, question: &Query) -> Option<Record> {
+    let network = question.name.parse_arpa_name().ok()?;
+    if question.query_type != RecordType::PTR || network.prefix_len() != network.max_prefix_len() {
+        return None;
+    }
+    let name = Name::from_ascii(format!("{}.", run.names_of(network.addr()).first()?)).ok()?;
+    Some(Record::from_rdata(question.name.clone(), 0, RData::PTR(PTR(name))))
+}
+
+/// The CNAME chain from `name`, and the records of type `wanted` at its end. Any others in
+/// `answers` are about names that the run did not ask for.
+fn follow_aliases<'a>(
+    mut name: &'a Name,
+    wanted: RecordType,
+    answers: &'a [Record],
+) -> (Vec<Record>, Vec<Record>) {
+    let mut aliases = Vec::new();
+    while wanted != RecordType::CNAME && aliases.len() < MAX_ALIASES {
+        let next = answers.iter().find_map(|record| match &record.data {
+            RData::CNAME(target) if record.name == *name => Some((record, &target.0)),
+            _ => None,
+        });
+        let Some((alias, target)) = next else { break };
+        aliases.push(alias.clone());
+        name = target;
+    }
+    let at_end = |record: &&Record| record.name == *name && record.record_type() == wanted;
+    (aliases, answers.iter().filter(at_end).cloned().collect())
+}
+
+fn address(record: &Record) -> Option<IpAddr> {
+    record.data.ip_addr().map(|address| address.to_canonical())
+}

@@ -1,0 +1,72 @@
+//! The run's resolver, over UDP and TCP.
+
+mod answer;
+mod upstream;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cerco_core::Protocol;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+pub(crate) use upstream::Upstream;
+
+use crate::kernel::Origin;
+use crate::listen;
+use crate::run::Run;
+
+const MAX_DATAGRAM: usize = 4096;
+/// For each socket. Further queries wait in the kernel's queue.
+const MAX_LOOKUPS: usize = 128;
+const MAX_CONNECTIONS: usize = 64;
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
+    let (socket, slots) = (Arc::new(socket), Arc::new(Semaphore::new(MAX_LOOKUPS)));
+    let mut buffer = vec![0; MAX_DATAGRAM];
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((length, peer)) = socket.recv_from(&mut buffer).await else { continue };
+        let Some(origin) = run.kernel.origin(Protocol::Udp, peer) else { continue };
+        let (run, socket, query) = (run.clone(), socket.clone(), buffer[..length].to_vec());
+        tokio::spawn(async move {
+            if let Some(reply) = answer::answer(&run, &origin, &query, Protocol::Udp).await {
+                // A client that misses the reply asks again.
+                let _ = socket.send_to(&reply, peer).await;
+            }
+            drop(slot);
+        });
+    }
+}
+
+pub(crate) async fn serve_tcp(run: Arc<Run>, listener: TcpListener) {
+    listen::serve(run, listener, MAX_CONNECTIONS, converse).await;
+}
+
+async fn converse(run: Arc<Run>, mut stream: TcpStream, origin: Origin) -> io::Result<()> {
+    loop {
+        let query = timeout(IDLE_LIMIT, read_framed(&mut stream, MAX_DATAGRAM)).await??;
+        let Some(reply) = answer::answer(&run, &origin, &query, Protocol::Tcp).await else {
+            return Ok(());
+        };
+        timeout(IDLE_LIMIT, write_framed(&mut stream, &reply)).await??;
+    }
+}
+
+async fn read_framed(stream: &mut TcpStream, limit: usize) -> io::Result<Vec<u8>> {
+    let length = usize::from(stream.read_u16().await?);
+    if length > limit {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut message = vec![0; length];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
+}

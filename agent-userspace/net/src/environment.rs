@@ -1,0 +1,135 @@
+//! The variables that a run's command starts with.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::ensure;
+
+use crate::credentials::is_credential;
+use crate::secrets::Secrets;
+
+/// An environment, as `std::env::vars_os` lists it.
+pub type Variables = [(OsString, OsString)];
+
+/// What `--clear-env` keeps, besides `LC_*`.
+const MINIMAL: [&str; 11] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "COLORTERM",
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "TMPDIR",
+];
+
+/// The variables through which common clients find their trusted certificates.
+pub(crate) const TRUST_VARIABLES: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
+
+/// The value of `--env`: `VAR` or `VAR=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EnvSpec {
+    variable: String,
+    value: Option<String>,
+}
+
+impl FromStr for EnvSpec {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (variable, value) = match text.split_once('=') {
+            Some((variable, value)) => (variable, Some(value.to_owned())),
+            None => (text, None),
+        };
+        check_name(variable)?;
+        Ok(Self { variable: variable.to_owned(), value })
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> anyhow::Result<()> {
+    ensure!(
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b)),
+        "a variable's name is made of letters, digits and `_`, as in API_KEY"
+    );
+    Ok(())
+}
+
+pub(crate) fn value_of<'a>(environment: &'a Variables, name: &str) -> Option<&'a OsStr> {
+    environment.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Environment {
+    pub variables: Vec<(OsString, OsString)>,
+    /// The names of those that looked like credentials, sorted and safe to print.
+    pub withheld: Vec<String>,
+}
+
+/// The caller's environment without its credentials, or with `clear` only a minimal part of it.
+///
+/// A secret's value is replaced by its placeholder wherever it occurs, in `pass` too.
+pub fn child_environment(
+    caller: &Variables,
+    pass: &[EnvSpec],
+    clear: bool,
+    secrets: &Secrets,
+) -> Environment {
+    let mut environment = Environment::default();
+    for (name, real) in caller {
+        let (text, value) = (name.to_string_lossy(), secrets.conceal(real));
+        let asked = secrets.is_variable(name) || pass.iter().any(|spec| spec.variable == text);
+        if !asked && clear && !MINIMAL.contains(&&*text) && !text.starts_with("LC_") {
+            continue;
+        }
+        if asked || !is_credential(&text, &value.to_string_lossy()) {
+            environment.variables.push((name.clone(), value));
+            continue;
+        }
+        environment.withheld.push(text.escape_debug().to_string());
+        // git refuses to start if one of its numbered settings is missing.
+        if text.starts_with("GIT_CONFIG_VALUE_") {
+            environment.variables.push((name.clone(), OsString::new()));
+        }
+    }
+    for spec in pass {
+        if let Some(value) = &spec.value {
+            environment.set(&spec.variable, secrets.conceal(value.as_ref()));
+        }
+    }
+    environment.withheld.sort();
+    environment
+}
+
+impl Environment {
+    /// One line that names what was withheld, if anything was.
+    pub fn notice(&self) -> Option<String> {
+        (!self.withheld.is_empty()).then(|| {
+            format!("withheld {} (pass one with --secret or --env)", self.withheld.join(", "))
+        })
+    }
+
+    /// Points common clients at the file that holds [`Network::ca_bundle`](crate::Network::ca_bundle).
+    pub fn trust(&mut self, bundle: &Path) {
+        TRUST_VARIABLES.iter().for_each(|name| self.set(name, bundle.into()));
+    }
+
+    fn set(&mut self, name: &str, value: OsString) {
+        self.variables.retain(|(key, _)| key != name);
+        self.variables.push((name.into(), value));
+    }
+}

@@ -1,0 +1,43 @@
+//! What the resolver and the proxy need from the run's eBPF programs.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use cerco_core::Protocol;
+use cerco_core::event::{Decision, ProcessId};
+use cerco_policy::Policy;
+
+/// Who sent a connection or datagram that the kernel steered here, and where it was going.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub process: ProcessId,
+    pub program: Vec<u8>,
+    pub destination: SocketAddr,
+    /// The name under which the kernel permitted it, or "".
+    pub host: String,
+    pub same_run: bool,
+}
+
+/// The kernel's state for one run.
+pub trait Kernel: Send + Sync {
+    /// The policy in force, and its version. A reload replaces both.
+    fn policy(&self) -> (Arc<Policy>, u32);
+
+    fn audit(&self) -> bool;
+
+    /// Asked for every chunk that the proxy relays.
+    fn marks(&self) -> u32;
+
+    fn add_marks(&self, marks: u32);
+
+    /// Makes `name` a name of `address` for the rest of the run. Connections to an address with an
+    /// `inspected` name go to the proxy. Binding a pair again only updates `inspected`.
+    fn bind(&self, address: IpAddr, name: &str, inspected: bool) -> io::Result<()>;
+
+    /// None means that `peer` is no socket of this run.
+    fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin>;
+
+    /// False means that the decision was lost, and that the operation must be refused.
+    fn record(&self, decision: &Decision) -> bool;
+}

@@ -1,0 +1,166 @@
+//! Starts and stops the thread that serves a run.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use cerco_policy::{Hosts, Policy};
+use tokio::sync::oneshot;
+
+use crate::authority::Authority;
+use crate::listen::Port;
+use crate::run::Run;
+use crate::{Kernel, Secrets, Variables, dns, host, proxy};
+
+/// How long a stop waits for what the run sent last to be passed on.
+const FLUSH_LIMIT: Duration = Duration::from_millis(200);
+const FLUSH_STEP: Duration = Duration::from_millis(1);
+
+pub struct Config<'a> {
+    /// The resolver to forward to, in place of those in `resolv_conf`.
+    pub dns: Option<SocketAddr>,
+    /// The text of the run's `/etc/resolv.conf`.
+    pub resolv_conf: &'a str,
+    /// The text of the run's `/etc/hosts`.
+    pub hosts: &'a str,
+    pub secrets: Secrets,
+    /// The caller's environment, for `SSL_CERT_FILE` and its like.
+    pub environment: &'a Variables,
+    /// Reads a file that the environment names, with the caller's rights.
+    pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
+}
+
+/// A run's resolver and proxy. Dropping it stops them.
+pub struct Network {
+    run: Arc<Run>,
+    dns_port: u16,
+    proxy_port: u16,
+    has_ipv6: bool,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Network {
+    /// Listens, and later connects, in the calling thread's network namespace.
+    pub fn start(kernel: Arc<dyn Kernel>, config: Config<'_>) -> anyhow::Result<Self> {
+        let domains = inspected_domains(&kernel.policy().0)
+            .map(|ruled| ruled.into_iter().chain(config.secrets.domains().map(Into::into)))
+            .map(Vec::from_iter);
+        let inspects = domains.as_ref().is_none_or(|domains| !domains.is_empty());
+        let authority = inspects.then(|| Authority::new(domains, &config)).transpose()?;
+        let upstream = dns::Upstream::new(config.dns, config.resolv_conf);
+        let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream));
+        bind_hosts_file(&run, config.hosts);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let open = |with_udp| {
+            let _within = runtime.enter();
+            Port::open(with_udp).context("can't listen on 127.0.0.1; is the loopback interface up?")
+        };
+        let (dns, proxy) = (open(true)?, open(false)?);
+        let has_ipv6 = dns.tcp.len() > 1 && proxy.tcp.len() > 1;
+        let (dns_port, proxy_port) = (dns.number, proxy.number);
+        for socket in dns.udp {
+            runtime.spawn(dns::serve_udp(run.clone(), socket));
+        }
+        for listener in dns.tcp {
+            runtime.spawn(dns::serve_tcp(run.clone(), listener));
+        }
+        for listener in proxy.tcp {
+            runtime.spawn(proxy::serve(run.clone(), listener));
+        }
+        let (stop, stopped) = oneshot::channel();
+        let flushing = flush_when(stopped, run.clone());
+        let thread = std::thread::Builder::new()
+            .name("cerco-net".into())
+            .spawn(move || runtime.block_on(flushing))?;
+        Ok(Self { run, dns_port, proxy_port, has_ipv6, thread: Some((stop, thread)) })
+    }
+
+    /// For UDP and TCP.
+    pub fn dns_port(&self) -> u16 {
+        self.dns_port
+    }
+
+    pub fn proxy_port(&self) -> u16 {
+        self.proxy_port
+    }
+
+    /// Whether both ports are open on `::1` as well as on `127.0.0.1`.
+    pub fn has_ipv6(&self) -> bool {
+        self.has_ipv6
+    }
+
+    /// The certificates that the run must trust, as PEM. None if nothing is inspected.
+    pub fn ca_bundle(&self) -> Option<&[u8]> {
+        self.run.authority.as_ref().map(Authority::bundle)
+    }
+
+    /// Refuses a policy that needs certificates which the run's clients would not accept.
+    pub fn check_policy(&self, policy: &Policy) -> anyhow::Result<()> {
+        let covered = |domain| self.run.authority.as_ref().is_some_and(|ca| ca.covers(domain));
+        let domains = inspected_domains(policy);
+        let needed =
+            domains.as_ref().map_or(vec![None], |d| d.iter().map(|d| Some(&**d)).collect());
+        for domain in needed {
+            ensure!(
+                covered(domain),
+                "this policy adds http rules for {}, which the run's certificate authority was \
+                 not made for; start a new run to apply them",
+                domain.unwrap_or("any host")
+            );
+        }
+        Ok(())
+    }
+
+    /// Tells the kernel which of the bound names the policy now in force inspects.
+    pub fn rebind(&self) -> io::Result<()> {
+        self.run.rebind()
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn flush_when(stopped: oneshot::Receiver<()>, run: Arc<Run>) {
+    let _ = stopped.await;
+    let deadline = Instant::now() + FLUSH_LIMIT;
+    // Lets connections that are still in the backlog be accepted, and counted.
+    tokio::task::yield_now().await;
+    tokio::task::yield_now().await;
+    while run.has_senders() && Instant::now() < deadline {
+        tokio::time::sleep(FLUSH_STEP).await;
+    }
+}
+
+/// The domains at or below which the hosts with `http` forbids lie. None if any host may have one.
+fn inspected_domains(policy: &Policy) -> Option<Vec<String>> {
+    match policy.inspected_hosts() {
+        Hosts::Any => None,
+        Hosts::Only { names, domains } => {
+            Some(names.iter().chain(&domains).filter_map(|name| host::normalise(name)).collect())
+        }
+    }
+}
+
+fn bind_hosts_file(run: &Run, text: &str) {
+    // A blocklist gives one address thousands of names.
+    let mut full = Vec::new();
+    for (address, name) in host::hosts_file(text) {
+        if !full.contains(&address)
+            && let Err(error) = run.bind(address, &name)
+        {
+            log::warn!("/etc/hosts: {name} and later names of {address} are not used: {error}");
+            full.push(address);
+        }
+    }
+}

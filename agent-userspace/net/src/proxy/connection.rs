@@ -1,0 +1,150 @@
+//! Which names a proxied connection may speak to.
+
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use cerco_core::event::{Resource, Verdict};
+use cerco_core::{Action, Builtin, Protocol};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::HANDSHAKE_LIMIT;
+use crate::Origin;
+use crate::run::{Judgement, Refusal, Run, lock};
+
+/// The names that one connection may use, all of which new marks are checked against.
+const MAX_NAMES: usize = 64;
+
+pub(super) struct Connection {
+    pub(super) run: Arc<Run>,
+    pub(super) origin: Origin,
+    /// The inspected names under which the run could be making this connection.
+    inspected: Vec<String>,
+    admitted: Mutex<Vec<String>>,
+    /// The marks with which the admitted names were last judged.
+    marks: AtomicU32,
+    spare: Mutex<Option<TcpStream>>,
+}
+
+impl Connection {
+    pub(super) fn new(run: Arc<Run>, origin: Origin) -> Self {
+        let mut connection = Self {
+            marks: run.kernel.marks().into(),
+            inspected: Vec::new(),
+            admitted: Mutex::default(),
+            spare: Mutex::default(),
+            run,
+            origin,
+        };
+        connection.inspected = connection.inspected_names();
+        connection
+    }
+
+    fn inspected_names(&self) -> Vec<String> {
+        let mut names = self.run.names_of(self.origin.destination.ip());
+        names.retain(|name| *name != self.origin.host);
+        names.insert(0, self.origin.host.clone());
+        names.retain(|name| {
+            self.run.inspects(name) && (*name == self.origin.host || self.judge(name).allowed())
+        });
+        names
+    }
+
+    fn judge(&self, name: &str) -> Judgement {
+        let endpoint = Resource::Endpoint {
+            host: name.to_owned(),
+            ip: self.origin.destination.ip().to_canonical(),
+            port: self.origin.destination.port(),
+            protocol: Protocol::Tcp,
+            same_run: self.origin.same_run,
+        };
+        self.run.judge(&self.origin, Action::Connect, endpoint)
+    }
+
+    /// Judges the name that the client gave in its TLS hello or `Host` header.
+    pub(super) fn admit(&self, name: &str) -> Result<(), Refusal> {
+        let judgement = self.judge(name);
+        let verdict = judgement.decision.verdict;
+        let mut admitted = lock(&self.admitted);
+        let known = admitted.iter().any(|known| known == name);
+        if verdict != Verdict::Deny && !known && self.evades_http_rules(name) {
+            self.not_through_proxy(name)?;
+        } else if !known && admitted.len() == MAX_NAMES {
+            self.run.enact(&judgement.overruled(Builtin::Limit, Verdict::Deny))?;
+        } else {
+            // The kernel has recorded the connection under its own name for it.
+            let recorded = known || name == self.origin.host;
+            if !recorded || verdict == Verdict::Deny || judgement.decision.gained != 0 {
+                self.run.enact(&judgement)?;
+            }
+        }
+        if !known && admitted.len() < MAX_NAMES {
+            admitted.push(name.to_owned());
+        }
+        Ok(())
+    }
+
+    /// A server gives its main site to a name that it doesn't know. So where a host with `http`
+    /// rules lives, only names that resolved to that address are let past them.
+    fn evades_http_rules(&self, name: &str) -> bool {
+        self.inspected.iter().any(|inspected| self.run.has_http_rules(inspected))
+            && !self.run.has_http_rules(name)
+            && !self.run.names_of(self.origin.destination.ip()).iter().any(|bound| bound == name)
+    }
+
+    /// TLS without a server name is taken to be for an inspected name, else for a bare address.
+    pub(super) fn name_for_nameless_tls(&self) -> String {
+        self.inspected.first().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn relays_other_protocols(&self) -> bool {
+        self.inspected.is_empty() || self.run.kernel.audit()
+    }
+
+    pub(super) fn admit_other_protocol(&self) -> Result<(), Refusal> {
+        match self.inspected.first() {
+            Some(name) => self.not_through_proxy(name),
+            None => self.admit(&self.origin.host),
+        }
+    }
+
+    /// Refuses traffic that would get past inspection. Audit mode only records it.
+    pub(super) fn not_through_proxy(&self, name: &str) -> Result<(), Refusal> {
+        let verdict = if self.run.kernel.audit() { Verdict::WouldDeny } else { Verdict::Deny };
+        self.run.enact(&self.judge(name).overruled(Builtin::ProxyOnly, verdict))
+    }
+
+    /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
+    /// alone: it knows the connection under one name, and the client may have given another.
+    pub(super) fn check_marks(&self) -> io::Result<()> {
+        let marks = self.run.kernel.marks();
+        if marks == self.marks.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        for name in lock(&self.admitted).iter() {
+            let judgement = self.judge(name);
+            if judgement.decision.verdict == Verdict::Deny {
+                let _ = self.run.enact(&judgement);
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+        }
+        self.marks.store(marks, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(super) async fn dial(&self) -> io::Result<TcpStream> {
+        if let Some(stream) = lock(&self.spare).take() {
+            return Ok(stream);
+        }
+        let (ip, port) = (self.origin.destination.ip(), self.origin.destination.port());
+        let stream =
+            timeout(HANDSHAKE_LIMIT, TcpStream::connect((ip.to_canonical(), port))).await??;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+
+    pub(super) fn keep_for_next_dial(&self, stream: Option<TcpStream>) {
+        *lock(&self.spare) = stream;
+    }
+}

@@ -1,0 +1,148 @@
+//! Tells from a client's first bytes which protocol it speaks.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use memchr::memmem;
+use rustls::server::Acceptor;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::HANDSHAKE_LIMIT;
+use super::client::Client;
+use super::connection::Connection;
+use super::relay::Filter;
+use crate::host;
+
+const TLS_RECORD_TYPES: RangeInclusive<u8> = 20..=24;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+const MAX_METHOD: usize = 32;
+const MAX_HELLO: usize = 80 << 10;
+/// How long a client that is kept waiting by the proxy itself may stay silent.
+const SILENCE_LIMIT: Duration = Duration::from_secs(10);
+/// How long to wait for more of what may or may not be HTTP.
+const DOUBT_LIMIT: Duration = Duration::from_secs(1);
+/// An HTTP/2 server may greet before its client has.
+const GREETING_GRACE: Duration = Duration::from_millis(50);
+
+pub(super) enum Opening {
+    Tls(Hello),
+    Http { http2: bool },
+    Other,
+}
+
+#[derive(Default)]
+pub(super) struct Hello {
+    /// None if it is missing or can't be read.
+    pub(super) name: Option<String>,
+    pub(super) protocols: Vec<Vec<u8>>,
+}
+
+/// Consumes nothing. Fails if the client leaves without a word.
+pub(super) async fn read(client: &mut Client, server: Option<&TcpStream>) -> io::Result<Opening> {
+    let client_waits = async {
+        let Some(server) = server else { return sleep(SILENCE_LIMIT).await };
+        let _ = server.peek(&mut [0]).await;
+        sleep(GREETING_GRACE).await;
+    };
+    let spoke = tokio::select! {
+        spoke = client.peek_more() => spoke?,
+        () = client_waits => return Ok(Opening::Other),
+    };
+    match client.peeked().first() {
+        Some(first) if TLS_RECORD_TYPES.contains(first) => {
+            return Ok(Opening::Tls(timeout(HANDSHAKE_LIMIT, read_hello(client)).await??));
+        }
+        _ if !spoke && server.is_none() => return Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => {}
+    }
+    loop {
+        if let Some(opening) = classify(client.peeked()) {
+            return Ok(opening);
+        }
+        if !timeout(DOUBT_LIMIT, client.peek_more()).await.unwrap_or(Ok(false))? {
+            return Ok(Opening::Other);
+        }
+    }
+}
+
+/// None while more bytes could change the answer.
+fn classify(start: &[u8]) -> Option<Opening> {
+    if start.starts_with(HTTP2_PREFACE) {
+        return Some(Opening::Http { http2: true });
+    }
+    let line = start.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let capitals = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    let (method, rest) = line.split_at(capitals);
+    let has_path = !method.is_empty() && rest.starts_with(b" /");
+    if has_path || memmem::find(line, b" HTTP/1.").is_some() {
+        return Some(Opening::Http { http2: false });
+    }
+    let unfinished = start.len() < MAX_METHOD && !start.contains(&b'\n');
+    let may_be_http = HTTP2_PREFACE.starts_with(start) || b" ".starts_with(rest);
+    (!(unfinished && may_be_http)).then_some(Opening::Other)
+}
+
+async fn read_hello(client: &mut Client) -> io::Result<Hello> {
+    let (mut acceptor, mut fed) = (Acceptor::default(), 0);
+    while fed < MAX_HELLO {
+        if fed == client.peeked().len() && !client.peek_more().await? {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let Ok(length @ 1..) = acceptor.read_tls(&mut &client.peeked()[fed..]) else { break };
+        fed += length;
+        let Ok(accepted) = acceptor.accept() else { break };
+        if let Some(accepted) = accepted {
+            let hello = accepted.client_hello();
+            return Ok(Hello {
+                name: hello.server_name().and_then(host::normalise),
+                protocols: hello.alpn().into_iter().flatten().map(<[u8]>::to_vec).collect(),
+            });
+        }
+    }
+    Ok(Hello::default())
+}
+
+/// Watches a connection that was taken for neither TLS nor HTTP, in case the client only made it
+/// look so. If its first line could still name a site, it is judged as naming none.
+pub(super) struct Tripwire {
+    connection: Arc<Connection>,
+    /// The last bytes of the first line, in lower case. None once that line has ended.
+    recent: Option<Vec<u8>>,
+}
+
+impl Tripwire {
+    const SIGNS: [&[u8]; 2] = [b"http/", b"://"];
+
+    pub(super) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, recent: Some(Vec::new()) }
+    }
+
+    fn trips(&mut self, byte: u8) -> bool {
+        let Some(recent) = &mut self.recent else { return false };
+        match (recent.len(), byte) {
+            (0, _) if TLS_RECORD_TYPES.contains(&byte) => return true,
+            (0, _) if byte.is_ascii_whitespace() => return false,
+            (_, b'\n') => {
+                self.recent = None;
+                return false;
+            }
+            (8.., _) => drop(recent.drain(..1)),
+            _ => {}
+        }
+        recent.push(byte.to_ascii_lowercase());
+        Self::SIGNS.iter().any(|sign| recent.ends_with(sign))
+    }
+}
+
+impl Filter for Tripwire {
+    fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
+        if self.recent.is_some() && chunk.iter().any(|&byte| self.trips(byte)) {
+            self.recent = None;
+            self.connection.admit("").map_err(|_| io::ErrorKind::PermissionDenied)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! Serves the HTTP requests of one connection.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, header};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use super::relay::{Untouched, relay};
+use super::response::{self, Reply};
+use super::upstream::{Failure, MAX_BUFFER, Upstream};
+use super::websocket::FrameScrubber;
+use super::{request, tokens};
+use crate::run::lock;
+use crate::secrets::Scrubber;
+
+/// For a request's head, counted from the end of the last response.
+const IDLE_LIMIT: Duration = Duration::from_secs(300);
+const DISCARD_LIMIT: Duration = Duration::from_secs(2);
+const MAX_STREAMS: u32 = 128;
+
+struct Session {
+    connection: Arc<Connection>,
+    upstream: Upstream,
+    upgrade: Mutex<Option<Upgrade>>,
+}
+
+/// Both sides' connections, once they have stopped speaking HTTP.
+struct Upgrade {
+    client: OnUpgrade,
+    server: OnUpgrade,
+    scrubber: Option<Scrubber>,
+}
+
+pub(super) async fn serve(
+    client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    connection: Arc<Connection>,
+    upstream: Upstream,
+) -> io::Result<()> {
+    let session = Arc::new(Session { connection, upstream, upgrade: Mutex::default() });
+    let shared = session.clone();
+    let service = service_fn(move |request| shared.clone().exchange(request));
+    let served = if session.upstream.is_http2() {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_BUFFER as u32)
+            .max_send_buf_size(MAX_BUFFER);
+        builder.serve_connection(TokioIo::new(client), service).await
+    } else {
+        let mut builder = http1::Builder::new();
+        builder
+            .auto_date_header(false)
+            .preserve_header_case(true)
+            // Tools such as netcat stop sending before they read the response. TLS clients don't.
+            .half_close(session.upstream.verified_name().is_none())
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_LIMIT)
+            .max_buf_size(MAX_BUFFER);
+        builder.serve_connection(TokioIo::new(client), service).with_upgrades().await
+    };
+    if served.as_ref().is_err_and(hyper::Error::is_parse)
+        && let Some(name) = session.upstream.verified_name()
+    {
+        let _ = session.connection.not_through_proxy(name);
+    }
+    served.map_err(io::Error::other)?;
+    let upgrade = lock(&session.upgrade).take();
+    match upgrade {
+        Some(upgrade) => upgrade.relay().await,
+        None => Ok(()),
+    }
+}
+
+impl Session {
+    /// An error breaks the client's connection or stream, as the server broke the proxy's.
+    async fn exchange(self: Arc<Self>, mut request: Request<Incoming>) -> hyper::Result<Reply> {
+        let client = hyper::upgrade::on(&mut request);
+        let (mut head, body) = request.into_parts();
+        let scrubber =
+            match request::prepare(&self.connection, self.upstream.verified_name(), &mut head) {
+                Ok(scrubber) => scrubber,
+                Err(rejection) => {
+                    if !head.headers.contains_key(header::EXPECT) {
+                        discard(body).await;
+                    }
+                    return Ok(rejection.reply());
+                }
+            };
+        let may_upgrade = tokens(&head.headers, header::UPGRADE).next().is_some();
+        let mut response = match self.upstream.send(Request::from_parts(head, body)).await {
+            Ok(response) => response,
+            Err(Failure::Broken(error)) => return Err(error),
+            Err(Failure::Unreachable(error)) => {
+                let text = format!("can't reach or verify the server: {error}");
+                return Ok(response::explain(StatusCode::BAD_GATEWAY, &text));
+            }
+        };
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(match scrubber {
+                Some(scrubber) => response::scrubbed(response, scrubber),
+                None => response::untouched(response),
+            });
+        }
+        if !may_upgrade {
+            let text = "the server switched protocols unasked";
+            return Ok(response::explain(StatusCode::BAD_GATEWAY, text));
+        }
+        let server = hyper::upgrade::on(&mut response);
+        let (mut head, body) = response.into_parts();
+        scrubber.iter().for_each(|scrubber| response::scrub_head(&mut head, scrubber));
+        *lock(&self.upgrade) = Some(Upgrade { client, server, scrubber });
+        Ok(response::untouched(Response::from_parts(head, body)))
+    }
+}
+
+/// Closing on a client that is still sending would lose it the explanation.
+async fn discard(mut body: Incoming) {
+    let read_all = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = timeout(DISCARD_LIMIT, read_all).await;
+}
+
+impl Upgrade {
+    async fn relay(self) -> io::Result<()> {
+        let client = TokioIo::new(self.client.await.map_err(io::Error::other)?);
+        let server = TokioIo::new(self.server.await.map_err(io::Error::other)?);
+        match self.scrubber {
+            Some(scrubber) => relay(client, server, Untouched, FrameScrubber::new(scrubber)).await,
+            None => relay(client, server, Untouched, Untouched).await,
+        }
+    }
+}

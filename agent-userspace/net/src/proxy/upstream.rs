@@ -1,0 +1,238 @@
+//! The proxy's HTTP connection to the server.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ServerConfig};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::HANDSHAKE_LIMIT;
+use super::connection::Connection;
+use crate::authority::Authority;
+
+const HTTP1: &[u8] = b"http/1.1";
+const HTTP2: &[u8] = b"h2";
+/// The most that is buffered for one body, and so the longest head.
+pub(super) const MAX_BUFFER: usize = 256 << 10;
+const STREAM_WINDOW: u32 = 2 << 20;
+/// Several streams' worth, so that one slow reader doesn't stall the others.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// The HTTP versions among those that a client offers. None if it offers only other protocols.
+pub(super) fn http_protocols(mut offered: Vec<Vec<u8>>) -> Option<Vec<Vec<u8>>> {
+    let any_offered = !offered.is_empty();
+    offered.retain(|protocol| [HTTP1, HTTP2, b"http/1.0"].contains(&&**protocol));
+    (!any_offered || !offered.is_empty()).then_some(offered)
+}
+
+pub(super) struct Tls {
+    /// As the policy sees it: "" for a bare address.
+    name: String,
+    server_name: ServerName<'static>,
+    config: Arc<ClientConfig>,
+}
+
+impl Tls {
+    pub(super) fn new(
+        name: String,
+        connection: &Connection,
+        authority: &Authority,
+        protocols: Vec<Vec<u8>>,
+    ) -> io::Result<Self> {
+        let server_name = match name.is_empty() {
+            true => connection.origin.destination.ip().to_canonical().into(),
+            false => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+        };
+        Ok(Self { name, server_name, config: authority.client(protocols) })
+    }
+
+    async fn connect(&self, connection: &Connection) -> io::Result<TlsStream<TcpStream>> {
+        let connector = TlsConnector::from(self.config.clone());
+        let handshake = connector.connect(self.server_name.clone(), connection.dial().await?);
+        timeout(HANDSHAKE_LIMIT, handshake).await?
+    }
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Incoming>),
+    Http2(http2::SendRequest<Incoming>),
+}
+
+pub(super) enum Failure {
+    /// No request was sent.
+    Unreachable(io::Error),
+    Broken(hyper::Error),
+}
+
+/// Connects again when the server has closed, so the client's connection outlives it.
+pub(super) struct Upstream {
+    connection: Arc<Connection>,
+    tls: Option<Tls>,
+    protocol: Option<Vec<u8>>,
+    sender: Mutex<Option<Sender>>,
+}
+
+impl Upstream {
+    pub(super) fn plain(connection: Arc<Connection>, http2: bool) -> Self {
+        let protocol = http2.then(|| HTTP2.to_vec());
+        Self { connection, tls: None, protocol, sender: Mutex::default() }
+    }
+
+    /// If the server can't be reached or verified, each request tries again and reports why.
+    pub(super) async fn secure(connection: Arc<Connection>, tls: Tls) -> Self {
+        let stream = tls.connect(&connection).await.ok();
+        let offered = &tls.config.alpn_protocols;
+        let protocol = match &stream {
+            Some(stream) => stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec),
+            None => offered.first().cloned(),
+        };
+        let mut upstream = Self { connection, tls: Some(tls), protocol, sender: Mutex::default() };
+        if let Some(stream) = stream {
+            upstream.sender = upstream.handshake(CloseAsEnd(stream)).await.ok().into();
+        }
+        upstream
+    }
+
+    pub(super) fn config_for_client(&self, authority: &Authority) -> io::Result<ServerConfig> {
+        let name = self.tls.as_ref().map(|tls| tls.server_name.to_str()).unwrap_or_default();
+        authority.server(&name, self.protocol.as_deref())
+    }
+
+    /// The name that the server's certificate is verified for. None without TLS.
+    pub(super) fn verified_name(&self) -> Option<&str> {
+        self.tls.as_ref().map(|tls| tls.name.as_str())
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        self.protocol.as_deref() == Some(HTTP2)
+    }
+
+    pub(super) async fn send(
+        &self,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let mut may_retry = true;
+        loop {
+            let mut slot = self.sender.lock().await;
+            let sender = match slot.take() {
+                Some(sender) => sender.ready().await,
+                None => None,
+            };
+            let sender = match sender {
+                Some(sender) => sender,
+                None => self.connect().await.map_err(Failure::Unreachable)?,
+            };
+            let result = match slot.insert(sender) {
+                Sender::Http1(sender) => sender.try_send_request(request).await,
+                Sender::Http2(sender) => {
+                    let response = sender.try_send_request(request);
+                    drop(slot);
+                    response.await
+                }
+            };
+            let mut error = match result {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            match error.take_message() {
+                Some(unsent) if std::mem::take(&mut may_retry) => request = unsent,
+                _ => return Err(Failure::Broken(error.into_error())),
+            }
+        }
+    }
+
+    async fn connect(&self) -> io::Result<Sender> {
+        let Some(tls) = &self.tls else {
+            return self.handshake(self.connection.dial().await?).await;
+        };
+        let stream = tls.connect(&self.connection).await?;
+        if (stream.get_ref().1.alpn_protocol() == Some(HTTP2)) != self.is_http2() {
+            return Err(io::Error::other("it now speaks another version of HTTP"));
+        }
+        self.handshake(CloseAsEnd(stream)).await
+    }
+
+    async fn handshake(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<Sender> {
+        let stream = TokioIo::new(stream);
+        if self.is_http2() {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .max_header_list_size(MAX_BUFFER as u32);
+            let (sender, driver) = builder.handshake(stream).await.map_err(io::Error::other)?;
+            tokio::spawn(driver);
+            return Ok(Sender::Http2(sender));
+        }
+        let mut builder = http1::Builder::new();
+        builder
+            .preserve_header_case(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .max_buf_size(MAX_BUFFER);
+        let (sender, driver) = builder.handshake(stream).await.map_err(io::Error::other)?;
+        tokio::spawn(driver.with_upgrades());
+        Ok(Sender::Http1(sender))
+    }
+}
+
+impl Sender {
+    /// None if the server has closed the connection.
+    async fn ready(mut self) -> Option<Self> {
+        let ready = match &mut self {
+            Self::Http1(sender) => sender.ready().await,
+            Self::Http2(sender) => sender.ready().await,
+        };
+        ready.ok().map(|()| self)
+    }
+}
+
+/// Many servers end a response by closing without TLS's goodbye, and clients accept that. HTTP's
+/// own framing still shows when a body of known length was cut short.
+struct CloseAsEnd(TlsStream<TcpStream>);
+
+impl AsyncRead for CloseAsEnd {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer).map(|result| match result {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            other => other,
+        })
+    }
+}
+
+impl AsyncWrite for CloseAsEnd {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,200 @@
+//! Values that a run may send to certain hosts, and never sees.
+
+mod scrub;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::str::FromStr;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use hyper::header::{self, HeaderMap, HeaderValue};
+
+pub(crate) use scrub::{Scrubber, Swap};
+
+use crate::environment::{Variables, check_name, value_of};
+use crate::host;
+
+/// A shorter value would turn up in responses by chance, and be replaced there.
+const MIN_LENGTH: usize = 6;
+const MAX_LENGTH: usize = 16 << 10;
+/// The fewest random characters that a placeholder keeps after a prefix.
+const MIN_RANDOM: usize = 12;
+
+/// The value of `--secret`: `VAR=HOST[,HOST]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretSpec {
+    variable: String,
+    hosts: Vec<HostPattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct HostPattern {
+    domain: String,
+    /// Written `*.domain`: every name below the domain, and not the domain itself.
+    below: bool,
+}
+
+impl FromStr for SecretSpec {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (variable, hosts) = text
+            .split_once('=')
+            .context("name the variable and the hosts that may get it: API_KEY=api.example.com")?;
+        check_name(variable)?;
+        let hosts = hosts.split(',').map(HostPattern::parse).collect::<Option<_>>().context(
+            "after `=` come host names such as api.example.com or *.example.com, with no scheme, \
+             port or address; the value itself is taken from the environment",
+        )?;
+        Ok(Self { variable: variable.to_owned(), hosts })
+    }
+}
+
+impl HostPattern {
+    fn parse(text: &str) -> Option<Self> {
+        let domain = host::from_url(text.strip_prefix("*.").unwrap_or(text))?;
+        (!domain.is_empty()).then(|| Self { domain, below: text.starts_with("*.") })
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        if self.below { host::is_below(name, &self.domain) } else { name == self.domain }
+    }
+}
+
+#[derive(Clone)]
+struct Secret {
+    spec: SecretSpec,
+    swap: Swap,
+    /// The forms in which a response may echo the value.
+    echoes: Vec<Swap>,
+}
+
+/// A run's secrets, each with its placeholder.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<Secret>);
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.0.iter().map(|secret| &secret.spec)).finish()
+    }
+}
+
+impl Secrets {
+    /// Takes each value from the caller's environment, and makes a placeholder for it.
+    pub fn take(specs: &[SecretSpec], environment: &Variables) -> anyhow::Result<Self> {
+        let mut secrets = Vec::<Secret>::new();
+        for spec in specs {
+            if let Some(known) = secrets.iter_mut().find(|s| s.spec.variable == spec.variable) {
+                known.spec.hosts.extend_from_slice(&spec.hosts);
+                continue;
+            }
+            let real = checked_value(&spec.variable, environment)?;
+            // Equal values share a placeholder, so that an echo has one meaning.
+            let swap = match secrets.iter().find(|secret| secret.swap.real() == real) {
+                Some(twin) => twin.swap.clone(),
+                None => Swap::new(real, &placeholder(real.len())?),
+            };
+            secrets.push(Secret { spec: spec.clone(), echoes: swap.with_encodings(), swap });
+        }
+        // Where one value contains another, the longer must be replaced first.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.swap.real().len()));
+        Ok(Self(secrets))
+    }
+
+    /// `text` with placeholders in place of real values.
+    pub fn conceal(&self, text: &OsStr) -> OsString {
+        let mut bytes = text.as_bytes().to_vec();
+        self.0.iter().for_each(|secret| secret.swap.conceal(&mut bytes));
+        OsString::from_vec(bytes)
+    }
+
+    pub(crate) fn is_variable(&self, name: &OsStr) -> bool {
+        self.0.iter().any(|secret| name == secret.spec.variable.as_str())
+    }
+
+    /// The domains at or below which all the secrets' hosts lie.
+    pub(crate) fn domains(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|secret| &secret.spec.hosts).map(|host| host.domain.as_str())
+    }
+
+    pub(crate) fn names(&self, host: &str) -> bool {
+        self.for_host(host).next().is_some()
+    }
+
+    fn for_host(&self, host: &str) -> impl Iterator<Item = &Secret> {
+        self.0.iter().filter(|secret| secret.spec.hosts.iter().any(|name| name.matches(host)))
+    }
+
+    /// What hides the secrets of `host` in a response, if it has any.
+    pub(crate) fn scrubber(&self, host: &str) -> Option<Scrubber> {
+        let swaps: Vec<_> = self.for_host(host).flat_map(|secret| secret.echoes.clone()).collect();
+        (!swaps.is_empty()).then(|| Scrubber::new(swaps))
+    }
+
+    /// Puts the real values for `host` into a request's headers.
+    pub(crate) fn reveal(&self, host: &str, headers: &mut HeaderMap, scrubber: &mut Scrubber) {
+        let reveal = |bytes: &mut [u8]| self.for_host(host).for_each(|s| s.swap.reveal(bytes));
+        for (name, value) in headers.iter_mut().filter(|(name, _)| *name != header::HOST) {
+            let mut bytes = value.as_bytes().to_vec();
+            reveal(&mut bytes);
+            if name == header::AUTHORIZATION
+                && let Some(swap) = basic_credentials(&bytes, reveal)
+            {
+                swap.reveal(&mut bytes);
+                scrubber.prefer(swap);
+            }
+            if bytes != value.as_bytes()
+                && let Ok(mut revealed) = HeaderValue::from_bytes(&bytes)
+            {
+                // Keeps it out of HTTP/2's compression table, whose hits show in sizes.
+                revealed.set_sensitive(true);
+                *value = revealed;
+            }
+        }
+    }
+}
+
+/// The encoded credentials of a Basic header, with and without the real values.
+fn basic_credentials(header: &[u8], reveal: impl Fn(&mut [u8])) -> Option<Swap> {
+    let (scheme, rest) = header.split_at_checked("Basic ".len())?;
+    let encoded = scheme.eq_ignore_ascii_case(b"Basic ").then(|| rest.trim_ascii())?;
+    let unpadded = encoded.split(|&byte| byte == b'=').next()?;
+    let mut credentials = STANDARD_NO_PAD.decode(unpadded).ok()?;
+    reveal(&mut credentials);
+    let revealed = STANDARD.encode(credentials);
+    let revealed = revealed.as_bytes().get(..encoded.len())?;
+    (revealed != encoded).then(|| Swap::new(revealed, encoded))
+}
+
+fn checked_value<'a>(variable: &str, environment: &'a Variables) -> anyhow::Result<&'a [u8]> {
+    let Some(value) = value_of(environment, variable).map(OsStr::as_bytes) else {
+        bail!("--secret {variable}: that variable isn't set; export it before starting cerco");
+    };
+    ensure!(
+        (MIN_LENGTH..=MAX_LENGTH).contains(&value.len()),
+        "--secret {variable}: a secret must have {MIN_LENGTH} to {MAX_LENGTH} bytes; \
+         pass any other value with --env"
+    );
+    ensure!(
+        HeaderValue::from_bytes(value).is_ok() && value.trim_ascii() == value,
+        "--secret {variable}: the value has a line break, a control character or a space at one \
+         end, so it can't go in an HTTP header"
+    );
+    Ok(value)
+}
+
+/// As long as the real value, so that a swap changes no length field in any protocol.
+fn placeholder(length: usize) -> anyhow::Result<Vec<u8>> {
+    const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let prefix = ["cerco-placeholder-", "cerco-"]
+        .into_iter()
+        .find(|prefix| prefix.len() + MIN_RANDOM <= length)
+        .unwrap_or_default();
+    let mut random = vec![0; length - prefix.len()];
+    crate::fill_random(&mut random)?;
+    let letters = random.into_iter().map(|byte| ALPHABET[usize::from(byte) % ALPHABET.len()]);
+    Ok(prefix.bytes().chain(letters).collect())
+}

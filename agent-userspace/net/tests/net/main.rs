@@ -1,0 +1,11 @@
+//! The resolver and the proxy, against a fake kernel and local servers.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
+
+mod client;
+mod environment;
+mod fixture;
+mod hostile;
+mod http_rules;
+mod names;
+mod resolver;
+mod secrets;
