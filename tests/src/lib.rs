@@ -4,6 +4,7 @@
 mod actor;
 mod compare;
 mod event;
+mod internet;
 mod machine;
 mod process;
 mod scene;
@@ -12,6 +13,7 @@ mod step;
 pub use actor::Actor;
 pub use compare::{compare, compare_as};
 pub use event::Event;
+pub use internet::Internet;
 pub use machine::{Backend, User, leftovers};
 pub use process::{Finish, Finished, Running, eventually};
 pub use scene::{SYSTEM, Scene, WORKSPACE};

@@ -10,6 +10,7 @@ mod exec;
 mod failure;
 mod files;
 mod moves;
+mod names;
 mod native;
 mod ordinary;
 mod races;

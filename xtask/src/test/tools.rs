@@ -18,6 +18,7 @@ const SUITE_PACKAGES: &[&str] = &[
     "git",
     "iproute2",
     "libc6-dev",
+    "nodejs",
     "python3",
     "sudo",
     "util-linux",
