@@ -244,6 +244,18 @@ fn a_marked_read_refuses_new_connections_and_silences_open_ones() {
 }
 
 #[test]
+fn a_secret_cannot_be_read_from_the_supervisor() {
+    let mut scene = Scene::new(User::Root);
+    let internet = Internet::start(&scene);
+    scene.policy(&[WORKSPACE]);
+    scene.option(&["--secret", "KEY=api.example.test"]);
+    let search = ["sh", "-c", "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; true"];
+    assert!(internet.reach(scene.unguarded(&search)).succeed().contains(Internet::KEY));
+    let found = internet.reach(scene.guarded(&search)).succeed();
+    assert!(found.contains("KEY=cerco-placeholder-") && !found.contains(Internet::KEY));
+}
+
+#[test]
 fn the_proxy_checks_names_applies_http_rules_and_adds_secrets() {
     const SCRIPT: &str = r#"
         each='-s -m 120 -o /dev/null -w %{http_code}\n'
