@@ -10,7 +10,7 @@ use crate::vm::{Guest, Series};
 use crate::{cache, disposable};
 
 const IN_GUEST: [&str; 7] = ["open", "exec", "connect", "build", "unpack", "rules", "outside"];
-const NATIVE: [&str; 6] = ["start", "compile", "recorder", "open", "build", "memory"];
+const NATIVE: [&str; 7] = ["start", "compile", "recorder", "open", "build", "memory", "network"];
 const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    host::install(&["e2fsprogs", "gcc", "iproute2", "libc6-dev", "strace"])?;
+    host::install(&["curl", "e2fsprogs", "gcc", "iproute2", "libc6-dev", "strace"])?;
     let packages = ["--package", "cerco", "--package", "cerco-tests"];
     let built = host::build(&[&packages[..], &["--bins", "--profile", &options.profile]].concat())?;
     let mut programs: Vec<_> = built.into_values().collect();

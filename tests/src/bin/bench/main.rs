@@ -5,6 +5,7 @@
 
 mod guest;
 mod native;
+mod network;
 mod recorder;
 mod rivals;
 mod work;
@@ -17,7 +18,12 @@ fn main() {
     let wanted = |measure: &str| arguments.len() == 1 || arguments[1..].contains(&measure);
     match arguments[..] {
         ["guest", ..] => guest::measure(&wanted),
-        ["native", ..] => native::measure(&wanted),
+        ["native", ..] => {
+            native::measure(&wanted);
+            if wanted("network") {
+                network::measure();
+            }
+        }
         ["work", kind, count] => work::perform(kind, count.parse().unwrap()),
         _ => panic!("run this with `cargo xtask bench`"),
     }

@@ -26,7 +26,7 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
     measures.iter().filter(|(name, _)| wanted(name)).for_each(|(_, measure)| measure(scene));
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }

@@ -1,7 +1,4 @@
 //! What cerco costs a connection: curl against a server on loopback, unguarded and guarded.
-//!
-//! Prints a Markdown table of medians. It needs the machine that `tests/enter.sh` prepares.
-#![expect(clippy::unwrap_used, reason = "a failed measurement must end the benchmark")]
 
 use cerco_test_servers::Web;
 use cerco_tests::{Finish, Internet, Scene, User, WORKSPACE};
@@ -35,10 +32,7 @@ impl Bench {
                 samples.extend(output.lines().map(|line| line.parse::<f64>().unwrap()));
             }
         }
-        samples.map(|mut samples| {
-            samples.sort_by(f64::total_cmp);
-            samples[samples.len() / 2]
-        })
+        samples.map(crate::native::median)
     }
 
     fn throughput(&self, case: &str, site: &str) {
@@ -58,13 +52,13 @@ impl Bench {
     }
 }
 
-fn main() {
+pub(crate) fn measure() {
     let mut scene = Scene::new(User::Normal);
     scene.policy(&[WORKSPACE, Internet::SITES]);
     let mut bench = Bench { internet: Internet::start(&scene), scene };
     let _direct = Web::start(&format!("{}:{DIRECT_PORT}", Internet::ADDRESS), &Internet::NAMES);
 
-    println!("| Case | Unguarded | Guarded | Difference |\n|---|---|---|---|");
+    println!("\n| Network | Unguarded | Guarded | Difference |\n|---|---|---|---|");
     bench.throughput("not proxied", &format!("http://docs.example.test:{DIRECT_PORT}"));
     bench.throughput("TLS relayed", "https://docs.example.test");
     bench.latency("TLS relayed", "https://docs.example.test", "--http1.1");
