@@ -93,12 +93,7 @@ pub(crate) struct Fixture {
 }
 
 pub(crate) fn policy(rules: &[&str]) -> Policy {
-    let setting = Setting::new(
-        "/nonexistent/home".into(),
-        "/nonexistent/work".into(),
-        "tester".into(),
-        "agent".into(),
-    );
+    let setting = Setting::new("/nonexistent/home", "/nonexistent/work", "tester", "agent");
     Policy::from_text(&rules.join("\n"), &setting).unwrap_or_else(|error| panic!("{error}"))
 }
 
