@@ -126,13 +126,16 @@ impl Scrubber {
     pub(crate) fn push(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut text = std::mem::take(&mut self.held);
         text.extend_from_slice(piece);
-        // Hold back before replacing: a short value may lie within an unfinished longer one.
-        let unfinished = self.swaps.iter().filter_map(|swap| swap.unfinished(&text)).min();
-        if let Some(start) = unfinished {
-            self.held = text.split_off(self.outside_any_value(&text, start));
-        }
-        self.swaps.iter().for_each(|swap| swap.conceal(&mut text));
+        // The end stays as it is for now: a short value may lie within an unfinished longer one.
+        let cut = self.outside_any_value(&text, self.finished(&text));
+        self.swaps.iter().for_each(|swap| swap.conceal(&mut text[..cut]));
+        self.held = text.split_off(cut.min(self.finished(&text)));
         text
+    }
+
+    /// How much of `text` comes before any value that more bytes could complete.
+    fn finished(&self, text: &[u8]) -> usize {
+        self.swaps.iter().filter_map(|swap| swap.unfinished(text)).min().unwrap_or(text.len())
     }
 
     /// Moves a cut forward until it splits no complete value.
@@ -169,7 +172,7 @@ mod tests {
     #[test]
     fn no_way_of_splitting_a_stream_lets_a_value_through() {
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..3000 {
+        for _ in 0..20_000 {
             let mut scrubber = scrubber(&[("abaabab", "1234567"), ("bbabba", "UVWXYZ")]);
             let text: Vec<u8> = (0..random.usize(..60)).map(|_| random.u8(b'a'..=b'b')).collect();
             let mut output = Vec::new();
