@@ -22,6 +22,11 @@ use crate::{Config, host};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const PEM_LINE: usize = 64;
+const SYSTEM_BUNDLES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+];
 
 /// Its key exists only in this process's memory.
 pub(crate) struct Authority {
@@ -128,14 +133,21 @@ fn params(names: Vec<String>, subject: &str, days: u32) -> anyhow::Result<Certif
 }
 
 fn roots(config: &Config<'_>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let roots = named_roots(config, "SSL_CERT_FILE")
-        .unwrap_or_else(|| Ok(rustls_native_certs::load_native_certs().certs))?;
+    let roots = named_roots(config, "SSL_CERT_FILE").unwrap_or_else(|| Ok(system_roots()))?;
     ensure!(
         !roots.is_empty(),
         "secrets and http rules need trusted certificates, and none were found; install \
          ca-certificates, or point SSL_CERT_FILE at a PEM file"
     );
     Ok(roots)
+}
+
+/// Reads the distribution's bundle where there is one: searching its folder takes tens of milliseconds.
+fn system_roots() -> Vec<CertificateDer<'static>> {
+    match SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()) {
+        Some(text) => CertificateDer::pem_slice_iter(&text).flatten().collect(),
+        None => rustls_native_certs::load_native_certs().certs,
+    }
 }
 
 /// The certificates in the file that `variable` names, if it is set.

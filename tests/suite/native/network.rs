@@ -94,6 +94,22 @@ fn the_server_gets_the_secret_and_the_run_finds_it_nowhere() {
 }
 
 #[test]
+fn a_secret_goes_only_to_a_server_that_the_system_trusts() {
+    let (scene, internet) = stage("", &["--secret", "KEY=api.example.test"]);
+    let curl = &clients("https://api.example.test/")[0];
+    let fetch = || scene.guarded(curl).env("KEY", Internet::KEY).succeed();
+    assert!(fetch().starts_with("HTTP/1.1 502") && internet.web.seen().is_empty());
+
+    let bundle = "/etc/ssl/certs/ca-certificates.crt";
+    let roots = fs::read_to_string(bundle).unwrap();
+    fs::write(bundle, roots.clone() + &internet.web.root).unwrap();
+    let response = fetch();
+    fs::write(bundle, roots).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+    assert_eq!(internet.web.last().header("x-api-key"), Internet::KEY);
+}
+
+#[test]
 fn node_streams_events_over_http2() {
     const SCRIPT: &str = r#"
         const session = require("http2").connect("https://api.example.test");
@@ -189,6 +205,20 @@ fn the_default_preset_opens_only_what_allow_host_names() {
     assert!(reaches(&scene, "a.example.test"));
     assert!(!reaches(&scene, "inside.example.test"));
     assert_recorded(&scene, "deny", "connect", "inside.example.test:7000");
+}
+
+#[test]
+fn the_trifecta_preset_closes_the_network_after_a_private_read() {
+    let mut scene = Scene::new(User::Normal);
+    scene.files(["private/notes"]);
+    let internet = Internet::start(&scene);
+    scene.option(&["--preset", "trifecta", "--allow-host", "docs.example.test"]);
+    scene.option(&["--drop-rule", "no-private-addresses"]);
+    let script =
+        "fetch='curl -s https://docs.example.test/'; $fetch; cat private/notes; $fetch; true";
+    assert_eq!(internet.reach(scene.unguarded(&["sh", "-c", script])).succeed(), "oknotesok");
+    assert_eq!(internet.reach(scene.guarded(&["sh", "-c", script])).succeed(), "oknotes");
+    assert!(scene.events("last").iter().any(|event| event.is_denial() && event.names("trifecta")));
 }
 
 #[test]

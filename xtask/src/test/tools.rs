@@ -12,6 +12,7 @@ use crate::host::{self, Checked};
 const SUITE_PACKAGES: &[&str] = &[
     "btrfs-progs",
     "bubblewrap",
+    "ca-certificates",
     "curl",
     "e2fsprogs",
     "gcc",
