@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use cerco_trace::{Detail, Event, shell_words};
+use cerco_trace::places::within;
+use cerco_trace::{About, Detail, Event, shell_words};
 
 /// `1,234`.
 pub fn number(number: u64) -> String {
@@ -57,4 +58,20 @@ pub fn resource(event: &Event) -> String {
         }
         _ => event.resource.clone(),
     }
+}
+
+/// A path with the run's workspace as `.` and its home as `~`.
+pub fn path(path: &str, run: &About) -> String {
+    let mut places = [(".", &run.workspace), ("~", &run.home)];
+    places.sort_by_key(|(_, folder)| std::cmp::Reverse(folder.len()));
+    let inside = places.iter().find(|(_, folder)| folder.len() > 1 && within(path, folder));
+    inside.map_or_else(
+        || path.to_owned(),
+        |(sign, folder)| format!("{sign}{}", &path[folder.len()..]),
+    )
+}
+
+/// An event in one line: `deny read /app/.env`.
+pub fn event(event: &Event) -> String {
+    [event.ruling.decision.name(), event.ruling.action.name(), &event.resource].join(" ")
 }

@@ -25,6 +25,11 @@ impl Output {
         Self { writer: BufWriter::with_capacity(1 << 16, io::stdout()), closed: false }
     }
 
+    /// The same output, but a closed pipe is an error, for work that only that can stop.
+    pub(super) fn strict(&mut self) -> &mut dyn Write {
+        &mut self.writer
+    }
+
     /// Whether nobody reads any more.
     pub(super) fn is_closed(&self) -> bool {
         self.closed
@@ -99,11 +104,35 @@ fn csv_cell(text: &str) -> String {
 }
 
 /// A bar on standard error, if that is a terminal. It counts events.
-pub(super) fn progress_bar(total: u64) -> ProgressBar {
+fn progress_bar(total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:40} {human_pos}/{human_len} events, {eta} left");
     ProgressBar::new(total)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Moves a bar of its own, for work that reports how many more events it has read.
+pub(super) fn advancing(total: u64) -> impl FnMut(u64) -> bool {
+    let bar = progress_bar(total);
+    move |events| {
+        bar.inc(events);
+        true
+    }
+}
+
+/// Moves a bar of its own, for work that reports how far it is and its total.
+pub(super) fn positioning() -> impl FnMut(u64, u64) {
+    let bar = progress_bar(0);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}
+
+/// The width of the terminal, or a usual one.
+pub(super) fn columns() -> usize {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
+    size.map(|size| usize::from(size.ws_col)).filter(|&columns| columns >= 60).unwrap_or(120)
 }
 
 /// `text`, cut to `width` characters.

@@ -6,7 +6,7 @@ use anyhow::Context;
 use cerco_review::words;
 use cerco_trace::{Check, Integrity, Location, PublicKey, Trace, Verification};
 
-use super::output::{Output, progress_bar, row};
+use super::output::{Output, positioning, row};
 use super::{DbArgs, time};
 
 #[derive(clap::Args)]
@@ -63,12 +63,7 @@ impl Args {
         let key = self.key.pinned(&self.db.location(), &trace)?;
         let check =
             Check { runs: self.runs, key, earlier_state: self.state, signatures_only: false };
-        let bar = progress_bar(0);
-        let result = trace.verify(&check, &mut |done, total| {
-            bar.set_length(total);
-            bar.set_position(done);
-        })?;
-        drop(bar);
+        let result = trace.verify(&check, &mut positioning())?;
         if self.json { out.json(&result) } else { print(out, &result) }.map(|()| result.intact)
     }
 }

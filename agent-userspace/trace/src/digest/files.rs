@@ -108,10 +108,13 @@ pub struct Files {
 
 impl Files {
     /// The listed paths that the run changed, in order.
-    pub fn changes(&self) -> Vec<(&str, Change)> {
-        let changes = self.files.iter().filter_map(|(path, entry)| Some((path.as_str(), entry.1?)));
-        let mut changes: Vec<_> = changes.collect();
-        changes.sort_unstable();
+    pub fn changes(&self) -> Vec<(&str, Change, &FileCounts)> {
+        let changed = self
+            .files
+            .iter()
+            .filter_map(|(path, (counts, change))| Some((path.as_str(), (*change)?, counts)));
+        let mut changes: Vec<_> = changed.collect();
+        changes.sort_unstable_by_key(|(path, ..)| *path);
         changes
     }
 

@@ -39,7 +39,7 @@ impl FindingKind {
         }
     }
 
-    const fn title(self, blocked: bool) -> &'static str {
+    pub const fn title(self, blocked: bool) -> &'static str {
         match (self, blocked) {
             (Self::CredentialAccess, false) => "Read credentials",
             (Self::CredentialAccess, true) => "Tried to read credentials",

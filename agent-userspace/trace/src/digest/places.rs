@@ -1,6 +1,8 @@
 //! What a path is for, as far as its name tells.
 
-use crate::About;
+use cerco_core::Action;
+
+use crate::{About, Event};
 
 /// The last part of a path.
 pub fn name(path: &str) -> &str {
@@ -91,6 +93,11 @@ const STORES: [(&str, &[&str]); 24] = [
     (".codex/auth.json", &["codex"]),
     (".gemini/oauth_creds.json", &["node"]),
 ];
+
+/// The usual credential stores, relative to a home folder.
+pub fn credential_stores() -> impl Iterator<Item = &'static str> {
+    STORES.iter().map(|(store, _)| *store)
+}
 
 /// Whether a file usually holds credentials.
 pub fn is_credential(path: &str, run: &About) -> bool {
@@ -198,6 +205,25 @@ pub fn runs_later(path: &str, run: &About) -> bool {
                 || ANYWHERE.iter().any(|ending| path.ends_with(ending))))
 }
 
-pub(super) fn is_git_hook(path: &str) -> bool {
+fn is_git_hook(path: &str) -> bool {
     path.contains("/.git/hooks/") && !path.ends_with(".sample")
+}
+
+/// Whether a tool does this by itself in ordinary work.
+pub fn is_habit(event: &Event, run: &About) -> bool {
+    let Some(path) = event.path() else { return false };
+    match event.ruling.action {
+        Action::Read => {
+            (is_virtual(path) || is_credential(path, run))
+                && !is_foreign_credential(path, &event.program, run)
+        }
+        Action::Exec => false,
+        // Making a repository or checking one out.
+        _ => {
+            matches!(name(&event.program), "git" | "cargo")
+                && (within(path, &run.workspace) || is_scratch(path, run))
+                && !is_git_hook(path)
+                && (path.contains("/.git/") || event.ruling.went_ahead())
+        }
+    }
 }

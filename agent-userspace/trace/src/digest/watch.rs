@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::findings::{Evidence, Finding, FindingKind as Kind};
 use super::hosts::Hosts;
-use super::places::{self, name, within};
+use super::places::{self, is_habit, name, within};
 use crate::Severity::{self, Critical, High, Low, Medium};
 use crate::text::fingerprint;
 use crate::{About, Event};
@@ -271,25 +271,6 @@ impl Watch {
             cause.into_iter().chain([event.into()]).for_each(|evidence| finding.cite(evidence));
         }
         finding
-    }
-}
-
-/// Whether a tool does this by itself in ordinary work.
-fn is_habit(event: &Event, run: &About) -> bool {
-    let Some(path) = event.path() else { return false };
-    match event.ruling.action {
-        Action::Read => {
-            (places::is_virtual(path) || places::is_credential(path, run))
-                && !places::is_foreign_credential(path, &event.program, run)
-        }
-        Action::Exec => false,
-        // Making a repository or checking one out.
-        _ => {
-            matches!(name(&event.program), "git" | "cargo")
-                && (within(path, &run.workspace) || places::is_scratch(path, run))
-                && !places::is_git_hook(path)
-                && (path.contains("/.git/") || event.ruling.went_ahead())
-        }
     }
 }
 

@@ -1,0 +1,62 @@
+//! `cerco report`
+
+use std::io::Write;
+
+use cerco_review::report::{Report, Scope};
+use jiff::Timestamp;
+
+use super::output::{Output, positioning};
+use super::verify::KeyArgs;
+use super::{DbArgs, time};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Html,
+    #[value(alias = "md")]
+    Markdown,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only these runs [default: all in the period]
+    #[arg(value_name = "RUN", conflicts_with_all = ["since", "until"])]
+    runs: Vec<String>,
+    /// The start of the period: 30d, 2026-01-31, 2026-01-31T14:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    since: Option<Timestamp>,
+    /// The end of the period. A date means the start of that day
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    until: Option<Timestamp>,
+    #[arg(long, value_enum, default_value = "markdown")]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    #[command(flatten)]
+    key: KeyArgs,
+    #[command(flatten)]
+    db: DbArgs,
+}
+
+impl Args {
+    /// Whether the trace is intact.
+    pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
+        let trace = self.db.open()?;
+        let key = self.key.pinned(&self.db.location(), &trace)?;
+        let scope = Scope { runs: self.runs, since: self.since, until: self.until };
+        let report = Report::new(&trace, scope, key, &mut positioning())?;
+        match if self.json { Format::Json } else { self.format } {
+            Format::Html => writeln!(out, "{}", report.html())?,
+            Format::Markdown => write!(out, "{}", report.markdown())?,
+            Format::Json => out.json(&report)?,
+        }
+        if let Some(problem) = report.verification.first_problem() {
+            eprintln!(
+                "cerco: the trace failed verification: {}",
+                cerco_trace::printable(problem.as_bytes())
+            );
+        }
+        Ok(report.verification.intact)
+    }
+}

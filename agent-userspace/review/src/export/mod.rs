@@ -1,0 +1,10 @@
+//! Hands a run to other systems.
+
+mod collector;
+mod logs;
+mod ocsf;
+mod otlp;
+mod protobuf;
+
+pub use ocsf::ocsf;
+pub use otlp::{Otlp, Sent};

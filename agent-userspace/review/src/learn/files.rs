@@ -1,0 +1,266 @@
+//! Generalises the files that runs touched to folders and temporary names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cerco_core::Action;
+use cerco_trace::places::{is_scratch, is_virtual, name, parent, within};
+use cerco_trace::{Event, Run};
+
+use super::places::{Places, Reach, is_text};
+use super::{Draft, Granted, any_of};
+use crate::words;
+
+/// This many places in one folder stand for the folder.
+const CROWD: usize = 12;
+/// The same for programs, where each name matters more.
+const CROWD_OF_PROGRAMS: usize = 60;
+
+const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// How tools begin the names of temporary files, where no separator shows it.
+const TEMPORARY_STEMS: [&str; 6] = ["cc", "tmp", ".tmp", "rustc", "rustdoctest", "go-build"];
+
+/// Folders that hold unrelated things. A place is always something in them, never all of them.
+const SHARED: [&str; 22] = [
+    "",
+    "~",
+    "~/.cache",
+    "~/.cargo",
+    "~/.config",
+    "~/.local",
+    "~/.local/share",
+    "~/.local/state",
+    "~/Documents",
+    "/dev",
+    "/home",
+    "/media",
+    "/mnt",
+    "/opt",
+    "/proc",
+    "/root",
+    "/run",
+    "/run/user",
+    "/srv",
+    "/var",
+    "/var/cache",
+    "/var/lib",
+];
+
+/// Folders whose entries are granted one by one, unless there are many.
+const LISTED: [&str; 5] = [".", "/etc", "/usr", "/sys", "/usr/local"];
+
+#[derive(Default)]
+pub(super) struct Files {
+    read: Places,
+    written: Places,
+    devices: Places,
+    executed: Places,
+    /// What a forbid covered in audit mode.
+    excluded: BTreeMap<&'static str, Places>,
+    /// Places that were made under one name and then removed or renamed.
+    created: BTreeSet<String>,
+    fleeting: BTreeSet<String>,
+    /// The folders above each workspace and home.
+    above: BTreeSet<String>,
+}
+
+impl Files {
+    pub(super) fn new(runs: &[Run]) -> Self {
+        let mut files = Self::default();
+        for (run, mut path) in
+            runs.iter().flat_map(|run| [(run, &*run.workspace), (run, &*run.home)])
+        {
+            while !path.is_empty() {
+                path = parent(path);
+                files.above.insert(words::path(path, run));
+            }
+        }
+        files
+    }
+
+    pub(super) fn exclude(&mut self, event: &Event, run: &Run) {
+        let action = match event.ruling.action {
+            Action::Read => "read",
+            // A forbid on a program is usually about its arguments.
+            Action::Exec => return,
+            _ => "modify",
+        };
+        let places = self.excluded.entry(action).or_default();
+        if let Some(path) = event.path().filter(|_| !places.has_grown()) {
+            places.add(&words::path(path, run), Reach::Itself);
+        }
+    }
+
+    pub(super) fn add(&mut self, event: &Event, real: &str, run: &Run) -> Granted {
+        let (action, path) = (event.ruling.action, words::path(real, run));
+        let modifies = !matches!(action, Action::Read | Action::Exec);
+        let (place, reach) = match action {
+            _ if path.starts_with("private:") => ("private:", Reach::Beneath),
+            Action::Exec => (&*path, Reach::Itself),
+            Action::Read if within(&path, ".") => (".", Reach::Beneath),
+            _ if modifies && is_scratch(real, run) && !is_virtual(real) => self.temporary(&path),
+            _ => self.place(&path),
+        };
+        let (place, reach) = match is_text(place) {
+            true => (place, reach),
+            false if within(place, ".") => (".", Reach::Beneath),
+            false if is_scratch(real, run) && modifies => (parent(place), Reach::Beneath),
+            false => return Err("its name is not text, so Cedar can't spell it"),
+        };
+        if place.len() == path.len() && self.created.len() < 1 << 16 {
+            match action {
+                Action::Create => self.created.insert(path.clone()),
+                Action::Delete if self.created.contains(&path) => {
+                    self.fleeting.insert(path.clone())
+                }
+                _ => false,
+            };
+        }
+        let places = match action {
+            Action::Read => &mut self.read,
+            Action::Exec => &mut self.executed,
+            Action::Write if is_virtual(real) => &mut self.devices,
+            _ => &mut self.written,
+        };
+        places.add(place, reach);
+        if places.has_grown() {
+            self.shorten();
+        }
+        Ok(())
+    }
+
+    /// The first thing on the way to `path` that is not a folder of unrelated things.
+    fn place<'a>(&self, path: &'a str) -> (&'a str, Reach) {
+        let passed = |folder: &str| LISTED.contains(&folder) || !may_take(folder, &self.above);
+        let mut folders = path.match_indices('/').map(|(at, _)| &path[..at]);
+        folders
+            .find(|folder| !passed(folder))
+            .map_or((path, Reach::Itself), |folder| (folder, Reach::Beneath))
+    }
+
+    /// A pattern that the next run's temporary names will fit too.
+    fn temporary<'a>(&self, path: &'a str) -> (&'a str, Reach) {
+        let Some(folder) = TEMPORARY_FOLDERS.iter().find(|folder| within(path, folder)) else {
+            return self.place(path);
+        };
+        let entry = path[folder.len()..].split('/').nth(1).unwrap_or_default();
+        if self.above.contains(&path[..(folder.len() + 1 + entry.len()).min(path.len())])
+            && !entry.is_empty()
+        {
+            return self.place(path);
+        }
+        let known =
+            TEMPORARY_STEMS.iter().find(|stem| entry.starts_with(*stem)).map(|stem| stem.len());
+        let word = entry.bytes().take_while(u8::is_ascii_lowercase).count();
+        let separated =
+            word >= 3 && entry[word..].starts_with(['-', '.']) && entry.len() > word + 6;
+        match known.or(separated.then_some(word + 1)) {
+            Some(stem) => (&path[..folder.len() + 1 + stem], Reach::Prefix),
+            None => (&path[..folder.len()], Reach::Beneath),
+        }
+    }
+
+    fn shorten(&mut self) {
+        let may_take = |folder: &str| may_take(folder, &self.above);
+        self.read.shorten(CROWD * 2, may_take);
+        self.written.shorten(CROWD, |folder| {
+            may_take(folder) && (folder == "." || !LISTED.contains(&folder))
+        });
+        self.executed.shorten(CROWD_OF_PROGRAMS, may_take);
+    }
+
+    /// Widens the names that came and went, as they will differ next time.
+    fn widen_fleeting(&mut self) {
+        for path in
+            self.fleeting.iter().filter(|path| !TEMPORARY_FOLDERS.iter().any(|it| within(path, it)))
+        {
+            let start = path.len() - name(path).len();
+            let is_final = |other: &&str| {
+                other.len() > start && other.len() < path.len() && path.starts_with(*other)
+            };
+            let sibling = self.written.iter().map(|(other, _)| other).find(is_final).map(str::len);
+            let digit = name(path).find(|it: char| it.is_ascii_digit()).filter(|&at| at >= 3);
+            let stem = sibling.or(digit.map(|at| start + at)).map(|end| &path[..end]);
+            match stem.filter(|stem| !stem.contains('\\')) {
+                Some(stem) if sibling.is_some() || parent(path) != "." => {
+                    self.written.add(stem, Reach::Prefix)
+                }
+                _ if parent(path) == "." => self.written.add(".", Reach::Beneath),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn write(mut self, draft: &mut Draft) {
+        self.widen_fleeting();
+        self.shorten();
+        let (written, devices) = (&self.written, &self.devices);
+        self.read.retain(|path, reach| {
+            written.covering(path, reach).or(devices.covering(path, reach)).is_none()
+        });
+
+        // A build renames its programs into place, and a rename may not gain the right to run.
+        let mut built = Places::default();
+        self.executed.retain(|path, reach| {
+            written.covering(path, reach).map(|(it, reach)| built.add(it, reach)).is_none()
+        });
+        let mut data = Places::default();
+        written
+            .iter()
+            .filter(|&(path, reach)| built.covering(path, reach).is_none())
+            .for_each(|(it, reach)| data.add(it, reach));
+
+        let rules: [(_, _, &[&str], _); 5] = [
+            ("read", "What it reads.", &["read"], &self.read),
+            ("programs", "The programs that it runs.", &["read", "exec"], &self.executed),
+            ("devices", "Devices and kernel files that it writes.", &["read", "write"], devices),
+            ("write", "Where it writes.", &["read", "modify"], &data),
+            (
+                "build",
+                "Where it both writes and runs programs.",
+                &["read", "modify", "exec"],
+                &built,
+            ),
+        ];
+        for (id, comment, actions, places) in rules {
+            draft.permit(&format!("learned-{id}"), comment, actions, &self.conditions(places));
+        }
+        for (action, places) in &self.excluded {
+            let conditions = places.conditions();
+            if !conditions.is_empty() {
+                let reason = "The policy that this one was learned under forbids it.";
+                draft.forbid(
+                    &format!("learned-no-{action}"),
+                    reason,
+                    &[action],
+                    &any_of(&conditions, "  "),
+                );
+            }
+        }
+    }
+
+    /// A home or a workspace inside a temporary folder is no temporary file.
+    fn conditions(&self, places: &Places) -> Vec<String> {
+        let (mut plain, mut around) = (Places::default(), Places::default());
+        for (path, reach) in places.iter() {
+            let encloses = TEMPORARY_FOLDERS.iter().any(|folder| within(path, folder))
+                && reach != Reach::Itself
+                && self.above.iter().any(|folder| {
+                    path == folder || (reach == Reach::Prefix && parent(path) == folder)
+                });
+            if encloses { &mut around } else { &mut plain }.add(path, reach);
+        }
+        let fence =
+            |condition| format!("({condition} && !(resource in [Path::\"~\", Path::\".\"]))");
+        plain.conditions().into_iter().chain(around.conditions().into_iter().map(fence)).collect()
+    }
+}
+
+/// Whether a whole folder may be granted for the sake of things in it.
+fn may_take(folder: &str, above: &BTreeSet<String>) -> bool {
+    let of_a_user = matches!(parent(folder), "/home" | "/run/user");
+    !SHARED.contains(&folder)
+        && !TEMPORARY_FOLDERS.contains(&folder)
+        && !above.contains(folder)
+        && !of_a_user
+}
