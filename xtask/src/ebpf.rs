@@ -84,17 +84,20 @@ fn cargo(subcommand: &str) -> Result<Command> {
     let version = Command::new("rustc").arg("--version").read()?;
     ensure!(version.contains(RUST_VERSION), "the object needs Rust {RUST_VERSION}, not {version}");
     let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).read()?);
-    let library = library_source(&sysroot)?;
+    // rustc sees its working folder with links resolved, and the remapping must match that.
+    let library = library_source(&sysroot)?.canonicalize()?;
     let linker = linker(&sysroot)?;
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let cargo_home = cargo_home.context("set HOME or CARGO_HOME")?;
 
     let mut flags =
         ["-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from).to_vec();
     // The last match wins. Our own files stay within the linker's reach, from the programs'
     // folder, so that the verifier's log can quote them.
     for (folder, name) in [
-        (cargo_home.context("set HOME or CARGO_HOME")?, "/cargo"),
+        (cargo_home.canonicalize()?, "/cargo"),
+        (cargo_home, "/cargo"),
         (library.clone(), "/library"),
         (agent_ebpf(), ".."),
         (target_folder(), "/target"),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cache;
+mod differential;
 mod disposable;
 mod dist;
 mod ebpf;
@@ -22,6 +23,8 @@ enum Task {
     Bench(bench::Options),
     /// Build the eBPF object that cerco embeds
     BuildEbpf(ebpf::Options),
+    /// Compare the compiled tables with Cedar's own authorizer, at length
+    Differential(differential::Options),
     /// Build a tarball and a Debian package in target/dist
     Dist(dist::Options),
     /// Run the lints, the unit tests and the black-box suite
@@ -44,6 +47,7 @@ fn run() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options)?,
         Task::BuildEbpf(options) => ebpf::run(&options)?,
+        Task::Differential(options) => differential::run(&options)?,
         Task::Dist(options) => dist::run(&options)?,
         Task::Test(options) => test::run(&options)?,
         Task::Vm(options) => return vm::run(&options),
