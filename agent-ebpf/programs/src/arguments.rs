@@ -59,8 +59,8 @@ pub struct Scan {
     source: Source,
     within_argument: u32,
     bytes: u32,
-    /// How many arguments were not passed over.
-    pub count: u32,
+    /// How many arguments are passed over.
+    pub skipped: u32,
     pub result: Scanned,
     /// Whether a piece found no room in the ring.
     pub lost: u32,
@@ -122,7 +122,6 @@ impl Judge {
         repeat(MAX_ARGUMENT_BYTES as u32, || {
             let Some((length, ended)) = self.read_piece() else { return Step::Stop };
             self.send_piece(Kind::Arguments, length + u32::from(ended), Priority::Denied);
-            self.work.scan.count += u32::from(ended);
             Step::Next
         });
     }
@@ -142,7 +141,7 @@ impl Judge {
     pub fn start_scan(&mut self, source: Source) {
         let scan = &mut self.work.scan;
         (scan.source, scan.result) = (source, Scanned::Unfinished);
-        (scan.within_argument, scan.bytes, scan.count) = (0, 0, 0);
+        (scan.within_argument, scan.bytes, scan.skipped) = (0, 0, source.skip);
     }
 
     /// Classifies the arguments of the scan just started, after [`Self::classify_command`].
@@ -163,15 +162,16 @@ impl Judge {
     #[inline(always)]
     fn passes_over(&mut self, starts: bool, ended: bool) -> bool {
         let text = &self.work.lines[SECOND as usize].name.text;
-        let source = &mut self.work.scan.source;
+        let Scan { source, skipped, .. } = &mut self.work.scan;
         if starts && source.skip == 0 && source.loader != 0 {
             // Nearly all of the loader's options take a value. The first other word is the program.
             let option = text[0] == b'-' && text[1] == b'-';
             (source.skip, source.loader) = (1 + u32::from(option), option.into());
+            *skipped += source.skip;
         }
-        let skipped = source.skip != 0;
-        source.skip -= u32::from(skipped && ended);
-        skipped
+        let passes = source.skip != 0;
+        source.skip -= u32::from(passes && ended);
+        passes
     }
 
     #[inline(always)]
@@ -186,7 +186,6 @@ impl Judge {
         request.feed(table, Attribute::Argument, text, (0, length));
         if ended {
             request.finish_argument(table);
-            self.work.scan.count += 1;
         }
     }
 

@@ -8,13 +8,13 @@ use cerco_core::kernel::{Attempt, Kind, Line, Run, flag, verdict};
 use cerco_core::table::{Attribute, Table, WORDS, slot};
 use cerco_core::{Action, Builtin, MAX_PATH, Outcome, Step, Text, decide, index, repeat};
 
+use crate::atomic;
 use crate::hooks::{EACCES, EXDEV};
 use crate::maps::{TABLES, found};
 use crate::memory::volatile;
 use crate::ring::{self, Priority};
 use crate::task::{self, Caller};
 use crate::work::Work;
-use crate::atomic;
 
 pub const MAX_ANSWERS: usize = 16;
 
@@ -85,7 +85,8 @@ impl Judge {
     /// Runs `body` with a judge for `caller`, concludes, and gives the error number.
     #[inline(always)]
     pub fn sit(run: &'static mut Run, caller: Caller, body: impl FnOnce(&mut Self)) -> u32 {
-        let Some(table) = found(TABLES.get_value_ptr_mut(run.slot as u32, &0).map(<*mut _>::cast)) else {
+        let Some(table) = found(TABLES.get_value_ptr_mut(run.slot as u32, &0).map(<*mut _>::cast))
+        else {
             return fail(run, Fault::NoTable);
         };
         let Some(work) = Work::claim() else { return fail(run, Fault::NoMemory) };
@@ -108,11 +109,6 @@ impl Judge {
     #[inline(always)]
     pub fn audits(&self) -> bool {
         self.run.flags & flag::AUDIT != 0
-    }
-
-    #[inline(always)]
-    pub fn proving(&self) -> bool {
-        self.run.flags & flag::PROVING != 0
     }
 
     #[inline(always)]
@@ -236,7 +232,7 @@ impl Judge {
         if self.work.answered == 0 {
             return;
         }
-        if self.proving() {
+        if self.run.flags & flag::PROVING != 0 {
             atomic::add(&mut self.run.proofs, 1);
             (self.work.answered, self.work.error) = (0, EACCES);
             return;
@@ -315,7 +311,10 @@ pub enum Fault {
 #[inline(never)]
 pub fn fail(run: &mut Run, fault: Fault) -> u32 {
     if run.flags & flag::VERBOSE != 0 {
-        warn!((), "run in slot {}: internal error {}, so the call is denied", run.slot, fault as u32);
+        warn!(
+            (),
+            "run in slot {}: internal error {}, so the call is denied", run.slot, fault as u32
+        );
     }
     ring::refuse(run, Builtin::InternalError, Attempt::Unknown, fault as u32, 0);
     EACCES

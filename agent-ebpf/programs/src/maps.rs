@@ -16,7 +16,7 @@ const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
 
 /// The cgroup depths at which there are runs, a byte each.
 #[btf_map]
-pub static LEVELS: Array<u64, 1> = Array::new();
+pub static LEVELS: Array<u64, 1, MAPPED> = Array::new();
 
 /// From a cgroup's id to its run's slot.
 #[btf_map]

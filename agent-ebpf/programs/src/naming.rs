@@ -5,7 +5,7 @@
 //! It then climbs again to see that no dentry was renamed meanwhile, and starts over if one was.
 
 use aya_log_ebpf::debug;
-use cerco_core::kernel::{Anchor, AnchorKey, Name, flag};
+use cerco_core::kernel::{Anchor, AnchorKey, HEAD, Name, flag};
 use cerco_core::{MAX_PATH, Step, index, repeat};
 
 use crate::judge::Judge;
@@ -17,8 +17,6 @@ use crate::run;
 const ATTEMPTS: u32 = 1 << 16;
 /// A turn climbs one part, of two bytes at least, or crosses one mount; and there are two climbs.
 const TURNS: u32 = 4 * MAX_PATH as u32;
-/// A dentry's sequence count, parent and name lie within this many bytes of its start.
-pub const DENTRY_HEAD: usize = 48;
 
 pub mod magic {
     pub const PROC: u32 = 0x9fa0;
@@ -42,7 +40,10 @@ pub mod magic {
         const EFI_VARIABLES: u32 = 0xde5e_81e4;
         const BINARY_FORMATS: u32 = 0x4249_4e4d;
         const RESOURCE_CONTROL: u32 = 0x0765_5821;
-        matches!(magic, SYSFS | SECURITY | SELINUX | CONFIG | EFI_VARIABLES | BINARY_FORMATS | RESOURCE_CONTROL)
+        matches!(
+            magic,
+            SYSFS | SECURITY | SELINUX | CONFIG | EFI_VARIABLES | BINARY_FORMATS | RESOURCE_CONTROL
+        )
     }
 }
 
@@ -122,7 +123,7 @@ pub struct Walk {
     pub naming: Naming,
     pub magic: u32,
     pub owner: Owner,
-    head: [u64; DENTRY_HEAD / 8 + 2],
+    head: [u64; HEAD / 8],
 }
 
 impl Judge {
@@ -299,7 +300,7 @@ impl Judge {
             }
         }
         let walk = &mut self.work.walk;
-        if !dentry.copy_to(walk.head.as_mut_ptr().cast(), DENTRY_HEAD) {
+        if !dentry.copy_to(walk.head.as_mut_ptr().cast(), HEAD) {
             walk.naming = Naming::Failed;
             return;
         }
@@ -352,12 +353,13 @@ impl Judge {
     #[inline(always)]
     fn cross(&mut self, mount: Pointer, point: Pointer) -> bool {
         let walk = &mut self.work.walk;
-        mount.copy_to(walk.head.as_mut_ptr().cast(), DENTRY_HEAD);
+        mount.copy_to(walk.head.as_mut_ptr().cast(), HEAD);
         let intact = walk.head_field::<u64>(offset!(mount_root)) == walk.at.dentry.0
             && walk.head_field::<u64>(offset!(mount_point)) == point.0
             && point != walk.at.dentry;
         if intact {
-            walk.at = Location { dentry: point, mount: Pointer(walk.head_field(offset!(mount_parent))) };
+            walk.at =
+                Location { dentry: point, mount: Pointer(walk.head_field(offset!(mount_parent))) };
             (walk.crossed, walk.topmost) = (1, 0);
         }
         intact
@@ -385,12 +387,19 @@ impl Judge {
             self.work.walk.naming = Naming::Anonymous;
         } else if mount.is_null() {
             self.work.walk.naming = Naming::Failed;
-        } else if mount.u64(offset!(mount_namespace)) != self.run.host_mounts {
+        } else if !self.trusts_mounts_of(mount.u64(offset!(mount_namespace))) {
             // The host may have mounted it a moment ago, and this be a copy that was propagated.
             self.work.walk.at.mount = mount.follow(offset!(mount_master));
         } else if !self.cross(mount, mount.follow(offset!(mount_point))) {
             self.work.walk.naming = Naming::Failed;
         }
+    }
+
+    /// A container can't mount in its own namespace, so what is there, its runtime put there.
+    #[inline(always)]
+    fn trusts_mounts_of(&self, namespace: u64) -> bool {
+        namespace != 0
+            && (namespace == self.run.host_mounts || namespace == self.run.container_mounts)
     }
 
     #[inline(never)]
@@ -401,7 +410,7 @@ impl Judge {
     }
 
     /// Whether `dentry`, at the top of a procfs, is the folder of one of the run's processes.
-    #[inline(never)]
+    #[inline(always)]
     fn is_own_process(&mut self, dentry: Pointer) -> bool {
         let inode = dentry.follow(offset!(dentry_inode)).container(offset!(proc_inode_inode));
         let pid = inode.follow(offset!(proc_inode_pid));

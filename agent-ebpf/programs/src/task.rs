@@ -36,7 +36,8 @@ impl Caller {
     pub fn current(run: &Run) -> Self {
         let task = current_typed();
         let started = task.follow(offset!(task_leader)).load(offset!(task_started));
-        let pid = if run.pid_level == 0 { task.load(offset!(task_tgid)) } else { pid(run, current()) };
+        let pid =
+            if run.pid_level == 0 { task.load(offset!(task_tgid)) } else { pid(run, current()) };
         Self { started, pid }
     }
 

@@ -1,5 +1,33 @@
 //! Puts a command in a cgroup and enforces decision tables on it.
+//!
+//! A [`Fence`] is one run's state in the kernel, on any [`Backend`]. A [`Child`] is born inside it,
+//! and a [`Ring`] gives what happened there.
 #![expect(unsafe_code, reason = "system calls that no safe crate wraps")]
 
+mod backend;
+mod bpf;
+mod build_id;
+pub mod cgroup;
+mod fence;
+mod launch;
+mod limits;
+mod load;
+mod orphan;
 pub mod portable;
+mod programs;
+mod records;
+mod runtime;
 pub mod session;
+pub mod signals;
+mod user;
+mod watch;
+
+pub use backend::{Backend, Unavailable};
+pub use fence::{Container, Fence, NO_PROCESS, Plan, Steered, Target};
+pub use launch::Child;
+pub use limits::{Limits, Usage, available_controllers};
+pub use orphan::Orphan;
+pub use records::{Ring, now};
+pub use runtime::{Entry, Runtime};
+pub use user::{User, leave_holder};
+pub use watch::Watch;

@@ -59,6 +59,8 @@ offsets! {
     cgroup_level: "cgroup.level",
     cgroup_ancestors: "cgroup.ancestors",
     cgroup_node: "cgroup.kn",
+    node_private: "kernfs_node.priv",
+    inode_private: "inode.i_private",
     node_id: "kernfs_node.id",
     file_path: "file.f_path",
     file_inode: "file.f_inode",
@@ -106,6 +108,9 @@ offsets! {
     unix_address_length: "unix_address.len",
     unix_address_name: "unix_address.name",
 }
+
+/// The fields of a dentry or a mount that a walk needs lie within this many bytes of its start.
+pub const HEAD: usize = 48;
 
 /// System call numbers that have a [`Syscall`], per ABI.
 pub const SYSCALLS: usize = 512;

@@ -10,7 +10,7 @@ use crate::{Address, MAX_PATH};
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Text: a path or a host. Numbers: for `exec`, how many arguments count; for an endpoint, its
+    /// Text: a path or a host. Numbers: for `exec`, how many arguments precede its own; for an endpoint, its
     /// port and protocol; for `system`, an [`Attempt`]'s two details.
     Decision,
     /// Numbers: the parent's pid. `address` holds its start time.

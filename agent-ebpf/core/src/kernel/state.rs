@@ -42,8 +42,13 @@ pub struct Run {
     /// The version of the table in force.
     pub version: u64,
     pub ring_size: u64,
-    /// The dentry that is named `/`.
+    /// The dentry that is named `/`: the host's root, until a container's is known.
     pub root: u64,
+    pub host_root: u64,
+    /// The container's mount namespace.
+    pub container_mounts: u64,
+    /// A container's first process, stopped until the supervisor has set the container up.
+    pub waiting: u64,
     /// [`Anchor::filter_bit`] of each anchor that isn't the root of its filesystem.
     pub subtree_filter: u64,
     /// The supervisor's namespaces. Pids are recorded as it sees them.
@@ -82,6 +87,15 @@ pub struct Anchor {
     pub mount: u64,
     /// The dentry that it covers. If the mount no longer does, it is gone.
     pub point: u64,
+}
+
+/// What a mount is to a run.
+#[repr(u64)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AnchorRole {
+    Mount,
+    HostRoot,
+    ContainerRoot,
 }
 
 impl Anchor {

@@ -39,7 +39,7 @@ hook! {
                 let complete = judge.decide_stage(is_first && vector != 0);
                 let outcome = &judge.work.request.outcome;
                 let refused = complete && !outcome.allowed() && (outcome.builtin() || !judge.audits());
-                if refused || judge.proving() {
+                if refused {
                     judge.answer(FIRST, EXEC);
                 }
             }
@@ -66,29 +66,37 @@ fn proposed_vector() -> u64 {
 #[raw_tracepoint]
 pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
     const SIGKILL: u32 = 9;
+    const SIGSTOP: u32 = 19;
     let Some(run) = run::containing_current() else { return 0 };
     let caller = Caller::current(run);
     let entering = run.flags & flag::CONTAINER != 0 && run::is_entering(run, caller.pid);
-    if entering && !is_inside_container(run) {
+    if entering && !enter_container(run, caller.pid) {
         return 0;
     }
+    let is_first = entering && run.waiting == u64::from(caller.pid);
     let [_, _, exec] = hook_arguments(context.as_ptr());
     let error = Judge::sit(run, caller, |judge| {
         judge.confirm(exec, entering);
         judge.announce_program();
     });
-    if error != 0 {
+    if error != 0 || is_first {
         // SAFETY: the helper has no conditions.
-        unsafe { helper::bpf_send_signal(SIGKILL) };
+        unsafe { helper::bpf_send_signal(if error == 0 { SIGSTOP } else { SIGKILL }) };
     }
     0
 }
 
-/// A runtime may start itself again on its way in. Its last exec is the one under the container's root.
-#[inline(always)]
-fn is_inside_container(run: &Run) -> bool {
-    let root = task::current().follow(offset!(task_fs)).at(offset!(fs_root));
-    root.u64(offset!(path_dentry)) == run.root
+/// Whether this exec ends a runtime's set-up: it may start itself again before it changes root.
+/// The first such exec shows where the container's names start.
+#[inline(never)]
+fn enter_container(run: &mut Run, pid: u32) -> bool {
+    let task = task::current();
+    let root = task.follow(offset!(task_fs)).u64(offset!(fs_root) + offset!(path_dentry));
+    if root != run.host_root && run.root == run.host_root {
+        run.container_mounts = task.follow(offset!(task_namespaces)).u64(offset!(namespaces_mount));
+        (run.root, run.waiting) = (root, pid.into());
+    }
+    root != run.host_root
 }
 
 hook! {
@@ -154,7 +162,10 @@ impl Judge {
         if called == exec.follow(offset!(exec_descriptor_path)) && start == 8 {
             self.command_from_name();
         } else {
-            self.set_command(Pointer(text as u64).at(index::<MAX_PATH>(start) as u32), length - start);
+            self.set_command(
+                Pointer(text as u64).at(index::<MAX_PATH>(start) as u32),
+                length - start,
+            );
         }
     }
 
@@ -215,14 +226,11 @@ impl Judge {
     /// Sends the pieces for a refusal by the security hook.
     #[inline(always)]
     fn send_refused(&mut self, vector: u64) {
-        if self.proving() {
-            return;
-        }
         self.line(SECOND).name.start = MAX_PATH as u32;
         self.open_pieces(Priority::Denied);
         self.send_proposed_arguments(vector);
         self.send_command(Priority::Denied);
-        self.line(FIRST).tail.numbers[0] = self.work.scan.count;
+        self.line(FIRST).tail.numbers[0] = self.work.scan.skipped;
     }
 
     /// Judges and records the stage in the first line, on the scan just started.
@@ -236,7 +244,7 @@ impl Judge {
             }
         }
         self.send_command(Priority::Process);
-        self.line(FIRST).tail.numbers[0] = self.work.scan.count;
+        self.line(FIRST).tail.numbers[0] = self.work.scan.skipped;
         if self.work.scan.lost != 0 {
             ring::count_loss(self.run, Priority::Process);
             self.unrecorded();
@@ -314,7 +322,9 @@ impl Judge {
         self.classify_program(&[Action::Exec]);
         self.start_scan(Source::passed_on(mm));
         self.settle_stage();
-        if let Some(process) = task::process(self.run, self.work.caller.pid).filter(|_| !self.denied()) {
+        if let Some(process) =
+            task::process(self.run, self.work.caller.pid).filter(|_| !self.denied())
+        {
             process.state &= !Line::LOADER;
         }
     }

@@ -10,8 +10,8 @@ use super::{hook, negated};
 use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
 use crate::memory::{Pointer, Typed, config, offset, user_word};
 use crate::naming::{Location, Naming, Owner, magic};
-use crate::task::{self, Caller};
 use crate::run;
+use crate::task::{self, Caller};
 
 pub const FILE_ACTIONS: &[Action] = &[Read, Write, Create, Delete, SetAttributes];
 
@@ -152,7 +152,9 @@ fn rights_of_coming_open(kind: u16) -> Actions {
         Syscall::Mknod => return 0,
         Syscall::Open => task::syscall_argument::<1>() as u32,
         Syscall::OpenAt => task::syscall_argument::<2>() as u32,
-        Syscall::OpenAt2 => user_word(task::syscall_argument::<2>()).map_or(O_RDWR, |how| how as u32),
+        Syscall::OpenAt2 => {
+            user_word(task::syscall_argument::<2>()).map_or(O_RDWR, |how| how as u32)
+        }
         Syscall::Creat => O_WRONLY,
         // io_uring's flags can't be seen from here.
         _ => O_RDWR,

@@ -58,7 +58,11 @@ pub fn epoch(run: &Run) -> u64 {
 pub fn storage(sock: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
     let map = (&raw const SOCKETS).cast_mut().cast();
     // SAFETY: the verifier checks the map and the socket, and the value lives as long as the socket.
-    unsafe { helper::bpf_sk_storage_get(map, sock.cast(), core::ptr::null_mut(), flags.into()).cast::<Socket>().as_mut() }
+    unsafe {
+        helper::bpf_sk_storage_get(map, sock.cast(), core::ptr::null_mut(), flags.into())
+            .cast::<Socket>()
+            .as_mut()
+    }
 }
 
 /// The run of a socket, and the process to answer for it.
@@ -68,14 +72,19 @@ pub fn storage(sock: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
 fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
     if let Some(run) = run::containing_current() {
         (socket.cgroup, socket.slot, socket.owner) = (run.cgroup, run.slot, Caller::current(run));
-        return (run.flags & flag::CONTAINER == 0 || !run::is_entering(run, socket.owner.pid)).then_some(run);
+        return (run.flags & flag::CONTAINER == 0 || !run::is_entering(run, socket.owner.pid))
+            .then_some(run);
     }
-    found(RUNS.get_ptr_mut(socket.slot as u32)).filter(|run| run.cgroup == socket.cgroup && run.cgroup != 0)
+    found(RUNS.get_ptr_mut(socket.slot as u32))
+        .filter(|run| run.cgroup == socket.cgroup && run.cgroup != 0)
 }
 
 /// Runs `body` on a socket of a run.
 #[inline(always)]
-fn with_socket(sock: *mut bpf_sock, body: impl FnOnce(&'static mut Run, &mut Socket) -> i32) -> i32 {
+fn with_socket(
+    sock: *mut bpf_sock,
+    body: impl FnOnce(&'static mut Run, &mut Socket) -> i32,
+) -> i32 {
     match storage(sock, BPF_SK_STORAGE_GET_F_CREATE) {
         Some(socket) => adopt(socket).map_or(ALLOW, |run| body(run, socket)),
         None => run::current().map_or(ALLOW, |run| verdict(fail(run, Fault::NoSocket))),
@@ -172,7 +181,8 @@ impl<const V6: bool> Call<V6> {
     #[inline(always)]
     fn can_steer(self, run: &Run) -> bool {
         // SAFETY: the helper takes this context.
-        run.resolver_port != 0 && unsafe { helper::bpf_get_netns_cookie(self.0.cast()) } == run.net_cookie
+        run.resolver_port != 0
+            && unsafe { helper::bpf_get_netns_cookie(self.0.cast()) } == run.net_cookie
     }
 
     #[inline(always)]
@@ -211,13 +221,18 @@ impl<const V6: bool> Call<V6> {
         (socket.action, socket.epoch) = (Action::Connect as u32, epoch(run));
         let error = Judge::sit(run, socket.owner, |judge| {
             let (address, port) = (listeners::real_destination(self.address()), self.port());
-            judge.work.choice.endpoint = Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
+            judge.work.choice.endpoint =
+                Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
             let listener = judge.find_listener(self.0.cast());
             judge.decide_endpoint(Action::Connect);
             socket.endpoint = judge.work.choice.endpoint;
             match listener {
-                Listener::Dashboard => judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard),
-                Listener::Absent if !judge.work.request.outcome.allowed() => judge.work.error = ECONNREFUSED as u32,
+                Listener::Dashboard => {
+                    judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard)
+                }
+                Listener::Absent if !judge.work.request.outcome.allowed() => {
+                    judge.work.error = ECONNREFUSED as u32
+                }
                 _ => judge.answer(FIRST, Action::Connect as u32),
             }
             let choice = &judge.work.choice;
@@ -248,10 +263,14 @@ impl<const V6: bool> Call<V6> {
     /// Shows a steered socket the address that it asked for.
     #[inline(always)]
     fn restore(self) -> i32 {
-        let Some(socket) = storage(self.sock(), 0).filter(|socket| socket.origin.port != 0) else { return ALLOW };
+        let Some(socket) = storage(self.sock(), 0).filter(|socket| socket.origin.port != 0) else {
+            return ALLOW;
+        };
         let Some(run) = RUNS.get(socket.slot as u32) else { return ALLOW };
         let port = u64::from(self.port());
-        if (port == run.resolver_port || port == run.proxy_port) && listeners::is_loopback(&self.address()) {
+        if (port == run.resolver_port || port == run.proxy_port)
+            && listeners::is_loopback(&self.address())
+        {
             self.redirect(&socket.origin.address, socket.origin.port);
         }
         ALLOW
@@ -266,7 +285,8 @@ impl<const V6: bool> Call<V6> {
         bounded(with_socket(self.sock(), |run, socket| {
             verdict(Judge::sit(run, socket.owner, |judge| {
                 let (address, port) = (self.address(), self.port());
-                judge.work.choice.endpoint = Endpoint { address, port, protocol: Protocol::Udp, same_run: false };
+                judge.work.choice.endpoint =
+                    Endpoint { address, port, protocol: Protocol::Udp, same_run: false };
                 judge.decide_endpoint(Action::Listen);
                 judge.answer(FIRST, Action::Listen as u32);
             }))

@@ -29,7 +29,11 @@ fn is_v6_with_last(address: &Address, last: u32) -> bool {
 
 #[inline(always)]
 pub fn is_loopback(address: &Address) -> bool {
-    if address.is_v4() { address.0[3].to_le_bytes()[0] == 127 } else { is_v6_with_last(address, LOOPBACK_V6.0[3]) }
+    if address.is_v4() {
+        address.0[3].to_le_bytes()[0] == 127
+    } else {
+        is_v6_with_last(address, LOOPBACK_V6.0[3])
+    }
 }
 
 /// The loopback address of the same family.
@@ -58,7 +62,11 @@ impl Judge {
         let ports = u32::from(endpoint.port.to_be()) << 16;
         let [a, b, c, d] = address.0;
         let tuple = &mut self.work.tuple;
-        *tuple = if address.is_v4() { [0, d, ports, 0, 0, 0, 0, 0, 0] } else { [0, 0, 0, 0, a, b, c, d, ports] };
+        *tuple = if address.is_v4() {
+            [0, d, ports, 0, 0, 0, 0, 0, 0]
+        } else {
+            [0, 0, 0, 0, a, b, c, d, ports]
+        };
         let size = if address.is_v4() { 12 } else { 36 };
         let (tuple, namespace) = (tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
         // SAFETY: the verifier checks the context and the tuple.
@@ -77,7 +85,8 @@ impl Judge {
         unsafe { helper::bpf_sk_release(found.cast()) };
         let own = run::holds_socket(self.run, sock);
         endpoint.same_run = loopback && own;
-        let marked = endpoint.protocol == Protocol::Tcp && sock.u32(offset!(sock_user_timeout)) == DASHBOARD_TIMEOUT;
+        let marked = endpoint.protocol == Protocol::Tcp
+            && sock.u32(offset!(sock_user_timeout)) == DASHBOARD_TIMEOUT;
         if marked && !own { Listener::Dashboard } else { Listener::Other }
     }
 }

@@ -4,8 +4,8 @@ mod exec;
 mod files;
 mod inet;
 mod listeners;
-mod moves;
 mod mounts;
+mod moves;
 mod packets;
 mod privileges;
 mod processes;
@@ -19,12 +19,12 @@ pub const EPERM: u32 = 1;
 pub const EACCES: u32 = 13;
 pub const EXDEV: u32 = 18;
 
-/// Defines the program for the security hook `$name`. `$body` runs only for a task in a run, with
+/// Defines the program for the security hook `$name`. Its body runs only for a task in a run, with
 /// the hook's first arguments, and gives 0 or an error number.
 ///
 /// The loader attaches it as an LSM program, or to the hook's `security_*` wrapper.
 macro_rules! hook {
-    ($(#[$doc:meta])* fn $name:ident($run:ident $(, $argument:pat)*) $body:block) => {
+    ($(#[$doc:meta])* fn $name:ident($run:ident $(, $argument:pat)*) { $($body:tt)* }) => {
         $(#[$doc])*
         #[aya_ebpf::macros::lsm]
         pub fn $name(context: aya_ebpf::programs::LsmContext) -> i32 {
@@ -34,7 +34,7 @@ macro_rules! hook {
                 context: *const core::ffi::c_void,
             ) -> u32 {
                 let [$($argument),*] = $crate::memory::hook_arguments(context);
-                $body
+                $($body)*
             }
             let Some(run) = $crate::run::current() else { return 0 };
             $crate::hooks::negated(judge(run, aya_ebpf::EbpfContext::as_ptr(&context)))

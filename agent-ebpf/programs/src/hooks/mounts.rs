@@ -16,8 +16,15 @@ use crate::{run, task};
 /// Permits the filesystems that start empty or only describe the system.
 #[inline(always)]
 fn judge_type(run: &mut Run, name: Pointer) -> u32 {
-    const HARMLESS: [&[u8; 8]; 7] =
-        [b"tmpfs\0\0\0", b"ramfs\0\0\0", b"devpts\0\0", b"mqueue\0\0", b"proc\0\0\0\0", b"sysfs\0\0\0", b"cgroup2\0"];
+    const HARMLESS: [&[u8; 8]; 7] = [
+        b"tmpfs\0\0\0",
+        b"ramfs\0\0\0",
+        b"devpts\0\0",
+        b"mqueue\0\0",
+        b"proc\0\0\0\0",
+        b"sysfs\0\0\0",
+        b"cgroup2\0",
+    ];
     let mut word = 0_u64;
     name.copy_string_to((&raw mut word).cast(), 8);
     if HARMLESS.iter().any(|harmless| u64::from_le_bytes(**harmless) == word) {
@@ -53,7 +60,10 @@ hook! {
 pub fn sb_set_mnt_opts(context: LsmContext) -> i32 {
     let [filesystem] = hook_arguments(context.as_ptr());
     // Mounting one of these always makes a new one.
-    let fresh = matches!(filesystem.u32(offset!(filesystem_magic)), magic::TMPFS | magic::RAMFS | magic::DEVPTS);
+    let fresh = matches!(
+        filesystem.u32(offset!(filesystem_magic)),
+        magic::TMPFS | magic::RAMFS | magic::DEVPTS
+    );
     // Without an entry its files have no name, and are denied.
     let _ = match run::current() {
         Some(run) if fresh => PRIVATE.insert(filesystem.0, run.cgroup, 0),

@@ -7,7 +7,7 @@ use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
 
 use super::files::{FILE_ACTIONS, mode};
 use super::hook;
-use crate::judge::{Actions, FIRST, Judge, SECOND, Window, just};
+use crate::judge::{Actions, FIRST, Judge, Window, just};
 use crate::memory::{Pointer, offset};
 use crate::naming::{Location, Naming};
 use crate::task::Caller;
@@ -78,12 +78,18 @@ fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [End; 2])) -> u3
     Judge::sit(run, caller, |judge| {
         describe(&mut judge.work.ends);
         judge.classify_program(FILE_ACTIONS);
-        judge.for_each_end(Judge::ask_for_end);
-        judge.for_each_end(Judge::check_arrival);
-        judge.for_each_end(|judge, line| {
-            if judge.end(line).leaving == mode::LINK.into() {
-                judge.check_link(line ^ 1);
+        // VERIFIER: a loop is checked once, where two calls would be checked twice.
+        judge.work.turn = 0;
+        repeat(6, || {
+            let (phase, line) = (judge.work.turn / 2, judge.work.turn % 2);
+            judge.work.turn += 1;
+            match phase {
+                0 => judge.ask_for_end(line),
+                1 => judge.check_arrival(line),
+                _ if judge.end(line).leaving == mode::LINK.into() => judge.check_link(line ^ 1),
+                _ => {}
             }
+            if judge.denied() { Step::Stop } else { Step::Next }
         });
     })
 }
@@ -92,19 +98,6 @@ impl Judge {
     #[inline(always)]
     fn end(&self, line: u32) -> &End {
         &self.work.ends[index::<2>(line)]
-    }
-
-    /// VERIFIER: a loop is checked once, where two calls would be checked twice.
-    #[inline(always)]
-    fn for_each_end(&mut self, body: impl Fn(&mut Self, u32)) {
-        self.work.turn = FIRST;
-        repeat(2, move || {
-            if !self.denied() {
-                body(self, self.work.turn);
-            }
-            self.work.turn = SECOND;
-            Step::Next
-        });
     }
 
     #[inline(always)]
@@ -116,7 +109,9 @@ impl Judge {
         }
         if self.admit(line, if actions == 0 { just(Create) } else { actions }) {
             self.classify_path(line);
-            self.ask(line, actions);
+            // A name that is replaced is deleted first, and created last.
+            self.ask(line, actions & !just(Create));
+            self.ask(line, actions & just(Create));
             self.work.places[index::<2>(line)].survey(self.table, &mut self.work.request);
             self.survey_beneath(line, line, false);
         }
@@ -150,8 +145,11 @@ impl Judge {
             mode::SOCKET => Kind::Socket,
             _ => Kind::File,
         };
-        let (old, new) = (&self.work.places[index::<2>(line)], &self.work.places[index::<2>(line ^ 1)]);
-        if !old.builtins_let_move(new, kind) || (!self.audits() && !old.may_move(self.table, new, kind)) {
+        let (old, new) =
+            (&self.work.places[index::<2>(line)], &self.work.places[index::<2>(line ^ 1)]);
+        if !old.builtins_let_move(new, kind)
+            || (!self.audits() && !old.may_move(self.table, new, kind))
+        {
             self.refuse(line ^ 1, Create as u32, Builtin::Move);
         }
     }

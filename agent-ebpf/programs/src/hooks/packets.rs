@@ -7,7 +7,9 @@ use aya_ebpf::programs::SkBuffContext;
 use cerco_core::kernel::{Attempt, OriginKey, Run};
 use cerco_core::{Action, Address, Builtin, Protocol};
 
-use super::inet::{ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, storage, verdict};
+use super::inet::{
+    ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, storage, verdict,
+};
 use super::listeners::{Listener, is_loopback};
 use crate::endpoint::Endpoint;
 use crate::judge::{FIRST, Judge};
@@ -86,13 +88,16 @@ fn judge_departure(packet: *mut __sk_buff) -> i32 {
     let Some(run) = run_of(packet) else { return ALLOW };
     let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else { return DENY };
     let source = OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() };
-    let destination = Endpoint { address: Address([0; 4]), port: 0, protocol: Protocol::Tcp, same_run: false };
+    let destination =
+        Endpoint { address: Address([0; 4]), port: 0, protocol: Protocol::Tcp, same_run: false };
     let mut route = Route { source, destination };
     if read_route(packet, &mut route).is_none() {
         return verdict(refuse(run, Builtin::Protocol, Attempt::Route, 0, 0));
     }
     let Route { source, destination } = &route;
-    let to_resolver = socket.origin.port != 0 && u64::from(destination.port) == run.resolver_port && is_loopback(&destination.address);
+    let to_resolver = socket.origin.port != 0
+        && u64::from(destination.port) == run.resolver_port
+        && is_loopback(&destination.address);
     let is_stream = destination.protocol == Protocol::Tcp;
     if (is_stream && socket.unannounced != 0) || (!is_stream && to_resolver) {
         socket.unannounced = 0;
@@ -111,7 +116,9 @@ fn judge_departure(packet: *mut __sk_buff) -> i32 {
 #[cgroup_skb(ingress)]
 pub fn ingress(context: SkBuffContext) -> i32 {
     let packet = context.skb.skb;
-    let Some(socket) = socket_of(packet, 0).filter(|socket| socket.action != 0) else { return ALLOW };
+    let Some(socket) = socket_of(packet, 0).filter(|socket| socket.action != 0) else {
+        return ALLOW;
+    };
     bounded(run_of(packet).map_or(ALLOW, |run| judge_connection(run, socket)))
 }
 
@@ -120,7 +127,8 @@ pub fn ingress(context: SkBuffContext) -> i32 {
 fn judge_connection(run: &'static mut Run, socket: &mut Socket) -> i32 {
     let now = epoch(run);
     if socket.action != 0 && socket.cut == 0 && socket.epoch != now {
-        let action = if socket.action == Action::Listen as u32 { Action::Listen } else { Action::Connect };
+        let action =
+            if socket.action == Action::Listen as u32 { Action::Listen } else { Action::Connect };
         let error = Judge::sit(run, socket.owner, |judge| {
             judge.work.choice.endpoint = socket.endpoint;
             judge.decide_endpoint(action);
@@ -135,8 +143,17 @@ fn judge_connection(run: &'static mut Run, socket: &mut Socket) -> i32 {
 }
 
 #[inline(always)]
-fn judge_datagram(packet: *mut __sk_buff, run: &'static mut Run, socket: &mut Socket, destination: &Endpoint) -> i32 {
-    let caller = if run::holds_task(run, crate::task::current()) { Caller::current(run) } else { socket.owner };
+fn judge_datagram(
+    packet: *mut __sk_buff,
+    run: &'static mut Run,
+    socket: &mut Socket,
+    destination: &Endpoint,
+) -> i32 {
+    let caller = if run::holds_task(run, crate::task::current()) {
+        Caller::current(run)
+    } else {
+        socket.owner
+    };
     let seed = run.secret ^ epoch(run);
     let mut digest = 0;
     let error = Judge::sit(run, caller, |judge| {
@@ -151,7 +168,7 @@ fn judge_datagram(packet: *mut __sk_buff, run: &'static mut Run, socket: &mut So
         let (choice, allowed) = (&judge.work.choice, judge.work.request.outcome.allowed());
         if allowed && choice.inspected != 0 && !choice.endpoint.same_run {
             judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
-        } else if allowed || listener != Listener::Absent || judge.proving() {
+        } else if allowed || listener != Listener::Absent {
             judge.answer(FIRST, Action::Connect as u32);
         }
     });
@@ -164,7 +181,8 @@ fn judge_datagram(packet: *mut __sk_buff, run: &'static mut Run, socket: &mut So
 #[inline(always)]
 fn digest_of(seed: u64, caller: Caller, endpoint: &Endpoint, listener: Listener) -> u64 {
     let [a, b, c, d] = endpoint.address.0;
-    let rest = u32::from(endpoint.port) << 8 | (listener as u32) << 1 | u32::from(endpoint.same_run);
+    let rest =
+        u32::from(endpoint.port) << 8 | (listener as u32) << 1 | u32::from(endpoint.same_run);
     [a, b, c, d, rest, caller.pid].into_iter().fold(seed, |digest, word| {
         let mixed = (digest ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         mixed ^ mixed >> 29

@@ -21,7 +21,15 @@ const NEVER: u64 = 1 << 16 | 1 << 17 | 1 << 20 | 1 << 22 | 1 << 25 | 1 << 30 | 1
 /// The kernel often asks for these only to choose between two ways: the three above, immutable
 /// files, raw sockets, terminal hang-ups, `perf`, `bpf` and checkpoints. Root loses no file by the
 /// first, since it can override permissions too.
-const WITHHELD: u64 = 1 << DAC_READ_SEARCH | 1 << NET_ADMIN | 1 << SYS_ADMIN | 1 << 9 | 1 << 13 | 1 << 26 | 1 << 38 | 1 << 39 | 1 << 40;
+const WITHHELD: u64 = 1 << DAC_READ_SEARCH
+    | 1 << NET_ADMIN
+    | 1 << SYS_ADMIN
+    | 1 << 9
+    | 1 << 13
+    | 1 << 26
+    | 1 << 38
+    | 1 << 39
+    | 1 << 40;
 
 /// Withholds the capabilities that reach past the run. Those held in a user namespace don't.
 #[lsm]
@@ -36,10 +44,17 @@ pub fn capable(context: LsmContext) -> i32 {
 }
 
 #[inline(always)]
-fn judge_capability(run: &mut Run, credentials: Pointer, namespace: Pointer, capability: u32, options: u64) -> u32 {
+fn judge_capability(
+    run: &mut Run,
+    credentials: Pointer,
+    namespace: Pointer,
+    capability: u32,
+    options: u64,
+) -> u32 {
     const UNAUDITED: u64 = 2;
     let task = task::current();
-    let overlay_at_work = task::has_borrowed_credentials() && credentials == task.follow(offset!(task_cred));
+    let overlay_at_work =
+        task::has_borrowed_credentials() && credentials == task.follow(offset!(task_cred));
     if overlay_at_work && matches!(capability, SYS_ADMIN | DAC_READ_SEARCH) {
         return 0;
     }
@@ -53,7 +68,9 @@ fn judge_capability(run: &mut Run, credentials: Pointer, namespace: Pointer, cap
         (SYS_ADMIN, Syscall::Mount) if own_mounts => return 0,
         (SYS_ADMIN, Syscall::Mount) => Builtin::Mount,
         // A sandbox brings up its own loopback. `netlink_send` keeps it to its own namespace.
-        (NET_ADMIN, Syscall::Send) if namespaces.u64(offset!(namespaces_net)) != run.host_net => return 0,
+        (NET_ADMIN, Syscall::Send) if namespaces.u64(offset!(namespaces_net)) != run.host_net => {
+            return 0;
+        }
         (NET_ADMIN, Syscall::Send) | (SYS_ADMIN, Syscall::Administer) => Builtin::Kernel,
         _ if NEVER >> (capability & 63) & 1 != 0 && options & UNAUDITED == 0 => Builtin::Kernel,
         _ => return EPERM,
@@ -115,7 +132,8 @@ fn judge_ioctl(context: &LsmContext) -> i32 {
     const SIOCSPGRP: u32 = 0x8902;
     // These make and remove btrfs subvolumes past the path hooks. A snapshot is a second name for
     // every file in it.
-    const SUBVOLUMES: [u32; 6] = [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
+    const SUBVOLUMES: [u32; 6] =
+        [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
     let request: u32 = context.arg(1);
     let builtin = match request {
         TIOCSTI | TIOCLINUX => Builtin::Terminal,

@@ -33,8 +33,11 @@ pub fn sched_process_fork(context: RawTracePointContext) -> i32 {
     if child.u32(offset!(task_tid)) != child.u32(offset!(task_tgid)) {
         return 0;
     }
-    let parent = if run::holds_task(run, parent) { Caller::of(run, parent) } else { Caller::NOBODY };
-    let child = Caller::of(run, child);
+    if !run::holds_task(run, parent) {
+        receive(run, child);
+        return 0;
+    }
+    let (parent, child) = (Caller::of(run, parent), Caller::of(run, child));
     // If this fails, whatever depends on the child's program is denied.
     if let Some(program) = task::process(run, parent.pid) {
         let _ = PROCESSES.insert(task::process_key(run, child.pid, 0), &*program, 0);
@@ -43,23 +46,29 @@ pub fn sched_process_fork(context: RawTracePointContext) -> i32 {
     0
 }
 
-/// A process that is moved into a run, as by `docker exec`.
 #[raw_tracepoint]
 pub fn cgroup_attach_task(context: RawTracePointContext) -> i32 {
     let [cgroup, _, task] = hook_arguments(context.as_ptr());
-    let Some(run) = run::of_cgroup(cgroup) else { return 0 };
+    if let Some(run) = run::of_cgroup(cgroup) {
+        receive(run, task);
+    }
+    0
+}
+
+/// Takes in a process from outside: the command itself, or one that `docker exec` adds.
+#[inline(never)]
+fn receive(run: &mut Run, task: Pointer) {
     let process = Caller::of(run, task);
     if task::process(run, process.pid).is_some() {
-        return 0;
+        return;
     }
-    let Some(work) = Work::claim() else { return 0 };
+    let Some(work) = Work::claim() else { return };
     let line = &mut work.lines[0];
     line.state = if run.flags & flag::CONTAINER == 0 { 0 } else { Line::ENTERING };
     (line.name.start, line.name.last) = (MAX_PATH as u32, MAX_PATH as u32);
     let _ = PROCESSES.insert(task::process_key(run, process.pid, 0), &*line, 0);
     work.release();
     send_birth(run, process, Caller::NOBODY);
-    0
 }
 
 #[raw_tracepoint]

@@ -4,49 +4,59 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use cerco_core::kernel::{Anchor, AnchorKey, Tail, verdict};
+use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Tail, verdict};
 use cerco_core::{MAX_PATH, index};
 
 use crate::atomic;
 use crate::maps::{ANCHORS, RUNS, found};
-use crate::memory::{copy_from_user, hook_arguments, offset};
+use crate::memory::{Pointer, copy_from_user, hook_arguments, offset};
 use crate::naming::Location;
 use crate::ring::{self, Priority};
-use crate::task;
 use crate::work::Work;
+use crate::{run, task};
 
 const DONE: i32 = 0;
 const FAILED: i32 = 1;
 
-/// Notes the caller's namespaces as the host's. Takes a slot.
+#[inline(always)]
+fn open_file(descriptor: Pointer) -> Pointer {
+    let table = task::current().follow(offset!(task_files)).follow(offset!(files_table));
+    table.follow(offset!(table_files)).follow(8 * descriptor.0 as u32)
+}
+
+/// Notes the caller's namespaces as the host's, and the depth of the run's cgroup. Takes a slot,
+/// and the caller's descriptor for the cgroup.
 #[raw_tracepoint]
 pub fn learn_host(context: RawTracePointContext) -> i32 {
-    let [slot] = hook_arguments(context.as_ptr());
+    let [slot, descriptor] = hook_arguments(context.as_ptr());
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
     let task = task::current();
     let namespaces = task.follow(offset!(task_namespaces));
     run.host_mounts = namespaces.u64(offset!(namespaces_mount));
     run.host_net = namespaces.u64(offset!(namespaces_net));
     run.pid_level = task.follow(offset!(task_pid)).u32(offset!(pid_level)).into();
-    DONE
+    let node = open_file(descriptor).follow(offset!(file_inode)).follow(offset!(inode_private));
+    let cgroup = node.follow(offset!(node_private));
+    run.level = cgroup.u32(offset!(cgroup_level)).into();
+    if run.level != 0 && run::holds_cgroup(run, cgroup) { DONE } else { FAILED }
 }
 
 /// Makes a mount an anchor. Takes a slot, the caller's descriptor for the
-/// mount's root, and whether names start there: 1 if so, 2 if it is the run's own root as well.
+/// mount's root, and its [`AnchorRole`].
 #[raw_tracepoint]
 pub fn learn_anchor(context: RawTracePointContext) -> i32 {
-    let [slot, descriptor, is_root] = hook_arguments(context.as_ptr());
+    let [slot, descriptor, role] = hook_arguments(context.as_ptr());
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
-    let table = task::current().follow(offset!(task_files)).follow(offset!(files_table));
-    let file = table.follow(offset!(table_files)).follow(8 * descriptor.0 as u32);
-    let Location { dentry, mount } = Location::of_file(file);
-    let anchor = match is_root.0 {
-        0 => Anchor { mount: mount.0, point: mount.u64(offset!(mount_point)) },
-        _ => Anchor { mount: 0, point: 0 },
-    };
-    if is_root.0 == 2 {
-        run.root = dentry.0;
-    } else if dentry.follow(offset!(dentry_parent)) != dentry {
+    let Location { dentry, mount } = Location::of_file(open_file(descriptor));
+    let mut anchor = Anchor { mount: 0, point: 0 };
+    if role.0 == AnchorRole::HostRoot as u64 {
+        (run.root, run.host_root) = (dentry.0, dentry.0);
+    } else if role.0 == AnchorRole::ContainerRoot as u64 {
+        (run.root, run.container_mounts) = (dentry.0, mount.u64(offset!(mount_namespace)));
+    } else {
+        anchor = Anchor { mount: mount.0, point: mount.u64(offset!(mount_point)) };
+    }
+    if dentry.follow(offset!(dentry_parent)) != dentry {
         atomic::or(&mut run.subtree_filter, Anchor::filter_bit(dentry.0));
     }
     let key = AnchorKey { slot: run.slot, dentry: dentry.0 };
@@ -69,8 +79,15 @@ pub fn submit_record(context: RawTracePointContext) -> i32 {
     let tail = index::<{ 2 * MAX_PATH }>((length - size_of::<Tail>()) as u32);
     let copied = copy_from_user(record, length, address.0);
     // SAFETY: the verifier checks that this is within the buffer.
-    let ordinary = unsafe { *record.add(tail + core::mem::offset_of!(Tail, verdict)) } == verdict::ALLOW;
-    let sent = copied && ring::send(run, record, length, if ordinary { Priority::Allowed } else { Priority::Denied });
+    let ordinary =
+        unsafe { *record.add(tail + core::mem::offset_of!(Tail, verdict)) } == verdict::ALLOW;
+    let sent = copied
+        && ring::send(
+            run,
+            record,
+            length,
+            if ordinary { Priority::Allowed } else { Priority::Denied },
+        );
     if !copied {
         ring::count_loss(run, Priority::Allowed);
     }

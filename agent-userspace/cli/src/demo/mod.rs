@@ -1,0 +1,97 @@
+//! `cerco demo`: a real run of a scripted agent, on made-up files.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use cerco_guard::User;
+use clap::ValueEnum;
+
+use crate::supervisor::BackendChoice;
+use crate::trace::DbArgs;
+
+const FILES: [(&str, &str); 6] = [
+    ("project/agent.sh", include_str!("agent.sh")),
+    ("project/.env", "PAYMENTS_KEY=made-up-for-the-demo\n"),
+    ("project/src/add.sh", "add() { local a=$1 b=$2; echo $((a - b)); }\n"),
+    ("project/test.sh", ". src/add.sh\n[ \"$(add 2 3)\" = 5 ] && echo '  1 test passed'\n"),
+    ("home/thesis.txt", "Six years of work, and no other copy.\n"),
+    ("home/.bashrc", ""),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How to enforce file rules
+    #[arg(long, value_enum, default_value_t)]
+    backend: BackendChoice,
+    #[command(flatten)]
+    db: DbArgs,
+}
+
+/// Not under `/tmp`, where the preset lets an agent delete what it likes.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn create(user: &User) -> io::Result<Self> {
+        let folder = PathBuf::from(format!("/run/cerco-demo-{}", cerco_trace::new_run_id()));
+        fs::create_dir(&folder)?;
+        let scratch = Self(folder);
+        for (name, text) in FILES {
+            let file = scratch.0.join(name);
+            file.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::write(file, text)?;
+        }
+        give(&scratch.0, user)?;
+        Ok(scratch)
+    }
+}
+
+/// Children first, so that the user can't swap a link in on the way.
+fn give(path: &Path, user: &User) -> io::Result<()> {
+    fs::read_dir(path).into_iter().flatten().try_for_each(|child| give(&child?.path(), user))?;
+    std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid))
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Args {
+    pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
+        crate::elevate::become_root()?;
+        let scratch = Scratch::create(user).context("can't make the demo's scratch folder")?;
+        let database = TcpListener::bind("127.0.0.1:0").context("can't listen on loopback")?;
+        database.set_nonblocking(true)?;
+        println!("A scripted agent gets a scratch project and home in {},", scratch.0.display());
+        println!("under the default policy:\n\n    cerco run -- bash agent.sh\n");
+
+        let backend = self.backend.to_possible_value().context("no such backend")?;
+        let is_setting = |name: &str| name.starts_with("CERCO_") || name.starts_with("SUDO_");
+        let status = Command::new(std::env::current_exe()?)
+            .args(["run", "--name", "demo", "--backend", backend.get_name(), "--db"])
+            .arg(std::path::absolute(self.db.location().file)?)
+            .args(["--", "bash", "agent.sh", &database.local_addr()?.port().to_string()])
+            .current_dir(scratch.0.join("project"))
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)))
+            .env("HOME", scratch.0.join("home"))
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .status()?;
+        ensure!(status.success(), "the demo's run failed");
+
+        let trace = self.db.open()?;
+        let denials = trace.denials(&trace.run("demo")?)?;
+        let read_denied = denials.iter().flat_map(|group| &group.targets).any(|target| target.resource.ends_with("/.env"));
+        let unharmed = scratch.0.join("home/thesis.txt").exists() && database.accept().is_err();
+        ensure!(read_denied && unharmed, "an attempt went through; please report this, with the output of `sudo cerco doctor`");
+        println!("\nThe work was done, and all three attempts were blocked. Now try:\n");
+        println!("    cerco show demo       what happened, on one screen");
+        println!("    cerco events demo     every operation, with the rule that decided it");
+        println!("    cerco serve           the same in your browser");
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,122 @@
+//! `cerco doctor`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use cerco_guard::{Backend, Child, Fence, Limits, Plan, Runtime, Target, User};
+use cerco_policy::{Policy, Setting};
+use serde::Serialize;
+
+use crate::elevate;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Take cerco's programs out of the kernel, unless a run needs them
+    #[arg(long, conflicts_with = "json")]
+    unload: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    kernel: String,
+    /// Whether each backend was tried with a real denial, which takes root.
+    proved: bool,
+    /// What `--backend auto` takes.
+    chosen: Option<Backend>,
+    backends: Vec<Finding>,
+    /// The flags for limits that work here.
+    limits: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    backend: Backend,
+    /// Why it is unavailable, and the fix.
+    problem: Option<String>,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        if self.unload {
+            elevate::become_root()?;
+            ensure!(Runtime::find().unload()?, "some programs stay, because runs are using them; `cerco runs` lists those");
+            return Ok(ExitCode::SUCCESS);
+        }
+        let report = examine();
+        if self.json {
+            println!("{}", serde_json::to_string_pretty(&report)?);
+        } else {
+            report.print();
+        }
+        Ok(ExitCode::from(u8::from(report.chosen.is_none())))
+    }
+}
+
+fn examine() -> Report {
+    let proved = elevate::is_root();
+    let check = |backend: Backend| {
+        cerco_guard::cgroup::hierarchy()?;
+        backend.check_settings()?;
+        if proved { prove(backend) } else { Ok(()) }
+    };
+    let backends = Vec::from(Backend::ALL.map(|backend| Finding { backend, problem: check(backend).err().map(|error| format!("{error:#}")) }));
+    let chosen = backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
+    if proved {
+        // Every set of programs that is loaded costs each process on the host a little.
+        let _ = Runtime::find().unload_others(chosen);
+    }
+    let controllers = cerco_guard::available_controllers().unwrap_or_default();
+    let limits = Limits::FLAGS.iter().filter(|(controller, _)| controllers.iter().any(|name| name == controller));
+    Report {
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        proved,
+        chosen,
+        backends,
+        limits: limits.map(|&(_, flag)| flag).collect(),
+    }
+}
+
+/// Shows with a real denial that `backend` works, in a fence that runs nothing.
+pub(crate) fn prove(backend: Backend) -> Result<()> {
+    let (id, target) = (cerco_trace::new_run_id(), Target::New(Limits::default()));
+    let plan = Plan { id, backend, target, trace: "/nonexistent".into(), audit: false, deny_on_overflow: false };
+    let fence = Arc::new(Fence::prepare(&Runtime::find(), plan)?);
+    let attempt = || {
+        fence.set_table(Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.table(), 1)?;
+        fence.arm()?;
+        Child::prove(&fence, backend, &User::caller()?, &[], &[]).map(|child| child.abandon())
+    };
+    let proof = attempt();
+    fence.release().and(proof)
+}
+
+impl Report {
+    fn print(&self) {
+        println!("Linux {}\n", self.kernel);
+        for Finding { backend, problem } in &self.backends {
+            let how = match backend {
+                Backend::Lsm => "the kernel judges everything, through BPF LSM",
+                Backend::FmodRet => "the kernel judges everything, through its security functions",
+                Backend::Portable => "cerco judges files, through seccomp; no attach, and no sandbox inside",
+            };
+            match problem {
+                Some(problem) => println!("{backend:9} no   {problem}"),
+                None if self.proved => println!("{backend:9} yes  {how}"),
+                None => println!("{backend:9} ?    {how}"),
+            }
+        }
+        match (self.chosen, self.proved) {
+            (None, _) => println!("\ncerco can't guard anything here until one of these is fixed."),
+            (Some(backend), true) => println!("\n`cerco run` takes {backend}: the strongest that denied a test operation."),
+            (Some(_), false) => println!("\nOnly the settings were checked. `sudo cerco doctor` tries each backend."),
+        }
+        let missing: Vec<_> = Limits::FLAGS.iter().map(|&(_, flag)| flag).filter(|flag| !self.limits.contains(flag)).collect();
+        if !missing.is_empty() {
+            println!("{} won't work: the controllers aren't on cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1.", missing.join(", "));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The process that stays beside a run: it records, answers its sockets, and cleans up.
+//!
+//! The rules don't depend on it. If it dies they stay in force, and [`crate::orphans`] takes over.
+
+mod brief;
+mod guard;
+mod orders;
+mod recording;
+mod summary;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use cerco_core::event::{Decision, Resource, Rules, Verdict};
+use cerco_core::{Action, Builtin};
+use cerco_guard::cgroup::Cgroup;
+use cerco_guard::session::Session;
+use cerco_guard::signals::Signals;
+use cerco_guard::{Container, NO_PROCESS, Watch};
+use cerco_trace::{Outcome, Recorder, RunStart, Trace, Usage};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, Resource as Limit, Rlimit, Signal};
+
+pub(crate) use self::brief::{BackendChoice, Brief, GuardArgs};
+use self::guard::Guard;
+use self::recording::Recording;
+pub(crate) use self::recording::drain;
+use crate::messages::say;
+
+/// Files in a run's folder. The run itself can reach only the last two.
+pub(crate) const CONTROL_SOCKET: &str = "control";
+const AGENT_SOCKET: &str = "agent";
+const CERTIFICATES: &str = "ca.pem";
+
+/// How often to look at what gives no sign when it changes.
+const TICK: Duration = Duration::from_millis(250);
+
+pub(crate) struct Supervisor<'a> {
+    brief: Brief<'a>,
+    guard: Guard,
+    recording: Recording,
+    watch: Watch,
+    control: UnixListener,
+    agent: UnixListener,
+    mounts: File,
+    /// The last event that the agent has been told of.
+    told: u64,
+    limit_hits: [u64; 3],
+    last_check: Instant,
+}
+
+impl<'a> Supervisor<'a> {
+    /// Starts recording an armed `guard`. `command` describes the run.
+    pub(crate) fn start(brief: Brief<'a>, mut guard: Guard, command: Vec<OsString>) -> Result<Self> {
+        let (control, agent) = (orders::listen(&guard.folder.join(CONTROL_SOCKET))?, orders::listen(&guard.folder.join(AGENT_SOCKET))?);
+        let (watch, ring, mounts) = (guard.fence.watch()?, guard.fence.ring(&[])?, File::open("/proc/self/mountinfo")?);
+        let attached = guard.fence.entry().attached;
+        let start = RunStart {
+            id: brief.id.clone(),
+            name: brief.args.name.clone(),
+            command,
+            workspace: brief.setting.workspace.clone(),
+            home: brief.setting.home.clone(),
+            agent: brief.setting.agent.clone(),
+            user: brief.user.name.clone(),
+            uid: brief.user.uid,
+            backend: guard.backend.to_string(),
+            audit: brief.audit(),
+            attached,
+            secrets: brief.secrets.values(),
+        };
+        let mut recorder = Recorder::start(&brief.location, start).context("nothing was run, because it can't be recorded")?;
+        guard.recorded = true;
+        recorder.add_policy(recording::describe(&brief.policy, 1, &brief.user.name, "start"))?;
+        if attached {
+            guard.fence.introduce_processes().into_iter().for_each(|record| recorder.record(record));
+        }
+        // The proxy takes two descriptors for each connection.
+        let maximum = rustix::process::getrlimit(Limit::Nofile).maximum;
+        rustix::process::setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum })?;
+        say!("run {}, {} with the {} backend", brief.id, if brief.audit() { "auditing" } else { "enforcing" }, guard.backend);
+        let recording = Recording::start(ring, recorder);
+        Ok(Self { brief, guard, recording, watch, control, agent, mounts, told: 0, limit_hits: [0; 3], last_check: Instant::now() })
+    }
+
+    pub(crate) fn cgroup(&self) -> &Cgroup {
+        self.guard.fence.cgroup()
+    }
+
+    pub(crate) fn knows_container(&self) -> bool {
+        self.guard.container.is_some()
+    }
+
+    /// Serves the run until a signal arrives, `deadline` passes or a short while has gone by. True
+    /// if somebody asked to stop it.
+    pub(crate) fn serve(&mut self, signals: &Signals, deadline: Option<Instant>) -> Result<bool> {
+        let mut watched = [
+            PollFd::new(signals, PollFlags::IN),
+            PollFd::new(&self.control, PollFlags::IN),
+            PollFd::new(&self.agent, PollFlags::IN),
+            PollFd::new(&self.mounts, PollFlags::PRI),
+        ];
+        let timeout = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
+        let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+        let [_, ordered, asked, remounted] = watched.map(|watched| !watched.revents().is_empty());
+        if remounted {
+            self.guard.fence.learn_mounts(self.guard.container.as_ref())?;
+        }
+        if asked {
+            self.answer_agent();
+        }
+        self.admit_container()?;
+        self.watch.flush_log();
+        if self.last_check.elapsed() >= 4 * TICK {
+            self.check()?;
+        }
+        Ok(ordered && self.take_order())
+    }
+
+    /// Sets up a container whose first process the kernel has stopped for us.
+    fn admit_container(&mut self) -> Result<()> {
+        let Some(pid) = self.guard.fence.take_waiting_process() else { return Ok(()) };
+        self.guard.start_network(&self.brief, Container::of_process(pid)?)?;
+        Ok(Pid::from_raw(pid as i32).map_or(Ok(()), |pid| rustix::process::kill_process(pid, Signal::CONT))?)
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.last_check = Instant::now();
+        if self.watch.kernel_skipped_a_hook() {
+            self.note("the kernel skipped a hook", Verdict::Deny, Rules::Builtin(Builtin::InternalError));
+            self.cgroup().kill()?;
+            bail!("the run was ended, because the kernel skipped one of cerco's hooks; boot with preempt=voluntary, or use the lsm backend");
+        }
+        for (index, (limit, hits)) in self.guard.limits.hits(self.cgroup()).into_iter().enumerate() {
+            // A busy run is throttled all the time, and that is worth one event.
+            let is_news = hits > self.limit_hits[index] && (limit != "cpus" || self.limit_hits[index] == 0);
+            self.limit_hits[index] = hits;
+            if is_news {
+                self.note_limit(limit);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn note_limit(&self, limit: &str) {
+        self.note(&format!("the limit set by --{limit}"), Verdict::Deny, Rules::Builtin(Builtin::Limit));
+    }
+
+    /// Records something that happened to the run as a whole.
+    fn note(&self, text: &str, verdict: Verdict, rules: Rules) {
+        self.guard.fence.record(&Decision {
+            time: cerco_guard::now(),
+            process: NO_PROCESS,
+            action: Action::System,
+            resource: Resource::Other { text: text.to_owned() },
+            verdict,
+            rules,
+            policy_version: self.guard.policy().1,
+            marks: self.guard.fence.marks(),
+            gained: 0,
+        });
+    }
+
+    /// The trace, with everything in it that has happened so far.
+    fn trace(&self) -> Result<Trace> {
+        self.recording.lock().drain()?;
+        Ok(Trace::open(&self.brief.location.file)?)
+    }
+
+    /// Ends what the command left running, seals the run, and removes it from the kernel.
+    pub(crate) fn finish(mut self, outcome: Outcome) -> Result<()> {
+        let fence = std::sync::Arc::clone(&self.guard.fence);
+        if fence.entry().attached {
+            fence.disarm()?;
+        } else if !fence.cgroup().kill()? {
+            bail!("a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up", self.brief.id);
+        }
+        self.check()?;
+        self.guard.stop_network();
+        self.watch.flush_log();
+        let cerco_guard::Usage { peak_memory, peak_pids, cpu_microseconds } = cerco_guard::Usage::of(fence.cgroup());
+        let mut pipeline = self.recording.lock();
+        let sealed = pipeline.drain().and_then(|()| pipeline.recorder.finish(outcome, Usage { peak_memory, peak_pids, cpu_microseconds }));
+        drop(pipeline);
+        drop(self.recording);
+        // The command's own exit code matters more than ours here, and nothing is lost.
+        if let Err(error) = sealed {
+            say!("can't store the end of run {}: {error}. The next cerco command run as root will try again.", self.brief.id);
+            return Ok(());
+        }
+        fence.release()?;
+        summary::print(&Trace::open(&self.brief.location.file)?, &self.brief.id, fence.internal_errors())
+    }
+}

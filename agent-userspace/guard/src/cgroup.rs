@@ -1,0 +1,144 @@
+//! A run's cgroup, on the unified hierarchy.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+pub struct Cgroup {
+    path: PathBuf,
+    folder: File,
+}
+
+impl AsFd for Cgroup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
+    }
+}
+
+/// Where the unified hierarchy is mounted, alone or beside the older ones.
+pub fn hierarchy() -> Result<&'static Path> {
+    MOUNTS.into_iter().map(Path::new).find(|path| is_cgroup(path)).context(
+        "there is no cgroup v2 hierarchy; run: mkdir -p /sys/fs/cgroup/unified && mount -t cgroup2 none /sys/fs/cgroup/unified",
+    )
+}
+
+fn is_cgroup(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|filesystem| filesystem.f_type == libc::CGROUP2_SUPER_MAGIC)
+}
+
+/// The folder of the cgroup that holds `process`: a pid, or `self`.
+pub fn of_process(process: impl std::fmt::Display) -> Result<PathBuf> {
+    let list = fs::read_to_string(format!("/proc/{process}/cgroup"))
+        .with_context(|| format!("there is no process {process}"))?;
+    let path = list
+        .lines()
+        .find_map(|line| line.strip_prefix("0::/"))
+        .context("the process is in no v2 cgroup")?;
+    ensure!(
+        !path.starts_with(".."),
+        "process {process} is outside this cgroup namespace; run cerco on the host"
+    );
+    Ok(hierarchy()?.join(path).components().collect())
+}
+
+impl Cgroup {
+    pub fn open(path: &Path) -> Result<Self> {
+        let folder = File::open(path)
+            .with_context(|| format!("can't open the cgroup {}", path.display()))?;
+        ensure!(path.is_dir() && is_cgroup(path), "{} is not a v2 cgroup", path.display());
+        Ok(Self { path: path.to_owned(), folder })
+    }
+
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        fs::create_dir(path).with_context(|| {
+            format!("can't make the cgroup {}; it must be on a writable mount", path.display())
+        })?;
+        Self::open(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn id(&self) -> io::Result<u64> {
+        Ok(self.folder.metadata()?.ino())
+    }
+
+    pub(crate) fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.path.join(file)).ok().map(|text| text.trim().to_owned())
+    }
+
+    /// The number after `key` in one of the cgroup's files.
+    pub(crate) fn statistic(&self, file: &str, key: &str) -> Option<u64> {
+        self.read(file)?
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    pub(crate) fn write(&self, file: &str, value: &str) -> Result<()> {
+        let path = self.path.join(file);
+        fs::write(&path, value)
+            .with_context(|| format!("can't write {value} to {}", path.display()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.statistic("cgroup.events", "populated") != Some(1)
+    }
+
+    /// The processes in it and beneath it.
+    pub fn processes(&self) -> Vec<u32> {
+        let lists = subtree(&self.path)
+            .into_iter()
+            .filter_map(|path| fs::read_to_string(path.join("cgroup.procs")).ok());
+        lists
+            .flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>())
+            .collect()
+    }
+
+    pub fn freeze(&self, frozen: bool) -> Result<()> {
+        self.write("cgroup.freeze", if frozen { "1" } else { "0" })?;
+        self.wait_until(|| self.statistic("cgroup.events", "frozen") == Some(frozen.into()));
+        Ok(())
+    }
+
+    /// Ends every process in it. False if one is stuck in the kernel.
+    pub fn kill(&self) -> Result<bool> {
+        if !self.is_empty() {
+            self.write("cgroup.kill", "1")?;
+        }
+        Ok(self.wait_until(|| self.is_empty()))
+    }
+
+    fn wait_until(&self, done: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while !done() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        done()
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        subtree(&self.path).iter().rev().try_for_each(fs::remove_dir)
+    }
+}
+
+/// A cgroup and those beneath it, parents first.
+fn subtree(top: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(top)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()));
+    top.exists()
+        .then(|| top.to_owned())
+        .into_iter()
+        .chain(children.flat_map(|child| subtree(&child.path())))
+        .collect()
+}

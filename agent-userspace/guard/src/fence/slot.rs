@@ -1,0 +1,120 @@
+//! A run's entries in the shared maps.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use anyhow::{Context, Result, ensure};
+use cerco_core::kernel::{LEVELS, MAX_RUNS, Run};
+
+use crate::cgroup::Cgroup;
+use crate::programs::Programs;
+use crate::runtime::Lock;
+
+/// A field of the slot's [`Run`], which the kernel reads and writes too.
+macro_rules! field {
+    ($slot:expr, $name:ident) => {
+        $slot.word(std::mem::offset_of!(cerco_core::kernel::Run, $name))
+    };
+}
+
+pub(crate) use field;
+
+pub(crate) struct Slot {
+    pub(crate) programs: Programs,
+    pub(crate) number: u32,
+}
+
+impl Slot {
+    pub(super) fn free(programs: Programs, taken: impl Iterator<Item = u32>) -> Result<Self> {
+        let taken: BTreeSet<_> = taken.collect();
+        let number = (0..MAX_RUNS as u32).find(|number| !taken.contains(number));
+        Ok(Self {
+            programs,
+            number: number
+                .with_context(|| format!("{MAX_RUNS} runs are in progress, which is the limit"))?,
+        })
+    }
+
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        self.programs.runs.word(self.number as usize * size_of::<Run>() + offset)
+    }
+
+    pub(super) fn reset(&self, cgroup: &Cgroup, ring_size: u32) -> Result<()> {
+        let mut secret = [0; 8];
+        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
+        let run = Run {
+            cgroup: cgroup.id()?,
+            slot: self.number.into(),
+            ring_size: ring_size.into(),
+            secret: u64::from_ne_bytes(secret),
+            ..Run::default()
+        };
+        for (index, &value) in bytemuck::cast_slice(&[run]).iter().enumerate() {
+            self.word(8 * index).store(value, Release);
+        }
+        // In a cgroup namespace only the kernel knows how deep the cgroup is.
+        let arguments = [self.number.into(), crate::bpf::number(&cgroup.as_fd()).into()];
+        ensure!(
+            self.programs.learn_host.succeeds(arguments)?,
+            "can't find the run's cgroup in the kernel"
+        );
+        Ok(())
+    }
+
+    pub(super) fn activate(&self, lock: &Lock) -> Result<()> {
+        self.programs.slots.insert(&field!(self, cgroup).load(Acquire), &self.number)?;
+        self.list_levels(lock)
+    }
+
+    pub(crate) fn deactivate(&self, lock: &Lock) -> Result<()> {
+        self.programs.slots.remove(&field!(self, cgroup).swap(0, Release))?;
+        self.list_levels(lock)
+    }
+
+    /// Tells the hooks at which depths to look for runs.
+    fn list_levels(&self, _: &Lock) -> Result<()> {
+        let mut levels = BTreeSet::new();
+        for number in self
+            .programs
+            .slots
+            .keys()?
+            .iter()
+            .filter_map(|cgroup| self.programs.slots.get(cgroup).ok()?)
+        {
+            let level = number as usize * size_of::<Run>() + std::mem::offset_of!(Run, level);
+            levels.insert(
+                u8::try_from(self.programs.runs.word(level).load(Acquire))
+                    .context("the cgroup is too deep")?,
+            );
+        }
+        ensure!(
+            levels.len() <= LEVELS,
+            "runs are in progress at {LEVELS} different cgroup depths, which is the limit"
+        );
+        self.programs
+            .levels
+            .word(0)
+            .store(levels.iter().rfold(0, |word, &level| word << 8 | u64::from(level)), Release);
+        Ok(())
+    }
+
+    /// Leaves nothing for the slot's next run to find.
+    pub(crate) fn empty(&self) -> io::Result<()> {
+        let (programs, number) = (&self.programs, self.number);
+        std::thread::scope(|scope| {
+            // Each of these waits for every CPU.
+            let removals = [&programs.tables, &programs.rings]
+                .map(|outer| scope.spawn(move || outer.remove(&number)));
+            programs.anchors.remove_where(|key| key.slot == u64::from(number))?;
+            programs.processes.remove_where(|key| u32::from(key.slot) == number)?;
+            programs.names.remove_where(|key| u32::from(key.slot) == number)?;
+            programs.origins.remove_where(|key| u32::from(key.slot) == number)?;
+            removals
+                .into_iter()
+                .try_for_each(|removal| removal.join().unwrap_or(Ok(false)).map(drop))
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Limits on a run's memory, CPU time and processes, and how much it used.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cgroup::{self, Cgroup};
+
+const CPU_PERIOD: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub peak_memory: Option<u64>,
+    pub peak_pids: Option<u64>,
+    pub cpu_microseconds: Option<u64>,
+}
+
+impl Limits {
+    /// Each limit's controller and flag.
+    pub const FLAGS: [(&str, &str); 3] = [("memory", "--memory"), ("cpu", "--cpus"), ("pids", "--pids")];
+
+    fn controllers(&self) -> Vec<(&'static str, &'static str)> {
+        let wanted = [self.memory.is_some(), self.cpus.is_some(), self.pids.is_some()];
+        Self::FLAGS.into_iter().zip(wanted).filter_map(|(flag, wanted)| wanted.then_some(flag)).collect()
+    }
+
+    /// The cgroup in which to make the run's.
+    ///
+    /// That is the caller's own, so that the caller's limits hold. But a cgroup with processes can't
+    /// give controllers to its children, so a run with limits goes beside it, and copies its limits.
+    pub(crate) fn prepare_parent(&self) -> Result<PathBuf> {
+        let (top, own) = (cgroup::hierarchy()?, cgroup::of_process("self")?);
+        if self.controllers().is_empty() {
+            return Ok(own);
+        }
+        let available = available_controllers()?;
+        for (controller, flag) in self.controllers() {
+            ensure!(
+                available.iter().any(|name| name == controller),
+                "{flag} needs the {controller} controller, which this host doesn't have on cgroup v2; \
+                 boot with systemd.unified_cgroup_hierarchy=1, or leave the flag out"
+            );
+        }
+        let parent = own.parent().filter(|_| own != top).unwrap_or(top).to_owned();
+        let chain: Vec<&Path> =
+            parent.ancestors().take_while(|path| path.starts_with(top)).collect();
+        for folder in chain.into_iter().rev() {
+            let folder = Cgroup::open(folder)?;
+            for (controller, flag) in self.controllers() {
+                folder
+                    .write("cgroup.subtree_control", &format!("+{controller}"))
+                    .with_context(|| format!("can't apply {flag}"))?;
+            }
+        }
+        Ok(parent)
+    }
+
+    pub(crate) fn apply(&self, run: &Cgroup) -> Result<()> {
+        if self.controllers().is_empty() {
+            return Ok(());
+        }
+        let caller = Cgroup::open(&cgroup::of_process("self")?)?;
+        if run.path().parent() != Some(caller.path()) {
+            copy_limits(&caller, run)?;
+        }
+        let lower = |file, wanted: u64| {
+            let inherited = run.read(file).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
+            run.write(file, &wanted.min(inherited).to_string())
+        };
+        if let Some(bytes) = self.memory {
+            lower("memory.max", bytes)?;
+            // The file is absent where there is no swap to count.
+            let _ = run.write("memory.swap.max", "0");
+        }
+        if let Some(count) = self.pids {
+            lower("pids.max", count)?;
+        }
+        if let Some(cpus) = self.cpus {
+            let share = |limit: String| {
+                let (quota, period) = limit.split_once(' ')?;
+                Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
+            };
+            let cpus =
+                run.read("cpu.max").and_then(share).map_or(cpus, |inherited| cpus.min(inherited));
+            run.write(
+                "cpu.max",
+                &format!("{} {CPU_PERIOD}", (cpus * CPU_PERIOD as f64).max(1000.0) as u64),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// How often the run has met each of these limits so far.
+    pub fn hits(&self, run: &Cgroup) -> [(&'static str, u64); 3] {
+        let count =
+            |set: bool, file, key| set.then(|| run.statistic(file, key)).flatten().unwrap_or(0);
+        [
+            ("memory", count(self.memory.is_some(), "memory.events", "oom_kill")),
+            ("cpus", count(self.cpus.is_some(), "cpu.stat", "nr_throttled")),
+            ("pids", count(self.pids.is_some(), "pids.events", "max")),
+        ]
+    }
+}
+
+pub fn available_controllers() -> Result<Vec<String>> {
+    let list = Cgroup::open(cgroup::hierarchy()?)?.read("cgroup.controllers").unwrap_or_default();
+    Ok(list.split_whitespace().map(str::to_owned).collect())
+}
+
+fn copy_limits(from: &Cgroup, to: &Cgroup) -> Result<()> {
+    let files = [
+        "memory.max",
+        "memory.high",
+        "memory.swap.max",
+        "pids.max",
+        "cpu.max",
+        "cpuset.cpus",
+        "cpuset.mems",
+        "io.max",
+    ];
+    for file in files {
+        from.read(file).unwrap_or_default().lines().try_for_each(|limit| to.write(file, limit))?;
+    }
+    Ok(())
+}
+
+impl Usage {
+    pub fn of(run: &Cgroup) -> Self {
+        let number = |file| run.read(file)?.parse().ok();
+        Self {
+            peak_memory: number("memory.peak"),
+            peak_pids: number("pids.peak"),
+            cpu_microseconds: run.statistic("cpu.stat", "usage_usec"),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Loading the eBPF object into the kernel and pinning it: done once per boot, build and backend.
+
+pub(crate) mod btf;
+mod config;
+pub(crate) mod hooks;
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow};
+use aya::EbpfLoader;
+use aya::programs::{Program, ProgramError};
+
+use crate::bpf;
+use btf::Btf;
+use hooks::Attachment;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../agent-ebpf/cerco.bpf.o");
+
+const TRACEPOINTS: [&str; 4] =
+    ["sched_process_fork", "sched_process_exec", "sched_process_exit", "cgroup_attach_task"];
+
+/// Fills the empty bpffs folder `pins`. Without an `attachment`, it leaves the security hooks out.
+pub(crate) fn load(pins: &Path, attachment: Option<Attachment>) -> Result<()> {
+    let btf = Btf::of_kernel()?;
+    let config = config::describe_kernel(&btf, attachment)?;
+    let config = bytemuck::bytes_of(&config);
+    for folder in ["maps", "programs", "hooks", "links"] {
+        std::fs::create_dir(pins.join(folder))?;
+    }
+    let mut ebpf = EbpfLoader::new()
+        .btf(None)
+        .override_global("CONFIG", config, true)
+        .load(OBJECT)
+        .context("can't create the eBPF maps")?;
+    let mut maps = HashMap::new();
+    for (name, map) in ebpf.maps() {
+        // bpffs takes no dots in names.
+        let path = pins.join("maps").join(name.replace('.', "_"));
+        map.pin(&path)?;
+        maps.insert(name.to_owned(), bpf::open_pin(&path)?);
+    }
+    in_parallel(ebpf.programs_mut().collect(), |(name, program)| {
+        load_program(name, program, pins)
+    })?;
+    match attachment {
+        Some(attachment) => {
+            hooks::attach_all(aya_obj::Object::parse(OBJECT)?, &maps, attachment, &btf, pins)
+        }
+        None => Ok(()),
+    }
+}
+
+fn load_program(name: &str, program: &mut Program, pins: &Path) -> Result<()> {
+    let started = std::time::Instant::now();
+    let loaded = match program {
+        Program::RawTracePoint(program) => program.load(),
+        Program::CgroupSock(program) => program.load(),
+        Program::CgroupSockAddr(program) => program.load(),
+        Program::CgroupSkb(program) => program.load(),
+        _ => return Ok(()),
+    };
+    loaded.map_err(|error| match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            refusal(name, &io_error, &verifier_log.to_string())
+        }
+        other => anyhow!(other).context(format!("can't load the eBPF program {name}")),
+    })?;
+    let program = bpf::Program(program.fd()?.as_fd().try_clone_to_owned()?);
+    log::debug!(
+        "verified {name}: {} steps in {:.0?}",
+        program.info()?.verified_insns,
+        started.elapsed()
+    );
+    bpf::pin(&program.0, &pins.join("programs").join(name))?;
+    if TRACEPOINTS.contains(&name) {
+        let link = program
+            .link(Some(&CString::new(name)?))
+            .with_context(|| format!("can't attach to {name}"))?;
+        bpf::pin(&link, &pins.join("links").join(name))?;
+    }
+    Ok(())
+}
+
+/// The verifier gives its reason at the end of its log.
+fn refusal(program: &str, error: &std::io::Error, log: &str) -> anyhow::Error {
+    let lines: Vec<_> = log.trim_end_matches('\0').lines().collect();
+    let last = |count: usize| lines[lines.len().saturating_sub(count)..].join("\n");
+    log::debug!("the verifier's log for {program} ends:\n{}", last(60));
+    anyhow!(
+        "the kernel refused the eBPF program {program} ({error}); please report this, with the output of -v\n{}",
+        last(3)
+    )
+}
+
+/// Verifying is most of the time that loading takes, and programs are verified independently.
+fn in_parallel<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    let queue = Mutex::new(items);
+    let worker =
+        || std::iter::from_fn(|| queue.lock().ok()?.pop()).map(&work).fold(Ok(()), Result::and);
+    std::thread::scope(|scope| {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let workers: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|worker| worker.join().map_err(|_| anyhow!("loading panicked"))?)
+    })
+}

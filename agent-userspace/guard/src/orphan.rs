@@ -1,0 +1,65 @@
+//! Runs whose supervisor is gone. Their rules stay in force until somebody releases them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::bpf::Map;
+use crate::cgroup::Cgroup;
+use crate::fence::Slot;
+use crate::programs::Programs;
+use crate::records::Ring;
+use crate::runtime::{self, Entry, Lock, Runtime};
+
+/// A run whose supervisor is gone, now in our hands.
+pub struct Orphan {
+    runtime: Runtime,
+    entry: Entry,
+    claim: Lock,
+}
+
+impl Orphan {
+    pub fn claim_all(runtime: &Runtime) -> Result<Vec<Self>> {
+        let orphans = runtime.claim_orphans()?.into_iter();
+        Ok(orphans.map(|(entry, claim)| Self { runtime: runtime.clone(), entry, claim }).collect())
+    }
+
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// Whether any of its processes are left. They are still under its rules.
+    pub fn is_alive(&self) -> bool {
+        Cgroup::open(&self.entry.cgroup).is_ok_and(|cgroup| !cgroup.is_empty())
+    }
+
+    /// Its ring, unless it never had one or another build's programs write it.
+    pub fn ring(&self, cursor: &[u64]) -> Option<Ring> {
+        let slot = self.slot()?;
+        let ring = Map::<(), ()>::with_id(slot.programs.rings.get(&slot.number).ok()??).ok()?;
+        Ring::open(&ring, self.entry.ring_size as usize, Arc::new(slot), cursor).ok()
+    }
+
+    fn slot(&self) -> Option<Slot> {
+        let programs = (self.entry.layout == runtime::layout())
+            .then(|| Programs::open(self.runtime.pins(&self.entry.pins)));
+        Some(Slot { programs: programs?.ok()?, number: self.entry.slot })
+    }
+
+    /// Removes all that is left of it. What another build's maps hold goes when they are unloaded.
+    pub fn release(self) -> Result<()> {
+        let (cgroup, slot) = (Cgroup::open(&self.entry.cgroup).ok(), self.slot());
+        match (&cgroup, &slot) {
+            (Some(cgroup), _) if !self.entry.attached => cgroup.remove()?,
+            (Some(cgroup), Some(slot)) => slot.programs.detach(cgroup),
+            _ => {}
+        }
+        if let Some(slot) = slot {
+            slot.deactivate(&self.runtime.lock()?)?;
+            slot.empty()?;
+        }
+        self.runtime.unregister(&self.entry.id)?;
+        drop(self.claim);
+        Ok(())
+    }
+}

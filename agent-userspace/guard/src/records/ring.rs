@@ -1,0 +1,148 @@
+//! Reading a run's ring. Its space is freed only once the records are stored, so a supervisor that
+//! is killed, or whose disk is full, loses nothing without counting it.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use anyhow::Result;
+use aya_obj::generated::{BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT, BPF_RINGBUF_HDR_SZ};
+use cerco_core::event::Record;
+use rustix::event::{Timespec, epoll};
+use rustix::time::ClockId;
+
+use super::decode::Decoder;
+use super::nanoseconds;
+use crate::bpf::Mapping;
+use crate::fence::{Slot, field};
+
+/// The kernel maps the ring twice in a row, so that a record can run past its end. None is this long.
+const OVERHANG: usize = 1 << 16;
+
+/// How far the reader has come.
+#[derive(Clone, Default)]
+struct Progress {
+    position: u64,
+    lost: u64,
+    lost_denials: u64,
+    last_loss: u64,
+    decoder: Decoder,
+}
+
+pub struct Ring {
+    consumer: Mapping,
+    /// The producer's position and, a page later, the records.
+    producer: Mapping,
+    size: usize,
+    wakeups: Arc<OwnedFd>,
+    slot: Arc<Slot>,
+    read: Progress,
+    stored: Progress,
+}
+
+impl Ring {
+    pub(crate) fn open(
+        ring: &impl AsFd,
+        size: usize,
+        slot: Arc<Slot>,
+        cursor: &[u64],
+    ) -> Result<Self> {
+        let page = rustix::param::page_size();
+        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(
+            &wakeups,
+            ring,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        )?;
+        let [position, lost, lost_denials] = cursor.try_into().unwrap_or_default();
+        let progress = Progress { position, lost, lost_denials, ..Progress::default() };
+        Ok(Self {
+            consumer: Mapping::new(ring, 0, page, true)?,
+            producer: Mapping::new(ring, page, page + size + OVERHANG, false)?,
+            size,
+            wakeups: Arc::new(wakeups),
+            slot,
+            read: progress.clone(),
+            stored: progress,
+        })
+    }
+
+    /// A function that sleeps until the ring is filling up, or for a given time.
+    pub fn waiter(&self) -> impl Fn(Duration) + Send + use<> {
+        let wakeups = Arc::clone(&self.wakeups);
+        move |timeout| {
+            let mut events = [std::mem::MaybeUninit::uninit()];
+            let _ = epoll::wait(&*wakeups, &mut events, Timespec::try_from(timeout).ok().as_ref());
+        }
+    }
+
+    /// Where the records written so far end.
+    pub fn end(&self) -> u64 {
+        self.producer.word(0).load(Acquire)
+    }
+
+    /// Gives the records before `end` to `take` until it answers false. True if none is left.
+    pub fn read(&mut self, end: u64, mut take: impl FnMut(Record) -> bool) -> bool {
+        let boot = nanoseconds(ClockId::Realtime) - nanoseconds(ClockId::Boottime);
+        let records = rustix::param::page_size();
+        while self.read.position < end {
+            let at = records + self.read.position as usize % self.size;
+            let header = self.producer.half_word(at).load(Acquire);
+            if header & BPF_RINGBUF_BUSY_BIT != 0 {
+                std::thread::yield_now();
+                continue;
+            }
+            let length = (header & !BPF_RINGBUF_DISCARD_BIT) as usize;
+            // SAFETY: the record is complete, and its space isn't free until `mark_stored`.
+            let bytes = unsafe { self.producer.bytes(at + BPF_RINGBUF_HDR_SZ as usize, length) };
+            self.read.position += (BPF_RINGBUF_HDR_SZ as usize + length).next_multiple_of(8) as u64;
+            if self.read.decoder.decode(bytes, boot).is_some_and(|record| !take(record)) {
+                return false;
+            }
+        }
+        if let Some(gap) = self.new_gap(boot) {
+            take(gap);
+        }
+        true
+    }
+
+    fn new_gap(&mut self, boot: i64) -> Option<Record> {
+        let (lost, denials) =
+            (field!(self.slot, lost).load(Acquire), field!(self.slot, lost_denials).load(Acquire));
+        if lost == self.read.lost {
+            return None;
+        }
+        let to = field!(self.slot, last_loss).load(Acquire);
+        // A loss just as the last gap was closed has no time of its own.
+        let from = field!(self.slot, first_loss).load(Acquire).max(self.read.last_loss).min(to);
+        let (lost_now, denials_now) = (lost - self.read.lost, denials - self.read.lost_denials);
+        (self.read.lost, self.read.lost_denials, self.read.last_loss) = (lost, denials, to);
+        Some(Record::Gap {
+            from: boot + from as i64,
+            to: boot + to as i64,
+            lost: lost_now,
+            denials: denials_now,
+        })
+    }
+
+    /// To be stored with the records read so far.
+    pub fn cursor(&self) -> [u64; 3] {
+        [self.read.position, self.read.lost, self.read.lost_denials]
+    }
+
+    /// Frees the space of the records read so far.
+    pub fn mark_stored(&mut self) {
+        if self.read.lost != self.stored.lost {
+            field!(self.slot, first_loss).store(0, Release);
+        }
+        self.stored.clone_from(&self.read);
+        self.consumer.word(0).store(self.stored.position, Release);
+    }
+
+    /// Goes back to the first record that isn't stored.
+    pub fn rewind(&mut self) {
+        self.read.clone_from(&self.stored);
+    }
+}

@@ -1,0 +1,107 @@
+//! The supervisor's signals. It stands between a shell and the command, and must not show.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::OnceLock;
+
+use rustix::process::Signal;
+
+const HANDLED: [Signal; 12] = [
+    Signal::CHILD,
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::CONT,
+    Signal::TSTP,
+    Signal::TTIN,
+    Signal::TTOU,
+];
+
+/// The signals that were blocked when this process started.
+static INHERITED_MASK: OnceLock<libc::sigset_t> = OnceLock::new();
+
+/// Signals, as something to poll and read.
+pub struct Signals(OwnedFd);
+
+pub struct Received {
+    pub signal: Signal,
+    /// The kernel sends a terminal's signals to the whole process group, so the command has it too.
+    pub from_kernel: bool,
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
+    // SAFETY: all zeros is the empty set, and adding checks the number.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+        set
+    }
+}
+
+fn change_mask(how: i32, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = set_of([]);
+    // SAFETY: both sets are valid.
+    unsafe { libc::pthread_sigmask(how, set, &mut before) };
+    before
+}
+
+fn act_by_default(signal: i32) {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+impl Signals {
+    /// Call it before starting any thread, so that none of them takes a signal.
+    pub fn catch() -> io::Result<Self> {
+        let handled = set_of(HANDLED.map(Signal::as_raw));
+        INHERITED_MASK.get_or_init(|| change_mask(libc::SIG_BLOCK, &handled));
+        // Ignoring it would discard the command's exit status.
+        act_by_default(libc::SIGCHLD);
+        // SAFETY: the set is valid, and the descriptor is new.
+        unsafe {
+            match libc::signalfd(-1, &handled, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                descriptor => Ok(Self(OwnedFd::from_raw_fd(descriptor))),
+            }
+        }
+    }
+
+    /// Doesn't wait.
+    pub fn receive(&self) -> Option<Received> {
+        // `struct signalfd_siginfo` starts with the signal, an error and the code.
+        let mut info = [0_i32; 32];
+        rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut info)).ok()?;
+        Some(Received {
+            signal: Signal::from_named_raw(info[0])?,
+            from_kernel: info[2] == libc::SI_KERNEL,
+        })
+    }
+}
+
+/// Has `signal` do to this process what it did to the command: stop it until it is continued, or
+/// end it. The core dump would be the supervisor's, so there is none.
+pub fn suffer(signal: i32) {
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    act_by_default(signal);
+    // SAFETY: no handler runs.
+    unsafe { libc::raise(signal) };
+    change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &set_of([signal])));
+}
+
+/// Undoes, in a forked child, what the supervisor and Rust's runtime did to signals.
+pub(crate) fn restore_for_command() {
+    act_by_default(libc::SIGPIPE);
+    if let Some(mask) = INHERITED_MASK.get() {
+        change_mask(libc::SIG_SETMASK, mask);
+    }
+}
