@@ -59,7 +59,11 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let (RunArg { run, db }, order, done) = match self {
-            Self::Allow { run, seq } => (run, Order::Allow { seq }, "has this rule until it ends; put it in a policy file to keep it"),
+            Self::Allow { run, seq } => (
+                run,
+                Order::Allow { seq },
+                "has this rule until it ends; put it in a policy file to keep it",
+            ),
             Self::Reload(run) => (run, Order::Reload, "is under the new policy"),
             Self::Pause(run) => (run, Order::Pause, "is paused"),
             Self::Resume(run) => (run, Order::Resume, "goes on"),
@@ -93,17 +97,24 @@ impl Command {
 
 pub(crate) fn send(id: &str, order: Order) -> Result<Reply> {
     let socket = Runtime::find().run_folder(id).join(CONTROL_SOCKET);
-    let stream = UnixStream::connect(socket).map_err(|error| anyhow!("run {id} has no supervisor on this host to ask: {error}"))?;
+    let stream = UnixStream::connect(socket)
+        .map_err(|error| anyhow!("run {id} has no supervisor on this host to ask: {error}"))?;
     stream.set_read_timeout(Some(Duration::from_secs(60)))?;
     // A supervisor that refuses us may close before it has read, and its reply says why.
     let _ = serde_json::to_writer(&stream, &order);
     let _ = stream.shutdown(Shutdown::Write);
-    let reply = serde_json::Deserializer::from_reader(&stream).into_iter().next().and_then(Result::ok);
-    reply.with_context(|| format!("run {id}'s supervisor didn't answer; if it is suspended, bring it to the foreground"))
+    let reply =
+        serde_json::Deserializer::from_reader(&stream).into_iter().next().and_then(Result::ok);
+    reply.with_context(|| {
+        format!(
+            "run {id}'s supervisor didn't answer; if it is suspended, bring it to the foreground"
+        )
+    })
 }
 
 fn wait_for_end(id: &str) {
-    let (folder, deadline) = (Runtime::find().run_folder(id), Instant::now() + Duration::from_secs(60));
+    let (folder, deadline) =
+        (Runtime::find().run_folder(id), Instant::now() + Duration::from_secs(60));
     while folder.exists() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -112,7 +123,8 @@ fn wait_for_end(id: &str) {
 fn stop_orphan(id: &str) -> Result<()> {
     crate::elevate::become_root()?;
     let entry = Runtime::find().entries().into_iter().find(|entry| entry.id == id);
-    Cgroup::open(&entry.with_context(|| format!("run {id} has no processes left"))?.cgroup)?.kill()?;
+    Cgroup::open(&entry.with_context(|| format!("run {id} has no processes left"))?.cgroup)?
+        .kill()?;
     crate::orphans::tend();
     Ok(())
 }

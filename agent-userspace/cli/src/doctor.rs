@@ -43,7 +43,10 @@ impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         if self.unload {
             elevate::become_root()?;
-            ensure!(Runtime::find().unload()?, "some programs stay, because runs are using them; `cerco runs` lists those");
+            ensure!(
+                Runtime::find().unload()?,
+                "some programs stay, because runs are using them; `cerco runs` lists those"
+            );
             return Ok(ExitCode::SUCCESS);
         }
         let report = examine();
@@ -63,14 +66,20 @@ fn examine() -> Report {
         backend.check_settings()?;
         if proved { prove(backend) } else { Ok(()) }
     };
-    let backends = Vec::from(Backend::ALL.map(|backend| Finding { backend, problem: check(backend).err().map(|error| format!("{error:#}")) }));
-    let chosen = backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
+    let backends = Vec::from(Backend::ALL.map(|backend| Finding {
+        backend,
+        problem: check(backend).err().map(|error| format!("{error:#}")),
+    }));
+    let chosen =
+        backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
     if proved {
         // Every set of programs that is loaded costs each process on the host a little.
         let _ = Runtime::find().unload_others(chosen);
     }
     let controllers = cerco_guard::available_controllers().unwrap_or_default();
-    let limits = Limits::FLAGS.iter().filter(|(controller, _)| controllers.iter().any(|name| name == controller));
+    let limits = Limits::FLAGS
+        .iter()
+        .filter(|(controller, _)| controllers.iter().any(|name| name == controller));
     Report {
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
         proved,
@@ -83,10 +92,20 @@ fn examine() -> Report {
 /// Shows with a real denial that `backend` works, in a fence that runs nothing.
 pub(crate) fn prove(backend: Backend) -> Result<()> {
     let (id, target) = (cerco_trace::new_run_id(), Target::New(Limits::default()));
-    let plan = Plan { id, backend, target, trace: "/nonexistent".into(), audit: false, deny_on_overflow: false };
+    let plan = Plan {
+        id,
+        backend,
+        target,
+        trace: "/nonexistent".into(),
+        audit: false,
+        deny_on_overflow: false,
+    };
     let fence = Arc::new(Fence::prepare(&Runtime::find(), plan)?);
     let attempt = || {
-        fence.set_table(Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.table(), 1)?;
+        fence.set_table(
+            Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.table(),
+            1,
+        )?;
         fence.arm()?;
         Child::prove(&fence, backend, &User::caller()?, &[], &[]).map(|child| child.abandon())
     };
@@ -101,7 +120,9 @@ impl Report {
             let how = match backend {
                 Backend::Lsm => "the kernel judges everything, through BPF LSM",
                 Backend::FmodRet => "the kernel judges everything, through its security functions",
-                Backend::Portable => "cerco judges files, through seccomp; no attach, and no sandbox inside",
+                Backend::Portable => {
+                    "cerco judges files, through seccomp; no attach, and no sandbox inside"
+                }
             };
             match problem {
                 Some(problem) => println!("{backend:9} no   {problem}"),
@@ -111,12 +132,23 @@ impl Report {
         }
         match (self.chosen, self.proved) {
             (None, _) => println!("\ncerco can't guard anything here until one of these is fixed."),
-            (Some(backend), true) => println!("\n`cerco run` takes {backend}: the strongest that denied a test operation."),
-            (Some(_), false) => println!("\nOnly the settings were checked. `sudo cerco doctor` tries each backend."),
+            (Some(backend), true) => println!(
+                "\n`cerco run` takes {backend}: the strongest that denied a test operation."
+            ),
+            (Some(_), false) => println!(
+                "\nOnly the settings were checked. `sudo cerco doctor` tries each backend."
+            ),
         }
-        let missing: Vec<_> = Limits::FLAGS.iter().map(|&(_, flag)| flag).filter(|flag| !self.limits.contains(flag)).collect();
+        let missing: Vec<_> = Limits::FLAGS
+            .iter()
+            .map(|&(_, flag)| flag)
+            .filter(|flag| !self.limits.contains(flag))
+            .collect();
         if !missing.is_empty() {
-            println!("{} won't work: the controllers aren't on cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1.", missing.join(", "));
+            println!(
+                "{} won't work: the controllers aren't on cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1.",
+                missing.join(", ")
+            );
         }
     }
 }

@@ -22,7 +22,8 @@ pub(crate) fn become_root() -> Result<()> {
     let mut sudo = Command::new("sudo");
     sudo.args(["-p", "[cerco needs root to load its eBPF programs] password for %p: ", "--"]);
     sudo.arg(std::env::current_exe()?).arg(format!("{HOLDER}{}", cerco_guard::leave_holder()?));
-    Err(sudo.args(std::env::args_os().skip(1)).exec()).context("this needs root, and sudo can't be started; install sudo, or run it as root")
+    Err(sudo.args(std::env::args_os().skip(1)).exec())
+        .context("this needs root, and sudo can't be started; install sudo, or run it as root")
 }
 
 /// The user who typed the command, and its words. Call it before anything else.

@@ -26,7 +26,8 @@ pub(crate) enum Command {
 impl Command {
     /// Says nothing outside a run, so the same settings serve with and without cerco.
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let input: Value = serde_json::from_reader(std::io::stdin().lock().take(64 << 20)).unwrap_or_default();
+        let input: Value =
+            serde_json::from_reader(std::io::stdin().lock().take(64 << 20)).unwrap_or_default();
         let ask = || {
             let stream = UnixStream::connect(std::env::var_os(SOCKET_VARIABLE)?).ok()?;
             stream.set_read_timeout(Some(Duration::from_secs(20))).ok()?;
@@ -34,7 +35,10 @@ impl Command {
         };
         if let Some(facts) = ask().filter(|facts| !facts.is_empty()) {
             let event = input["hook_event_name"].as_str().unwrap_or("PostToolUse");
-            println!("{}", json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": facts } }));
+            println!(
+                "{}",
+                json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": facts } })
+            );
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -49,18 +53,28 @@ pub(crate) fn explain(denials: &[Denial]) -> String {
         .map(|Denial { event, reason }| {
             let cause = match event.ruling.rules.as_slice() {
                 [] => "No rule permits it.".to_owned(),
-                rules => format!("Rule {}. {}", rules.join(", "), reason.as_deref().unwrap_or_default()),
+                rules => {
+                    format!("Rule {}. {}", rules.join(", "), reason.as_deref().unwrap_or_default())
+                }
             };
             // The agent chose the resource, so it is quoted, and can't pass for our words.
             let resource: String = event.resource.chars().take(LINE_LENGTH).collect();
-            format!("- {} {resource:?}: {}", event.ruling.action.name(), printable(cause.trim_end().as_bytes()))
+            format!(
+                "- {} {resource:?}: {}",
+                event.ruling.action.name(),
+                printable(cause.trim_end().as_bytes())
+            )
         })
         .filter(|line| seen.insert(line.clone()))
         .collect();
     if lines.is_empty() {
         return String::new();
     }
-    let more = lines.len().checked_sub(LINES + 1).map(|extra| format!("\n- and {} more", extra + 1)).unwrap_or_default();
+    let more = lines
+        .len()
+        .checked_sub(LINES + 1)
+        .map(|extra| format!("\n- and {} more", extra + 1))
+        .unwrap_or_default();
     format!(
         "This session runs under cerco, which enforces the user's policy in the kernel. It just denied:\n{}{more}\n\
          The same rules apply to every program and path. Only the user can change them.",

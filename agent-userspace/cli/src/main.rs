@@ -73,7 +73,11 @@ impl Command {
 
 fn main() -> ExitCode {
     let (user, words) = elevate::arrive();
-    let is_run = words.iter().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-")).is_some_and(|word| word == "run");
+    let is_run = words
+        .iter()
+        .skip(1)
+        .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
+        .is_some_and(|word| word == "run");
     let failure = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
     let cli = match Cli::try_parse_from(words) {
         Ok(cli) => cli,

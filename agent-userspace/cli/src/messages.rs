@@ -19,7 +19,11 @@ impl log::Log for Diagnostics {
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            record.args().to_string().lines().for_each(|line| say!("{}", cerco_trace::printable(line.as_bytes())));
+            record
+                .args()
+                .to_string()
+                .lines()
+                .for_each(|line| say!("{}", cerco_trace::printable(line.as_bytes())));
         }
     }
 

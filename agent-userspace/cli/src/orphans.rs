@@ -35,7 +35,13 @@ fn tend_one(orphan: Orphan) -> Result<()> {
             }
         }
         // It died before it was recorded or after it was sealed, or its trace is gone.
-        Err(Error::NoTrace(_) | Error::NoRuns | Error::NoSuchRun(_) | Error::NotATrace(_) | Error::Sealed(_)) => {}
+        Err(
+            Error::NoTrace(_)
+            | Error::NoRuns
+            | Error::NoSuchRun(_)
+            | Error::NotATrace(_)
+            | Error::Sealed(_),
+        ) => {}
         Err(error) => return Err(error.into()),
     }
     if alive { Ok(()) } else { orphan.release() }

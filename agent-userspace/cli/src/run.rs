@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cerco_guard::signals::{self, Received, Signals};
 use cerco_guard::{Child, Limits, Target, User};
 use cerco_net::{EnvSpec, SecretSpec, Secrets};
@@ -55,25 +55,35 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
-        crate::elevate::become_root()?;
-        let signals = Signals::catch()?;
         let secrets = Secrets::take(&self.secret, &user.environment)?;
-        let command: Vec<_> = self.command.iter().map(|word| secrets.conceal(word)).collect();
-        let name = command.first().and_then(|word| Path::new(word).file_name()).map(|name| name.to_string_lossy().into_owned());
+        ensure!(
+            std::env::args_os().all(|word| secrets.conceal(&word) == word),
+            "a secret's value is on the command line, where every process can read it; let the command expand \
+             the variable itself, as in: sh -c 'curl -H \"x-api-key: $KEY\" …'"
+        );
+        crate::elevate::become_root()?;
+        let (signals, command) = (Signals::catch()?, self.command);
+        let name = command
+            .first()
+            .and_then(|word| Path::new(word).file_name())
+            .map(|name| name.to_string_lossy().into_owned());
         let brief = Brief::new(self.guard, user, name, secrets.clone())?;
         let limits = Limits { memory: self.memory, cpus: self.cpus, pids: self.pids };
 
-        let mut environment = cerco_net::child_environment(&user.environment, &self.env, self.clear_env, &secrets);
+        let mut environment =
+            cerco_net::child_environment(&user.environment, &self.env, self.clear_env, &secrets);
         let (mut guard, mut child) = brief.strongest_backend(|backend| {
             let mut guard = brief.guard(backend, Target::New(limits))?;
             guard.start_network(&brief, None)?;
             guard.fence.arm()?;
             guard.describe_to(&mut environment);
-            let child = Child::prove(&guard.fence, backend, user, &command, &environment.variables)?;
+            let child =
+                Child::prove(&guard.fence, backend, user, &command, &environment.variables)?;
             Ok((guard, child))
         })?;
         guard.limits = limits;
-        let mut supervisor = Supervisor::start(brief, guard, command.clone()).inspect_err(|_| child.abandon())?;
+        let mut supervisor =
+            Supervisor::start(brief, guard, command.clone()).inspect_err(|_| child.abandon())?;
         if let Some(notice) = environment.notice() {
             say!("{notice}");
         }
@@ -108,7 +118,12 @@ fn let_go_of_pipes() {
 }
 
 /// Stands in for the command until it ends. Gives the run's outcome, and how the command ended.
-fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, child: &Child, timeout: Option<Duration>) -> Result<(Outcome, Outcome)> {
+fn wait(
+    supervisor: &mut Supervisor<'_>,
+    signals: &Signals,
+    child: &Child,
+    timeout: Option<Duration>,
+) -> Result<(Outcome, Outcome)> {
     let pid = Pid::from_raw(child.pid() as i32).unwrap_or(Pid::INIT);
     let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
     let mut ending = None;
@@ -134,12 +149,17 @@ fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, child: &Child, timeo
                 kill_process(pid, signal)?;
             }
         }
-        let Some((_, status)) = waitpid(Some(pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)? else { continue };
+        let Some((_, status)) = waitpid(Some(pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+        else {
+            continue;
+        };
         if let Some(signal) = status.stopping_signal() {
             signals::suffer(signal);
             kill_process(pid, Signal::CONT)?;
         } else {
-            let status = status.terminating_signal().map_or(Outcome::Exited(status.exit_status().unwrap_or(0)), Outcome::Signalled);
+            let status = status
+                .terminating_signal()
+                .map_or(Outcome::Exited(status.exit_status().unwrap_or(0)), Outcome::Signalled);
             return Ok((ending.unwrap_or(status), status));
         }
     }
@@ -153,10 +173,14 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
     let with_units = || {
         let span = text.parse::<jiff::Span>().ok()?;
-        Duration::try_from_secs_f64(span.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())).ok()?).ok()
+        Duration::try_from_secs_f64(
+            span.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())).ok()?,
+        )
+        .ok()
     };
     const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
-    let duration = seconds().or_else(with_units).filter(|duration| !duration.is_zero() && *duration <= YEAR);
+    let duration =
+        seconds().or_else(with_units).filter(|duration| !duration.is_zero() && *duration <= YEAR);
     duration.ok_or_else(|| "write a time of up to a year, such as 90s, 20m or 1h30m".into())
 }
 
@@ -165,12 +189,20 @@ fn parse_size(text: &str) -> Result<u64, String> {
     let number = lower.trim_end_matches(char::is_alphabetic);
     let unit = lower[number.len()..].trim_end_matches('b').trim_end_matches('i');
     let power = ["", "k", "m", "g", "t"].iter().position(|name| *name == unit);
-    let bytes = power.zip(number.trim().parse::<f64>().ok()).map(|(power, number)| number * 1024_f64.powi(power as i32));
-    bytes.filter(|&bytes| bytes >= 1048576.0).map(|bytes| bytes as u64).ok_or_else(|| "write a size of at least 1M, such as 512M or 1.5G".into())
+    let bytes = power
+        .zip(number.trim().parse::<f64>().ok())
+        .map(|(power, number)| number * 1024_f64.powi(power as i32));
+    bytes
+        .filter(|&bytes| bytes >= 1048576.0)
+        .map(|bytes| bytes as u64)
+        .ok_or_else(|| "write a size of at least 1M, such as 512M or 1.5G".into())
 }
 
 fn parse_cpus(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus)).ok_or_else(|| "write a number of CPUs, such as 0.5 or 2".into())
+    text.parse()
+        .ok()
+        .filter(|cpus| (0.01..=4096.0).contains(cpus))
+        .ok_or_else(|| "write a number of CPUs, such as 0.5 or 2".into())
 }
 
 #[cfg(test)]
@@ -179,7 +211,14 @@ mod tests {
 
     #[test]
     fn reads_times_as_people_write_them() {
-        for (text, seconds) in [("90", 90.0), ("0.5", 0.5), ("90s", 90.0), ("20m", 1200.0), ("1h30m", 5400.0), ("2d", 172_800.0)] {
+        for (text, seconds) in [
+            ("90", 90.0),
+            ("0.5", 0.5),
+            ("90s", 90.0),
+            ("20m", 1200.0),
+            ("1h30m", 5400.0),
+            ("2d", 172_800.0),
+        ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
         }
         assert!(["", "0", "-5s", "soon", "1e30"].iter().all(|text| parse_duration(text).is_err()));
@@ -187,7 +226,13 @@ mod tests {
 
     #[test]
     fn reads_sizes_as_people_write_them() {
-        for (text, bytes) in [("512M", 512 << 20), ("1.5G", 3 << 29), ("2 GiB", 2 << 30), ("64mb", 64 << 20), ("1048576", 1 << 20)] {
+        for (text, bytes) in [
+            ("512M", 512 << 20),
+            ("1.5G", 3 << 29),
+            ("2 GiB", 2 << 30),
+            ("64mb", 64 << 20),
+            ("1048576", 1 << 20),
+        ] {
             assert_eq!(parse_size(text), Ok(bytes), "{text}");
         }
         assert!(["", "512", "-1G", "1Q", "G", "1,5G"].iter().all(|text| parse_size(text).is_err()));

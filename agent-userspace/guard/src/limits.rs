@@ -24,11 +24,16 @@ pub struct Usage {
 
 impl Limits {
     /// Each limit's controller and flag.
-    pub const FLAGS: [(&str, &str); 3] = [("memory", "--memory"), ("cpu", "--cpus"), ("pids", "--pids")];
+    pub const FLAGS: [(&str, &str); 3] =
+        [("memory", "--memory"), ("cpu", "--cpus"), ("pids", "--pids")];
 
     fn controllers(&self) -> Vec<(&'static str, &'static str)> {
         let wanted = [self.memory.is_some(), self.cpus.is_some(), self.pids.is_some()];
-        Self::FLAGS.into_iter().zip(wanted).filter_map(|(flag, wanted)| wanted.then_some(flag)).collect()
+        Self::FLAGS
+            .into_iter()
+            .zip(wanted)
+            .filter_map(|(flag, wanted)| wanted.then_some(flag))
+            .collect()
     }
 
     /// The cgroup in which to make the run's.

@@ -76,7 +76,9 @@ impl User {
             .filter_map(|resource| Some((resource, limit_of(holder, resource)?)))
             .collect();
         take_descriptors(holder)?;
-        for (name, value) in user.environment.iter().filter(|(name, _)| name.as_bytes().starts_with(b"CERCO_")) {
+        for (name, value) in
+            user.environment.iter().filter(|(name, _)| name.as_bytes().starts_with(b"CERCO_"))
+        {
             // SAFETY: there is no other thread to read the environment.
             unsafe { std::env::set_var(name, value) };
         }

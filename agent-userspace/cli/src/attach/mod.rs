@@ -87,14 +87,17 @@ fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, expected: bool) -> R
     let mut has_started = false;
     loop {
         // A container that is starting waits for us, so look often.
-        let soon = (expected && !supervisor.knows_container()).then(|| Instant::now() + Duration::from_millis(20));
+        let soon = (expected && !supervisor.knows_container())
+            .then(|| Instant::now() + Duration::from_millis(20));
         if supervisor.serve(signals, soon)? {
             supervisor.cgroup().kill()?;
             return Ok(Outcome::Stopped);
         }
         while let Some(received) = signals.receive() {
             match received.signal {
-                Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => return Ok(Outcome::Detached),
+                Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => {
+                    return Ok(Outcome::Detached);
+                }
                 Signal::TSTP => signals::suffer(Signal::TSTP.as_raw()),
                 _ => {}
             }

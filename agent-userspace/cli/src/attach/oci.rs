@@ -24,7 +24,11 @@ pub(super) fn is_background() -> bool {
 
 pub(super) fn start_background() -> Result<ExitCode> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).env(BACKGROUND, "1").stdout(Stdio::null()).stderr(Stdio::piped());
+    command
+        .args(std::env::args_os().skip(1))
+        .env(BACKGROUND, "1")
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
     let messages = command.spawn()?.stderr.context("the supervisor has no stderr")?;
     for line in BufReader::new(messages).lines().map_while(Result::ok) {
         if line.ends_with(READY) {

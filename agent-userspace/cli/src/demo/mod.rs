@@ -85,9 +85,15 @@ impl Args {
 
         let trace = self.db.open()?;
         let denials = trace.denials(&trace.run("demo")?)?;
-        let read_denied = denials.iter().flat_map(|group| &group.targets).any(|target| target.resource.ends_with("/.env"));
+        let read_denied = denials
+            .iter()
+            .flat_map(|group| &group.targets)
+            .any(|target| target.resource.ends_with("/.env"));
         let unharmed = scratch.0.join("home/thesis.txt").exists() && database.accept().is_err();
-        ensure!(read_denied && unharmed, "an attempt went through; please report this, with the output of `sudo cerco doctor`");
+        ensure!(
+            read_denied && unharmed,
+            "an attempt went through; please report this, with the output of `sudo cerco doctor`"
+        );
         println!("\nThe work was done, and all three attempts were blocked. Now try:\n");
         println!("    cerco show demo       what happened, on one screen");
         println!("    cerco events demo     every operation, with the rule that decided it");

@@ -86,12 +86,29 @@ pub(crate) struct Brief<'a> {
 
 impl<'a> Brief<'a> {
     /// Loads the policy, with the user's own rights. `command` picks the agent.
-    pub(crate) fn new(args: GuardArgs, user: &'a User, command: Option<String>, secrets: Secrets) -> Result<Self> {
-        let (id, runtime, mut location) = (cerco_trace::new_run_id(), Runtime::find(), args.db.location());
+    pub(crate) fn new(
+        args: GuardArgs,
+        user: &'a User,
+        command: Option<String>,
+        secrets: Secrets,
+    ) -> Result<Self> {
+        let (id, runtime, mut location) =
+            (cerco_trace::new_run_id(), Runtime::find(), args.db.location());
         location.file = std::path::absolute(&location.file)?;
-        let mut caller = Caller { user: user.name.clone(), home: user.home.clone(), command, ..Caller::current()? };
-        caller.protected.extend([runtime.folder().to_owned(), location.state.clone(), user.home.join(".config/cerco")]);
-        for trace in runtime.entries().into_iter().map(|other| other.trace).chain([location.file.clone()]) {
+        let mut caller = Caller {
+            user: user.name.clone(),
+            home: user.home.clone(),
+            command,
+            ..Caller::current()?
+        };
+        caller.protected.extend([
+            runtime.folder().to_owned(),
+            location.state.clone(),
+            user.home.join(".config/cerco"),
+        ]);
+        for trace in
+            runtime.entries().into_iter().map(|other| other.trace).chain([location.file.clone()])
+        {
             if !trace.starts_with(&location.state) {
                 caller.protected.extend(with_journals(trace));
             }
@@ -115,7 +132,10 @@ impl<'a> Brief<'a> {
     }
 
     /// Makes `attempt` with each backend that was asked for, strongest first, until one succeeds.
-    pub(crate) fn strongest_backend<T>(&self, mut attempt: impl FnMut(Backend) -> Result<T>) -> Result<T> {
+    pub(crate) fn strongest_backend<T>(
+        &self,
+        mut attempt: impl FnMut(Backend) -> Result<T>,
+    ) -> Result<T> {
         let mut refusals: Vec<(Backend, String)> = Vec::new();
         for &backend in self.args.backend.candidates() {
             match backend.check_settings().and_then(|()| attempt(backend)) {
@@ -128,15 +148,30 @@ impl<'a> Brief<'a> {
                 }
             }
         }
-        let lines: String = refusals.iter().map(|(backend, reason)| format!("\n  {backend}: {reason}")).collect();
-        bail!("nothing was run, because cerco can't enforce a policy here this way:{lines}\n`cerco doctor` says what this host can do.")
+        let lines: String =
+            refusals.iter().map(|(backend, reason)| format!("\n  {backend}: {reason}")).collect();
+        bail!(
+            "nothing was run, because cerco can't enforce a policy here this way:{lines}\n`cerco doctor` says what this host can do."
+        )
     }
 
     /// A fence with the policy in place, not yet armed.
     pub(crate) fn guard(&self, backend: Backend, target: Target) -> Result<Guard> {
         let (id, trace, audit) = (self.id.clone(), self.location.file.clone(), self.audit());
-        let plan = Plan { id, backend, target, trace, audit, deny_on_overflow: self.args.on_overflow == Overflow::Deny };
-        Guard::new(Fence::prepare(&self.runtime, plan)?, backend, self.runtime.run_folder(&self.id), Arc::clone(&self.policy))
+        let plan = Plan {
+            id,
+            backend,
+            target,
+            trace,
+            audit,
+            deny_on_overflow: self.args.on_overflow == Overflow::Deny,
+        };
+        Guard::new(
+            Fence::prepare(&self.runtime, plan)?,
+            backend,
+            self.runtime.run_folder(&self.id),
+            Arc::clone(&self.policy),
+        )
     }
 }
 

@@ -38,10 +38,27 @@ struct Shared {
 }
 
 impl Guard {
-    pub(super) fn new(fence: Fence, backend: Backend, folder: PathBuf, policy: Arc<Policy>) -> Result<Self> {
+    pub(super) fn new(
+        fence: Fence,
+        backend: Backend,
+        folder: PathBuf,
+        policy: Arc<Policy>,
+    ) -> Result<Self> {
         let fence = Arc::new(fence);
-        let shared = Arc::new(Shared { fence: Arc::clone(&fence), policy: RwLock::new((Arc::clone(&policy), 0)) });
-        let guard = Self { fence, limits: Limits::default(), backend, folder, container: None, shared, network: None, recorded: false };
+        let shared = Arc::new(Shared {
+            fence: Arc::clone(&fence),
+            policy: RwLock::new((Arc::clone(&policy), 0)),
+        });
+        let guard = Self {
+            fence,
+            limits: Limits::default(),
+            backend,
+            folder,
+            container: None,
+            shared,
+            network: None,
+            recorded: false,
+        };
         guard.enforce(policy)?;
         Ok(guard)
     }
@@ -67,13 +84,31 @@ impl Guard {
     }
 
     /// Starts the resolver and the proxy, in the container's network if there is one.
-    pub(crate) fn start_network(&mut self, brief: &Brief<'_>, container: Option<Container>) -> Result<()> {
-        let text = |path| container.as_ref().map_or_else(|| fs::read_to_string(path).unwrap_or_default(), |container| container.read(path));
+    pub(crate) fn start_network(
+        &mut self,
+        brief: &Brief<'_>,
+        container: Option<Container>,
+    ) -> Result<()> {
+        let text = |path| {
+            container.as_ref().map_or_else(
+                || fs::read_to_string(path).unwrap_or_default(),
+                |container| container.read(path),
+            )
+        };
         let (resolv_conf, hosts) = (text("/etc/resolv.conf"), text("/etc/hosts"));
         let start = || -> Result<Network> {
-            let read = |path: &Path| brief.user.does(|| fs::read(path)).map_err(io::Error::other)?;
-            let (dns, secrets, environment) = (brief.args.dns, brief.secrets.clone(), &brief.user.environment);
-            let config = Config { dns, resolv_conf: &resolv_conf, hosts: &hosts, secrets, environment, read: &read };
+            let read =
+                |path: &Path| brief.user.does(|| fs::read(path)).map_err(io::Error::other)?;
+            let (dns, secrets, environment) =
+                (brief.args.dns, brief.secrets.clone(), &brief.user.environment);
+            let config = Config {
+                dns,
+                resolv_conf: &resolv_conf,
+                hosts: &hosts,
+                secrets,
+                environment,
+                read: &read,
+            };
             let network = Network::start(Arc::clone(&self.shared) as _, config)?;
             self.fence.steer(network.dns_port(), network.proxy_port())?;
             Ok(network)
@@ -84,15 +119,18 @@ impl Guard {
                 self.fence.enter(container)?;
                 let namespace = fs::File::open(format!("/proc/{}/ns/net", container.pid))?;
                 let inside = || {
-                    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).context("can't enter the container's network")?;
+                    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                        .context("can't enter the container's network")?;
                     start()
                 };
-                std::thread::scope(|scope| scope.spawn(inside).join()).map_err(|_| anyhow!("a thread panicked"))??
+                std::thread::scope(|scope| scope.spawn(inside).join())
+                    .map_err(|_| anyhow!("a thread panicked"))??
             }
         };
         if let Some(bundle) = network.ca_bundle() {
             let path = self.folder.join(CERTIFICATES);
-            fs::write(&path, bundle).and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o644)))?;
+            fs::write(&path, bundle)
+                .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o644)))?;
         }
         (self.network, self.container) = (Some(network), container);
         Ok(())
@@ -108,7 +146,9 @@ impl Guard {
             environment.trust(&self.folder.join(CERTIFICATES));
         }
         environment.variables.retain(|(name, _)| name != crate::hook::SOCKET_VARIABLE);
-        environment.variables.push((crate::hook::SOCKET_VARIABLE.into(), self.folder.join(AGENT_SOCKET).into()));
+        environment
+            .variables
+            .push((crate::hook::SOCKET_VARIABLE.into(), self.folder.join(AGENT_SOCKET).into()));
     }
 }
 

@@ -54,9 +54,17 @@ pub(crate) struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     /// Starts recording an armed `guard`. `command` describes the run.
-    pub(crate) fn start(brief: Brief<'a>, mut guard: Guard, command: Vec<OsString>) -> Result<Self> {
-        let (control, agent) = (orders::listen(&guard.folder.join(CONTROL_SOCKET))?, orders::listen(&guard.folder.join(AGENT_SOCKET))?);
-        let (watch, ring, mounts) = (guard.fence.watch()?, guard.fence.ring(&[])?, File::open("/proc/self/mountinfo")?);
+    pub(crate) fn start(
+        brief: Brief<'a>,
+        mut guard: Guard,
+        command: Vec<OsString>,
+    ) -> Result<Self> {
+        let (control, agent) = (
+            orders::listen(&guard.folder.join(CONTROL_SOCKET))?,
+            orders::listen(&guard.folder.join(AGENT_SOCKET))?,
+        );
+        let (watch, ring, mounts) =
+            (guard.fence.watch()?, guard.fence.ring(&[])?, File::open("/proc/self/mountinfo")?);
         let attached = guard.fence.entry().attached;
         let start = RunStart {
             id: brief.id.clone(),
@@ -72,18 +80,39 @@ impl<'a> Supervisor<'a> {
             attached,
             secrets: brief.secrets.values(),
         };
-        let mut recorder = Recorder::start(&brief.location, start).context("nothing was run, because it can't be recorded")?;
+        let mut recorder = Recorder::start(&brief.location, start)
+            .context("nothing was run, because it can't be recorded")?;
         guard.recorded = true;
         recorder.add_policy(recording::describe(&brief.policy, 1, &brief.user.name, "start"))?;
         if attached {
-            guard.fence.introduce_processes().into_iter().for_each(|record| recorder.record(record));
+            guard
+                .fence
+                .introduce_processes()
+                .into_iter()
+                .for_each(|record| recorder.record(record));
         }
         // The proxy takes two descriptors for each connection.
         let maximum = rustix::process::getrlimit(Limit::Nofile).maximum;
         rustix::process::setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum })?;
-        say!("run {}, {} with the {} backend", brief.id, if brief.audit() { "auditing" } else { "enforcing" }, guard.backend);
+        say!(
+            "run {}, {} with the {} backend",
+            brief.id,
+            if brief.audit() { "auditing" } else { "enforcing" },
+            guard.backend
+        );
         let recording = Recording::start(ring, recorder);
-        Ok(Self { brief, guard, recording, watch, control, agent, mounts, told: 0, limit_hits: [0; 3], last_check: Instant::now() })
+        Ok(Self {
+            brief,
+            guard,
+            recording,
+            watch,
+            control,
+            agent,
+            mounts,
+            told: 0,
+            limit_hits: [0; 3],
+            last_check: Instant::now(),
+        })
     }
 
     pub(crate) fn cgroup(&self) -> &Cgroup {
@@ -103,7 +132,8 @@ impl<'a> Supervisor<'a> {
             PollFd::new(&self.agent, PollFlags::IN),
             PollFd::new(&self.mounts, PollFlags::PRI),
         ];
-        let timeout = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
+        let timeout = deadline
+            .map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
         let [_, ordered, asked, remounted] = watched.map(|watched| !watched.revents().is_empty());
         if remounted {
@@ -124,19 +154,28 @@ impl<'a> Supervisor<'a> {
     fn admit_container(&mut self) -> Result<()> {
         let Some(pid) = self.guard.fence.take_waiting_process() else { return Ok(()) };
         self.guard.start_network(&self.brief, Container::of_process(pid)?)?;
-        Ok(Pid::from_raw(pid as i32).map_or(Ok(()), |pid| rustix::process::kill_process(pid, Signal::CONT))?)
+        Ok(Pid::from_raw(pid as i32)
+            .map_or(Ok(()), |pid| rustix::process::kill_process(pid, Signal::CONT))?)
     }
 
     fn check(&mut self) -> Result<()> {
         self.last_check = Instant::now();
         if self.watch.kernel_skipped_a_hook() {
-            self.note("the kernel skipped a hook", Verdict::Deny, Rules::Builtin(Builtin::InternalError));
+            self.note(
+                "the kernel skipped a hook",
+                Verdict::Deny,
+                Rules::Builtin(Builtin::InternalError),
+            );
             self.cgroup().kill()?;
-            bail!("the run was ended, because the kernel skipped one of cerco's hooks; boot with preempt=voluntary, or use the lsm backend");
+            bail!(
+                "the run was ended, because the kernel skipped one of cerco's hooks; boot with preempt=voluntary, or use the lsm backend"
+            );
         }
-        for (index, (limit, hits)) in self.guard.limits.hits(self.cgroup()).into_iter().enumerate() {
+        for (index, (limit, hits)) in self.guard.limits.hits(self.cgroup()).into_iter().enumerate()
+        {
             // A busy run is throttled all the time, and that is worth one event.
-            let is_news = hits > self.limit_hits[index] && (limit != "cpus" || self.limit_hits[index] == 0);
+            let is_news =
+                hits > self.limit_hits[index] && (limit != "cpus" || self.limit_hits[index] == 0);
             self.limit_hits[index] = hits;
             if is_news {
                 self.note_limit(limit);
@@ -146,7 +185,11 @@ impl<'a> Supervisor<'a> {
     }
 
     pub(crate) fn note_limit(&self, limit: &str) {
-        self.note(&format!("the limit set by --{limit}"), Verdict::Deny, Rules::Builtin(Builtin::Limit));
+        self.note(
+            &format!("the limit set by --{limit}"),
+            Verdict::Deny,
+            Rules::Builtin(Builtin::Limit),
+        );
     }
 
     /// Records something that happened to the run as a whole.
@@ -176,22 +219,35 @@ impl<'a> Supervisor<'a> {
         if fence.entry().attached {
             fence.disarm()?;
         } else if !fence.cgroup().kill()? {
-            bail!("a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up", self.brief.id);
+            bail!(
+                "a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up",
+                self.brief.id
+            );
         }
         self.check()?;
         self.guard.stop_network();
         self.watch.flush_log();
-        let cerco_guard::Usage { peak_memory, peak_pids, cpu_microseconds } = cerco_guard::Usage::of(fence.cgroup());
+        let cerco_guard::Usage { peak_memory, peak_pids, cpu_microseconds } =
+            cerco_guard::Usage::of(fence.cgroup());
         let mut pipeline = self.recording.lock();
-        let sealed = pipeline.drain().and_then(|()| pipeline.recorder.finish(outcome, Usage { peak_memory, peak_pids, cpu_microseconds }));
+        let sealed = pipeline.drain().and_then(|()| {
+            pipeline.recorder.finish(outcome, Usage { peak_memory, peak_pids, cpu_microseconds })
+        });
         drop(pipeline);
         drop(self.recording);
         // The command's own exit code matters more than ours here, and nothing is lost.
         if let Err(error) = sealed {
-            say!("can't store the end of run {}: {error}. The next cerco command run as root will try again.", self.brief.id);
+            say!(
+                "can't store the end of run {}: {error}. The next cerco command run as root will try again.",
+                self.brief.id
+            );
             return Ok(());
         }
         fence.release()?;
-        summary::print(&Trace::open(&self.brief.location.file)?, &self.brief.id, fence.internal_errors())
+        summary::print(
+            &Trace::open(&self.brief.location.file)?,
+            &self.brief.id,
+            fence.internal_errors(),
+        )
     }
 }

@@ -23,7 +23,8 @@ const TOLD_AT_ONCE: usize = 200;
 
 /// Anyone may connect. Who they are is checked afterwards.
 pub(super) fn listen(path: &Path) -> Result<UnixListener> {
-    let listener = UnixListener::bind(path).with_context(|| format!("can't listen at {}", path.display()))?;
+    let listener =
+        UnixListener::bind(path).with_context(|| format!("can't listen at {}", path.display()))?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
@@ -43,27 +44,42 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn answer_agent(&mut self) {
-        let Some((mut stream, ..)) = accept(&self.agent).filter(|&(_, _, pid)| self.is_inside(pid)) else { return };
-        let denials = self.trace().and_then(|trace| Ok(trace.denials_after(&trace.run(&self.brief.id)?, self.told, TOLD_AT_ONCE as _)?));
+        let Some((mut stream, ..)) = accept(&self.agent).filter(|&(_, _, pid)| self.is_inside(pid))
+        else {
+            return;
+        };
+        let denials = self.trace().and_then(|trace| {
+            Ok(trace.denials_after(&trace.run(&self.brief.id)?, self.told, TOLD_AT_ONCE as _)?)
+        });
         let Ok(denials) = denials else { return };
         self.told = denials.last().map_or(self.told, |denial| denial.event.seq);
         // The answer fits the socket's buffer, so an agent that doesn't read holds nothing up.
-        let _ = stream.set_nonblocking(true).and_then(|()| stream.write_all(crate::hook::explain(&denials).as_bytes()));
+        let _ = stream
+            .set_nonblocking(true)
+            .and_then(|()| stream.write_all(crate::hook::explain(&denials).as_bytes()));
     }
 
     /// Carries out one order. True if it is to stop the run.
     pub(super) fn take_order(&mut self) -> bool {
         let Some((stream, uid, pid)) = accept(&self.control) else { return false };
-        let is_operator = (uid == 0 || uid == self.brief.user.uid) && !self.is_inside(pid) && !self.guard.fence.in_another_run(pid);
+        let is_operator = (uid == 0 || uid == self.brief.user.uid)
+            && !self.is_inside(pid)
+            && !self.guard.fence.in_another_run(pid);
         let order = || -> Result<Order> {
             ensure!(is_operator, "only root and the user who started the run can control it");
             stream.set_read_timeout(Some(Duration::from_secs(5)))?;
             Ok(serde_json::from_reader(std::io::Read::take(&stream, 1 << 10))?)
         };
-        let author = if uid == self.brief.user.uid { self.brief.user.name.clone() } else { "root".to_owned() };
+        let author = if uid == self.brief.user.uid {
+            self.brief.user.name.clone()
+        } else {
+            "root".to_owned()
+        };
         let order = order();
         let stops = matches!(order, Ok(Order::Stop));
-        let reply: Reply = order.and_then(|order| self.carry_out(order, &author)).map_err(|error| format!("{error:#}"));
+        let reply: Reply = order
+            .and_then(|order| self.carry_out(order, &author))
+            .map_err(|error| format!("{error:#}"));
         let _ = serde_json::to_writer(&stream, &reply);
         stops
     }
@@ -76,7 +92,11 @@ impl Supervisor<'_> {
             Order::Resume => self.cgroup().freeze(false).map(|()| "resume")?,
             Order::Stop => "stop",
         };
-        self.note(&format!("{word}, by {author}"), Verdict::Allow, Rules::Named(vec![format!("control:{word}")]));
+        self.note(
+            &format!("{word}, by {author}"),
+            Verdict::Allow,
+            Rules::Named(vec![format!("control:{word}")]),
+        );
         Ok(String::new())
     }
 
@@ -85,13 +105,17 @@ impl Supervisor<'_> {
         self.guard.check(&policy)?;
         let version = self.guard.policy().1 + 1;
         ensure!(version <= u16::MAX.into(), "this run's policy has been changed too often");
-        self.recording.lock().recorder.add_policy(recording::describe(&policy, version, author, change))?;
+        self.recording
+            .lock()
+            .recorder
+            .add_policy(recording::describe(&policy, version, author, change))?;
         self.guard.enforce(Arc::new(policy))
     }
 
     fn reload(&mut self, author: &str) -> Result<String> {
         self.brief.setting.marks = self.guard.policy().0.marks().to_vec();
-        let policy = self.brief.user.does(|| Policy::load(&self.brief.selection, &self.brief.setting))?;
+        let policy =
+            self.brief.user.does(|| Policy::load(&self.brief.selection, &self.brief.setting))?;
         self.replace_policy(policy.context("the old policy stays in force")?, author, "reload")?;
         Ok(String::new())
     }
@@ -104,8 +128,11 @@ impl Supervisor<'_> {
         if let Some(builtin) = event.ruling.rules.iter().find_map(|id| Builtin::from_id(id)) {
             bail!("no rule can allow this: {}. {}", builtin.id(), builtin.reason());
         }
-        let (action, target, current) = (event.ruling.action, event.target(), self.guard.policy().0);
-        let ask = |policy: &Policy| policy.decide(action, &target, &event.program_path(), self.guard.fence.marks());
+        let (action, target, current) =
+            (event.ruling.action, event.target(), self.guard.policy().0);
+        let ask = |policy: &Policy| {
+            policy.decide(action, &target, &event.program_path(), self.guard.fence.marks())
+        };
         ensure!(!ask(&current).allowed, "the policy now in force allows event {seq}");
 
         let id = format!("allowed-{}-{seq}", self.brief.id);
@@ -113,12 +140,27 @@ impl Supervisor<'_> {
         let text = format!("{}\n{}\n", current.text(), permit.as_deref().unwrap_or_default());
         let widened = Policy::from_bound(&text, current.agent(), current.user())?;
         let ruling = ask(&widened);
-        if let Some(forbid) = ruling.rules.iter().filter_map(|id| widened.rule(id)).find(|rule| rule.effect == Effect::Forbid) {
-            let (id, reason) = (printable(forbid.id.as_bytes()), forbid.reason.as_deref().unwrap_or_default());
-            let remedy = if ruling.builtin { "It is built in." } else { "Edit it and reload, or start the next run with --drop-rule." };
-            bail!("the rule {id} forbids this, and a forbid beats any permit. {}\n{remedy}", printable(reason.as_bytes()));
+        if let Some(forbid) = ruling
+            .rules
+            .iter()
+            .filter_map(|id| widened.rule(id))
+            .find(|rule| rule.effect == Effect::Forbid)
+        {
+            let (id, reason) =
+                (printable(forbid.id.as_bytes()), forbid.reason.as_deref().unwrap_or_default());
+            let remedy = if ruling.builtin {
+                "It is built in."
+            } else {
+                "Edit it and reload, or start the next run with --drop-rule."
+            };
+            bail!(
+                "the rule {id} forbids this, and a forbid beats any permit. {}\n{remedy}",
+                printable(reason.as_bytes())
+            );
         }
-        let permit = permit.filter(|_| ruling.allowed).context("no rule can name exactly this event; write a wider one and reload")?;
+        let permit = permit
+            .filter(|_| ruling.allowed)
+            .context("no rule can name exactly this event; write a wider one and reload")?;
         self.replace_policy(widened, author, &format!("allow {seq}"))?;
         self.brief.selection.texts.push((id, permit.clone()));
         Ok(permit)

@@ -16,14 +16,22 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
     let groups = trace.denials(&run)?;
     let denials: u64 = groups.iter().map(|group| group.count).sum();
     let verb = if run.totals.would_deny == 0 { "denied" } else { "denied or would be" };
-    let mut text = format!("run {id} ended: {} operations recorded, {denials} {verb}", run.totals.operations);
+    let mut text =
+        format!("run {id} ended: {} operations recorded, {denials} {verb}", run.totals.operations);
     for group in groups.iter().take(RULES_SHOWN) {
-        let rules = if group.rules.is_empty() { "no rule permits".into() } else { group.rules.join(", ") };
-        let reason = group.reason.as_deref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let rules =
+            if group.rules.is_empty() { "no rule permits".into() } else { group.rules.join(", ") };
+        let reason =
+            group.reason.as_deref().map(|reason| format!(": {reason}")).unwrap_or_default();
         write!(text, "\n  {}", printable(format!("{rules}{reason}").as_bytes()))?;
         for target in group.targets.iter().take(TARGETS_SHOWN) {
             let (action, resource) = (target.action.name(), printable(target.resource.as_bytes()));
-            write!(text, "\n    #{} {action} {resource}{}", target.seq, words::times(target.count))?;
+            write!(
+                text,
+                "\n    #{} {action} {resource}{}",
+                target.seq,
+                words::times(target.count)
+            )?;
         }
         if group.targets.len() > TARGETS_SHOWN {
             write!(text, "\n    and {} more", group.targets.len() - TARGETS_SHOWN)?;
@@ -33,7 +41,10 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
         write!(text, "\n  {} events could not be recorded; the trace says when", run.totals.lost)?;
     }
     if internal_errors != 0 {
-        write!(text, "\n  {internal_errors} operations were denied after an internal error; please report this")?;
+        write!(
+            text,
+            "\n  {internal_errors} operations were denied after an internal error; please report this"
+        )?;
     }
     if denials != 0 {
         write!(text, "\n  `cerco show {id}` has the whole story")?;

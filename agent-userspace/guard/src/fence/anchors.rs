@@ -116,8 +116,7 @@ impl Fence {
             !from_host || RUNTIME_FILES.iter().any(|file| mount.mount_point == Path::new(file))
         };
         let inside = HostMounts::parse(&std::fs::read(container.mount_table()).unwrap_or_default());
-        inside.all().filter(is_own)
-            .try_for_each(|mount| self.learn_mount(&container.root, mount))
+        inside.all().filter(is_own).try_for_each(|mount| self.learn_mount(&container.root, mount))
     }
 
     /// A container's first process, which the kernel has stopped before its first instruction.

@@ -68,8 +68,12 @@ impl Fence {
             };
             let (program, line) = (link("exe")?, fs::read(format!("/proc/{pid}/cmdline")).ok()?);
             // A container's runtime may be setting this process up, still under the host's root.
-            let entering = self.has_flag(flag::CONTAINER) && Container::of_process(pid).ok()?.is_none();
-            let kept = Line { state: if entering { Line::ENTERING } else { 0 }, ..self::line(&program).ok()? };
+            let entering =
+                self.has_flag(flag::CONTAINER) && Container::of_process(pid).ok()?.is_none();
+            let kept = Line {
+                state: if entering { Line::ENTERING } else { 0 },
+                ..self::line(&program).ok()?
+            };
             self.slot.programs.processes.insert(&self.key(pid, 0), &kept).ok()?;
             let parent =
                 status_field(pid, "PPid:").filter(|parent| pids.contains(parent)).unwrap_or(0);

@@ -104,6 +104,11 @@ impl Secrets {
         Ok(Self(secrets))
     }
 
+    /// The real values, for the trace to redact.
+    pub fn values(&self) -> Vec<Vec<u8>> {
+        self.0.iter().map(|secret| secret.swap.real().to_vec()).collect()
+    }
+
     /// `text` with placeholders in place of real values.
     pub fn conceal(&self, text: &OsStr) -> OsString {
         let mut bytes = text.as_bytes().to_vec();

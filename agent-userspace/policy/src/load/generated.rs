@@ -37,18 +37,29 @@ fn entities(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<String, Error
 /// The rules of every policy. `loaded` are the policy files and folders that it was read from.
 pub(super) fn builtins(setting: &Setting, loaded: &[PathBuf]) -> Result<String, Error> {
     let mut text = String::new();
-    let socket = setting.own_socket.as_deref().map(entity).transpose()?;
+    let own =
+        [("socket", "connectUnix", &setting.own_socket), ("bundle", "read", &setting.own_bundle)];
+    let mut exceptions = String::new();
+    for (name, action, path) in own {
+        let Some(file) = path.as_deref().map(entity).transpose()? else { continue };
+        _ = write!(
+            exceptions,
+            "\nunless {{ action == Action::\"{action}\" && resource == {file} }}"
+        );
+        _ = writeln!(
+            text,
+            r#"@id("builtin:own-{name}")
+permit (principal, action == Action::"{action}", resource == {file});"#
+        );
+    }
     if !setting.protected.is_empty() {
-        let exception = socket.as_ref().map_or(String::new(), |socket| {
-            format!("\nunless {{ action == Action::\"connectUnix\" && resource == {socket} }}")
-        });
         _ = writeln!(
             text,
             r#"@id("builtin:cerco-files")
 @reason("A run can't reach cerco's trace, keys, settings or sockets.")
 @severity("critical")
 forbid (principal, action, resource)
-when {{ resource in {} }}{exception};"#,
+when {{ resource in {} }}{exceptions};"#,
             entities(&setting.protected)?
         );
     }
@@ -74,13 +85,6 @@ when {{ resource in {} }};
 permit (principal, action == Action::"http", resource);"#,
         entities(RESOLVER_SOCKETS)?
     );
-    if let Some(socket) = socket {
-        _ = writeln!(
-            text,
-            r#"@id("builtin:own-socket")
-permit (principal, action == Action::"connectUnix", resource == {socket});"#
-        );
-    }
     if let Some(binary) = &setting.own_binary {
         _ = writeln!(
             text,

@@ -57,6 +57,8 @@ pub struct Setting {
     pub protected: Vec<PathBuf>,
     /// The one socket among them that it may connect to.
     pub own_socket: Option<PathBuf>,
+    /// The one file among them that it may read: the certificates that it must trust.
+    pub own_bundle: Option<PathBuf>,
     /// cerco's binary, which it may run.
     pub own_binary: Option<PathBuf>,
     /// The marks of the run's previous policy, which keep their bits.
