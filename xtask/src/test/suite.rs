@@ -49,7 +49,11 @@ impl Group {
             format!("CERCO_TEST_BACKEND={}", self.backend),
             format!("CERCO_TEST_SYSROOT={}", built.sysroot),
             format!("CERCO_TEST_CHECKOUT={}", host::checkout().display()),
+            // For --report-time.
+            "RUSTC_BOOTSTRAP=1".to_owned(),
             built.suite.clone(),
+            "-Zunstable-options".to_owned(),
+            "--report-time".to_owned(),
             // Tests look at, and change, the whole machine.
             "--test-threads=1".to_owned(),
             "--exact".to_owned(),
