@@ -85,7 +85,7 @@ fn judge_lookup(
     };
     let mut allowed = |rules| {
         let rights = space.rights(rules, Action::Connect)?;
-        let allowed = space.allowed(rights)?;
+        let allowed = space.allowed(rights, 0)?;
         Some(holding(&mut space, allowed, held))
     };
     let (allowed, allowed_anyway) = (allowed(named)?, allowed(bare)?);

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod compile;
+mod diff;
 mod error;
 mod hosts;
 mod limits;
@@ -18,8 +19,10 @@ mod policy;
 mod rule;
 pub mod write;
 
+pub use diff::{Difference, Excess, Witness, diff};
 pub use error::{Error, Location};
 pub use hosts::Hosts;
+pub use load::source::read_text;
 pub use load::{PRESETS, Preset, Selection, Setting, agent_for_command};
 pub use mounts::{HostMounts, Mount};
 pub use policy::{Policy, Ruling};

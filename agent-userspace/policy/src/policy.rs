@@ -136,6 +136,11 @@ impl Policy {
         &self.agent
     }
 
+    /// The agents that rules single out. For them, the same text may decide otherwise.
+    pub fn agents_named(&self) -> Vec<String> {
+        load::agents_named(&self.text)
+    }
+
     pub fn user(&self) -> &str {
         &self.user
     }

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use cerco_core::Builtin;
 use cerco_policy::Policy;
+use cerco_trace::printable;
 use serde_json::json;
 
 use super::question::{Answer, Question, describe};
-use super::{Caller, PolicyArgs, print, printable, status};
+use super::{Caller, PolicyArgs, print, status};
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Check {

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cerco_policy::Policy;
+use cerco_trace::printable;
 use serde_json::json;
 
-use super::{Caller, PolicyArgs, TROUBLE, print, printable};
+use super::{Caller, PolicyArgs, TROUBLE, print};
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Inspect {
@@ -58,8 +59,8 @@ impl Inspect {
                 "rules": policy.rules(),
             }))?;
         } else {
-            let lines: Vec<_> =
-                policy.text().lines().map(|line| printable(line.as_bytes())).collect();
+            let text = policy.text().replace('\t', "  ");
+            let lines: Vec<_> = text.lines().map(|line| printable(line.as_bytes())).collect();
             print(lines.join("\n"))?;
         }
         Ok(ExitCode::SUCCESS)

@@ -1,6 +1,8 @@
 //! The options that choose a policy, and the commands that examine one without running anything.
 
+mod cases;
 mod check;
+mod diff;
 mod inspect;
 mod options;
 mod question;
@@ -30,6 +32,10 @@ pub(crate) enum PolicyCommand {
     Validate(inspect::Inspect),
     /// Print every rule in force, with absolute paths
     Show(inspect::Inspect),
+    /// Run test cases against a policy (exit 1 if any fails)
+    Test(cases::Test),
+    /// Prove how policy B differs from policy A (exit 0 only if B allows nothing new)
+    Diff(diff::Diff),
 }
 
 impl Command {
@@ -38,6 +44,8 @@ impl Command {
             Self::Check(check) => check.run(),
             Self::Policy(PolicyCommand::Validate(inspect)) => inspect.validate(),
             Self::Policy(PolicyCommand::Show(inspect)) => inspect.show(),
+            Self::Policy(PolicyCommand::Test(test)) => test.run(),
+            Self::Policy(PolicyCommand::Diff(diff)) => diff.run(),
         };
         outcome.or_else(|error| {
             writeln!(io::stderr(), "cerco: {error:#}")?;
@@ -56,12 +64,4 @@ fn print(line: impl Display) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
-}
-
-/// Text that can't steer a terminal.
-fn printable(bytes: &[u8]) -> String {
-    let escape = |c: char| {
-        if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.into() }
-    };
-    String::from_utf8_lossy(bytes).chars().map(escape).collect()
 }

@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cerco_policy::{Policy, Selection, Setting, agent_for_command};
 
-/// The principal when there is no command to name it after.
-const UNNAMED_AGENT: &str = "agent";
-
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
@@ -63,16 +60,28 @@ impl Caller {
 }
 
 impl PolicyArgs {
+    /// The principal when there is no command to name it after.
+    pub(super) const UNNAMED_AGENT: &str = "agent";
+
+    pub(super) fn agent(&self) -> Option<&str> {
+        self.agent.as_deref().map(agent_for_command)
+    }
+
     /// What to load, with absolute paths, so that it can be loaded again later.
     pub(crate) fn resolve(&self, caller: &Caller) -> Result<(Selection, Setting)> {
         let named = caller.folder.join(self.workspace.as_deref().unwrap_or(Path::new("")));
         let workspace = (named.canonicalize())
             .with_context(|| format!("can't use {} as the workspace", named.display()))?;
         ensure!(workspace.is_dir(), "the workspace {} is not a folder", workspace.display());
-        let agent = self.agent.as_deref().or(caller.command.as_deref()).map(agent_for_command);
+        let agent = self.agent().or(caller.command.as_deref().map(agent_for_command));
         let setting = Setting {
             protected: caller.protected.clone(),
-            ..Setting::new(&caller.home, workspace, &caller.user, agent.unwrap_or(UNNAMED_AGENT))
+            ..Setting::new(
+                &caller.home,
+                workspace,
+                &caller.user,
+                agent.unwrap_or(Self::UNNAMED_AGENT),
+            )
         };
         let mut selection = Selection { standing_folders: true, ..Selection::default() };
         self.add_to(&mut selection, &caller.folder);

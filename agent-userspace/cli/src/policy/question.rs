@@ -22,6 +22,9 @@ pub(super) struct Question {
     resource: OsString,
     /// For exec, the program's arguments. Put -- before any that start with a dash
     arguments: Vec<OsString>,
+    /// For exec, the name it is called by [default: the last part of RESOURCE]
+    #[arg(long, value_name = "NAME")]
+    command: Option<OsString>,
     /// The program that asks
     #[arg(long, value_name = "PATH")]
     program: Option<OsString>,
@@ -104,7 +107,7 @@ impl Question {
             Action::Create | Action::Delete => Resource::File { path: paths.name(written) },
             Action::Exec => Resource::Program {
                 path: paths.program(written)?,
-                command: last_part(written.as_bytes()).into(),
+                command: last_part(self.command.as_deref().unwrap_or(written).as_bytes()).into(),
                 arguments: self.arguments.iter().map(|each| each.as_bytes().into()).collect(),
             },
             Action::ConnectUnix => {
@@ -225,7 +228,7 @@ impl Paths<'_> {
 
 /// The resource on one line, safe to print.
 pub(super) fn describe(resource: &Resource) -> String {
-    let text = |bytes: &[u8]| super::printable(bytes);
+    let text = |bytes: &[u8]| cerco_trace::printable(bytes).into_owned();
     match resource {
         Resource::File { path }
         | Resource::Socket { path, .. }

@@ -211,15 +211,20 @@ impl<'a> Space<'a> {
         self.diagrams.apply(Operation::Without, permitted, forbidden)
     }
 
-    /// Where a request is allowed in the end: by `rights`, and again with each mark it adds.
-    pub(crate) fn allowed(&mut self, rights: Id) -> Option<Id> {
-        self.allowed_with(rights, 0, &mut FxHashMap::default())
+    /// Where a request is allowed in the end, by `rights` and again with each mark that it adds,
+    /// and gains all the marks in `gaining`.
+    pub(crate) fn allowed(&mut self, rights: Id, gaining: u32) -> Option<Id> {
+        let lacking = (0..self.marks.len()).rev().filter(|bit| gaining >> bit & 1 == 1);
+        let lacking = lacking
+            .fold(YES, |rest, bit| self.diagrams.within(Variable::Mark(bit), [(0, 0)], rest));
+        let allowed = self.allowed_with(rights, (0, gaining), &mut FxHashMap::default())?;
+        self.diagrams.apply(Operation::And, allowed, lacking)
     }
 
     fn allowed_with(
         &mut self,
         rights: Id,
-        added: u32,
+        (added, gaining): (u32, u32),
         done: &mut FxHashMap<u32, Id>,
     ) -> Option<Id> {
         const MOST_COMBINATIONS: usize = 4096;
@@ -233,8 +238,9 @@ impl<'a> Space<'a> {
             let Node::Leaf(leaf) = self.diagrams.node(id).clone() else { continue };
             let region = self.diagrams.rewrite(pass, &|_| None, &|each| Leaf::of(*each == leaf));
             let again = match leaf.marks | added {
-                same if same == added => YES,
-                more => self.allowed_with(rights, more, done)?,
+                more if more != added => self.allowed_with(rights, (more, gaining), done)?,
+                all if gaining & !all == 0 => YES,
+                _ => NO,
             };
             parts.push(self.diagrams.apply(Operation::And, region, again)?);
         }

@@ -16,11 +16,12 @@ use std::path::{Path, PathBuf};
 
 pub use presets::{PRESETS, Preset, agent_for_command};
 use serde::{Deserialize, Serialize};
+pub(crate) use tokens::agents_named;
 
 use self::generated::AllowedHost;
 use self::places::Host;
 use self::set::RuleSet;
-use self::source::{Origin, Source, files_in};
+use self::source::{Origin, Source, cedar_files};
 use crate::{Error, Policy, limits};
 
 const MACHINE_POLICIES: &str = "/etc/cerco/policies";
@@ -105,7 +106,7 @@ impl Files {
             self.real_paths.push(real);
         }
         if path.is_dir() {
-            let files = files_in(path, "cedar")?;
+            let files = cedar_files(path)?;
             return files.iter().try_for_each(|file| self.add_file(file, origin));
         }
         self.sources.push(Source::read(path, origin)?);
@@ -141,7 +142,7 @@ impl Files {
             }
         }
         for path in &selection.paths {
-            if path.is_dir() && files_in(path, "cedar")?.is_empty() {
+            if path.is_dir() && cedar_files(path)?.is_empty() {
                 return Err(Error::new(format!("{} holds no .cedar file", path.display()))
                     .hint("only the files directly in a folder are loaded"));
             }

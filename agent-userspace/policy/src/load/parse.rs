@@ -78,10 +78,16 @@ fn from_cedar(source: &Source, diagnostic: &dyn Diagnostic) -> Error {
     error.hint = diagnostic.help().map(|help| unnumbered(help.to_string())).or(label);
     if error.message.contains("depth") {
         error = error.hint("split the rule, or replace a chain of `||` with `[…].contains(…)`");
-    } else if error.message.starts_with("attribute") && error.hint.is_none() {
+    } else if names_a_real_attribute(&error.message) {
         error = error.hint("limit the rule to the actions whose requests have this attribute");
     }
     source.locate(error, span)
+}
+
+/// Then the attribute is spelt right, and Cedar's guess at another would mislead.
+fn names_a_real_attribute(message: &str) -> bool {
+    let name = message.strip_prefix("attribute `").and_then(|rest| rest.split('`').next());
+    name.is_some_and(|name| crate::SCHEMA.contains(&format!(" {name}: ")))
 }
 
 fn annotated(source: &Source, policy: &ast::Policy) -> Result<Parsed, Error> {

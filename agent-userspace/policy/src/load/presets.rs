@@ -22,18 +22,25 @@ pub struct Preset {
     pub name: &'static str,
     /// Whether it stands in for the default, rather than adding to it.
     pub is_base: bool,
+    /// Its test cases, as `cerco policy test` reads them.
+    pub cases: &'static str,
     files: &'static [File],
 }
 
+macro_rules! preset {
+    ($name:literal, $is_base:literal, $($file:literal),*) => {
+        Preset {
+            name: $name,
+            is_base: $is_base,
+            cases: include_str!(concat!("../../../../policies/", $name, ".cases")),
+            files: files!($($file),*),
+        }
+    };
+    (base $name:literal $(+ $shared:literal)*) => { preset!($name, true, $name $(, $shared)*) };
+    ($name:literal) => { preset!($name, false, $name) };
+}
+
 impl Preset {
-    const fn base(name: &'static str, files: &'static [File]) -> Self {
-        Self { name, is_base: true, files }
-    }
-
-    const fn addition(name: &'static str, files: &'static [File]) -> Self {
-        Self { name, is_base: false, files }
-    }
-
     /// Whether it is one of the two that confine the agent, and so share their guard-rails.
     fn confines(&self) -> bool {
         matches!(self.name, "workspace-write" | "read-only")
@@ -42,21 +49,21 @@ impl Preset {
 
 /// Every preset. The first is the default.
 pub const PRESETS: &[Preset] = &[
-    Preset::base("workspace-write", files!("workspace-write", "shared/guard-rails")),
-    Preset::base("read-only", files!("read-only")),
-    Preset::base("full-access", files!("full-access", "shared/escape-sockets")),
-    Preset::base("none", &[]),
-    Preset::addition("claude-code", files!("claude-code")),
-    Preset::addition("codex", files!("codex")),
-    Preset::addition("gemini-cli", files!("gemini-cli")),
-    Preset::addition("aider", files!("aider")),
-    Preset::addition("node", files!("node")),
-    Preset::addition("python", files!("python")),
-    Preset::addition("rust", files!("rust")),
-    Preset::addition("no-publish", files!("no-publish")),
-    Preset::addition("protect-main", files!("protect-main")),
-    Preset::addition("github-read-only", files!("github-read-only")),
-    Preset::addition("trifecta", files!("trifecta")),
+    preset!(base "workspace-write" + "shared/guard-rails"),
+    preset!(base "read-only"),
+    preset!(base "full-access" + "shared/escape-sockets"),
+    preset!(base "none"),
+    preset!("claude-code"),
+    preset!("codex"),
+    preset!("gemini-cli"),
+    preset!("aider"),
+    preset!("node"),
+    preset!("python"),
+    preset!("rust"),
+    preset!("no-publish"),
+    preset!("protect-main"),
+    preset!("github-read-only"),
+    preset!("trifecta"),
 ];
 
 const CONFINED: &[File] = files!("shared/system", "shared/secrets", "shared/escape-sockets");

@@ -16,7 +16,7 @@ use super::parse::{Parsed, parse};
 use super::places::Host;
 use super::source::{Origin, Source};
 use crate::compile::{Compiled, compile};
-use crate::meaning::{ACTIONS, Formula, Meaning, Members, Subject, Test, lower};
+use crate::meaning::{ACTIONS, Meaning, Subject, Test, lower};
 use crate::{Effect, Error, Policy, Rule, limits, write};
 
 struct Entry {
@@ -265,15 +265,8 @@ impl<'a> RuleSet<'a> {
 }
 
 /// Refuses a test of a mark that no rule sets.
-fn check_marks<'a>(entry: &'a Entry, marks: &[String]) -> Result<(), Error> {
-    let mut tested: Vec<&String> = Vec::new();
-    let mut note = |test: &'a Test| match *test {
-        Test::Has(Members::Marks, ref mark) => tested.push(mark),
-        Test::Within(Members::Marks, ref marks) => tested.extend(marks),
-        _ => {}
-    };
-    entry.meaning.formulas.iter().for_each(|formula: &Formula| formula.each_test(&mut note));
-    let unset = tested.into_iter().find(|mark| !marks.contains(mark));
+fn check_marks(entry: &Entry, marks: &[String]) -> Result<(), Error> {
+    let unset = entry.meaning.tested_marks().into_iter().find(|mark| !marks.contains(mark));
     let Some(mark) = unset.filter(|_| entry.source.origin.is_handwritten()) else { return Ok(()) };
     let quoted = write::string(mark);
     let found =

@@ -52,8 +52,8 @@ pub(super) fn too_large(name: &str) -> Error {
         .hint("name folders and patterns rather than single files")
 }
 
-/// The text of a file of limited size, or the reason that it isn't text.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+/// Reads a file as policy files are read: up to their size limit, naming a wrong encoding.
+pub fn read_text(path: &Path) -> Result<String, Error> {
     let name = path.to_string_lossy();
     let mut bytes = Vec::new();
     File::open(path)
@@ -73,15 +73,15 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     })
 }
 
-/// The files in `folder` whose names end in `.EXTENSION`, in order. Hidden files are editors' own.
-pub(crate) fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
+/// The `.cedar` files in `folder`, in order. Hidden files are editors' own.
+pub(super) fn cedar_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let mut files: Vec<_> = entries
         .map_err(|error| Error::new(format!("can't list {}: {error}", folder.display())))?
         .into_iter()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
         .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(extension)))
+        .filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("cedar")))
         .collect();
     files.sort();
     Ok(files)

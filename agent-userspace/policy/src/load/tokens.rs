@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use cedar_policy_core::parser::unescape::to_unescaped_string;
+
 use super::source::Source;
 use crate::{Error, limits};
 
@@ -36,6 +38,14 @@ fn string_length(text: &str) -> Option<usize> {
             _ => {}
         }
     }
+}
+
+/// The id in each `Agent::"…"`.
+pub(crate) fn agents_named(text: &str) -> Vec<String> {
+    let words: Vec<_> = tokens(text, 0..text.len()).map(|token| &text[token]).collect();
+    let ids = words.windows(4).filter(|it| it[..3] == ["Agent", ":", ":"]).map(|it| it[3]);
+    let unquoted = ids.filter_map(|id| id.strip_prefix('"')?.strip_suffix('"'));
+    unquoted.filter_map(|id| Some(to_unescaped_string(id).ok()?.to_string())).collect()
 }
 
 /// Where the parts of one well-formed rule are.

@@ -31,4 +31,25 @@ impl Meaning {
     pub(crate) fn of(&self, action: Action) -> &Formula {
         &self.formulas[action as usize]
     }
+
+    /// The marks that it tests by name.
+    pub(crate) fn tested_marks(&self) -> Vec<&String> {
+        let mut tested = Vec::new();
+        for formula in &self.formulas {
+            formula.each_test(&mut |test| match test {
+                Test::Has(Members::Marks, mark) => tested.push(mark),
+                Test::Within(Members::Marks, marks) => tested.extend(marks),
+                _ => {}
+            });
+        }
+        tested
+    }
+
+    /// Whether holding `mark` can change what it says.
+    pub(crate) fn depends_on(&self, mark: &String) -> bool {
+        let mut whole_set = false;
+        let mut note = |test: &Test| whole_set |= matches!(test, Test::Within(Members::Marks, _));
+        self.formulas.iter().for_each(|formula| formula.each_test(&mut note));
+        whole_set || self.tested_marks().contains(&mark)
+    }
 }

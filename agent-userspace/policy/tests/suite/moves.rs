@@ -1,0 +1,115 @@
+//! What the kernel concludes about renames, against trying the requests one by one.
+
+use crate::generator::{Generator, Vocabulary};
+use cerco_core::Action;
+use cerco_core::event::Resource;
+use cerco_core::moves::{Kind, Place};
+use cerco_policy::{Policy, Selection, Setting};
+
+use crate::setting;
+
+fn may_move(policy: &Policy, old: &str, new: &str, kind: Kind) -> bool {
+    let [old, new] = [old, new].map(|path| Place::of(policy.table(), path.as_bytes()));
+    old.may_move(policy.table(), &new, kind)
+}
+
+fn moved(resource: &Resource, to: &str) -> Resource {
+    let mut moved = resource.clone();
+    if let Resource::File { path }
+    | Resource::Program { path, .. }
+    | Resource::Socket { path, .. } = &mut moved
+    {
+        *path = to.into();
+    }
+    moved
+}
+
+#[test]
+fn a_permitted_move_gains_no_right_and_sheds_no_mark() {
+    use Action::*;
+    let actions = vec![Read, Write, Create, Delete, SetAttributes, Exec, ConnectUnix];
+    let words = Vocabulary { actions, ..Vocabulary::default() };
+    let places: Vec<_> = words.paths.iter().filter(|path| path.starts_with('/')).collect();
+    let endings = ["/a", "/b.pem", "/a/b", "/abab", "/.env", "/b/a/b", "/ü", "/aa/a"];
+    let (mut permitted, mut refused) = (0, 0);
+    for seed in 0..60 {
+        let mut generator = Generator::new(seed, words.clone());
+        let (text, policy) = generator.policy(2 + seed as usize % 8, &setting()).unwrap();
+        let samples: Vec<_> = (0..40).map(|_| generator.sample(&policy)).collect();
+        for (old, new) in places.iter().flat_map(|old| places.iter().map(move |new| (old, new))) {
+            for kind in [Kind::File, Kind::Socket, Kind::Folder] {
+                if !may_move(&policy, old, new, kind) {
+                    refused += 1;
+                    continue;
+                }
+                permitted += 1;
+                for it in &samples {
+                    let at = |path: &str| {
+                        policy.decide(it.action, &moved(&it.resource, path), &it.program, it.marks)
+                    };
+                    let held = match it.action {
+                        Create | Delete => false,
+                        Exec => kind == Kind::File,
+                        ConnectUnix => kind == Kind::Socket,
+                        _ => true,
+                    };
+                    let (before, after) = (at(old), at(new));
+                    if held && after.allowed {
+                        let kept = before.allowed && before.gained & !after.gained == 0;
+                        assert!(kept, "{old} -> {new} {it:?}\n{text}");
+                    }
+                    for ending in endings.iter().filter(|_| kind == Kind::Folder) {
+                        let [a, b] = [old, new].map(|folder| at(&format!("{folder}{ending}")));
+                        assert_eq!(
+                            (a.allowed, a.gained),
+                            (b.allowed, b.gained),
+                            "{old} -> {new} {ending} {it:?}\n{text}"
+                        );
+                    }
+                }
+            }
+        }
+    }
+    assert!(permitted > 2000 && refused > 2000, "{permitted} permitted, {refused} refused");
+}
+
+#[test]
+fn the_default_preset_lets_package_managers_move_things() {
+    let presets = ["no-publish", "claude-code"].map(String::from).into();
+    let policy = Policy::load(&Selection { presets, ..Selection::default() }, &setting()).unwrap();
+    let places = [
+        "/no/home/project/node_modules/a",
+        "/no/home/project/new",
+        "/no/home/project/.git/objects/ab",
+        "/tmp/build",
+        "/var/tmp/a/b",
+        "/no/home/.cache/uv/archive/a",
+        "/no/home/.npm/_cacache/tmp",
+        "/no/home/.cargo/registry",
+        "/no/home/.cargo/registryAbC123",
+    ];
+    for (old, new) in places.iter().flat_map(|old| places.map(|new| (old, new))) {
+        for kind in [Kind::File, Kind::Folder] {
+            assert!(may_move(&policy, old, new, kind), "{old} -> {new}");
+        }
+    }
+    assert!(!may_move(&policy, "/no/home/project/.env", "/no/home/project/env", Kind::File));
+    assert!(!may_move(&policy, "/usr/bin/git", "/tmp/git", Kind::File));
+    for guarded in [".git", ".git/hooks", ".vscode", ".claude"] {
+        let guarded = format!("/no/home/project/{guarded}");
+        assert!(!may_move(&policy, "/tmp/build", &guarded, Kind::Folder), "{guarded}");
+        assert!(!may_move(&policy, &guarded, "/tmp/build", Kind::Folder), "{guarded}");
+    }
+}
+
+#[test]
+fn built_in_rules_can_be_told_apart_from_the_rest() {
+    let setting = Setting { protected: vec!["/no/state/cerco".into()], ..setting() };
+    let policy = Policy::load(&Selection::default(), &setting).unwrap();
+    let lets = |old: &str, kind| {
+        let [old, new] = [old, "/tmp/a"].map(|path| Place::of(policy.table(), path.as_bytes()));
+        old.builtins_let_move(&new, kind)
+    };
+    assert!(lets("/no/home/.ssh", Kind::Folder) && lets("/no/state/other", Kind::Folder));
+    assert!(!lets("/no/state", Kind::Folder) && !lets("/no/state/cerco/key", Kind::File));
+}

@@ -1,0 +1,1 @@
+// No rules at all: only what --policy and --allow-host add is allowed.
