@@ -9,4 +9,5 @@ when { resource in [Path::".", Path::"$GIT_DIR"] };
 @id("temporary")
 permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
 when { resource in [Path::"/tmp", Path::"/var/tmp", Path::"/dev/shm"] }
-unless { resource in [Path::"~", Path::".", Path::"$GIT_DIR"] };
+unless { resource in [Path::".", Path::"$GIT_DIR"] }
+unless { resource in Path::"~" };

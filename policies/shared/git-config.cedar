@@ -1,7 +1,7 @@
 // Loaded with workspace-write when the workspace already has a repository.
 //
 // The cost: `git config`, `git remote add`, `git submodule init` and `git push -u` can't save
-// their settings, and a new branch can't record its upstream.
+// their settings, a new branch can't record its upstream, and `git branch -m` reports an error.
 
 @id("no-git-config")
 @reason("Git's config can name programs that run later, outside the fence. Use `git -c name=value`.")

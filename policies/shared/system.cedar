@@ -8,7 +8,8 @@ when {
     Path::"/usr", Path::"/bin", Path::"/sbin", Path::"/lib", Path::"/lib32", Path::"/lib64",
     Path::"/etc", Path::"/opt", Path::"/nix", Path::"/snap", Path::"/home/linuxbrew",
     Path::"/etc/resolv.conf", Path::"/etc/hosts", Path::"/etc/machine-id",
-    Path::"/var/lib/dpkg", Path::"/var/cache/fontconfig", Path::"/var/cache/man"
+    Path::"/var/lib/dpkg", Path::"/var/cache/fontconfig", Path::"/var/cache/man",
+    Path::"/var/lib/ca-certificates", Path::"/var/lib/sss/mc"
   ]
 };
 
@@ -67,6 +68,7 @@ when { context.sameRun };
 permit (principal, action == Action::"listen", resource)
 when { resource.ip.isLoopback() || [ip("0.0.0.0"), ip("::")].contains(resource.ip) };
 
-// How libc learns the names of users on a systemd host.
+// How libc learns the names of users from systemd or SSSD.
 @id("user-database")
-permit (principal, action == Action::"connectUnix", resource in Path::"/run/systemd/userdb");
+permit (principal, action == Action::"connectUnix", resource)
+when { resource in [Path::"/run/systemd/userdb", Path::"/var/lib/sss/pipes/nss"] };

@@ -93,7 +93,7 @@ fn judge_lookup(
     let live = |index: &usize| !named[*index].of(Action::Connect).is(false);
     let (permits, forbids): (Vec<_>, Vec<_>) =
         (0..named.len()).filter(live).partition(|index| named[*index].flags == leaf::PERMIT);
-    let (mut wanted, mut granting, mut gained) = (NO, Vec::new(), held);
+    let (mut wanted, mut granting, mut others, mut gained) = (NO, Vec::new(), Vec::new(), held);
     let mut by_name = space.diagrams.apply(Without, allowed, allowed_anyway)? != NO;
     for index in permits {
         let [with, without] = [named, bare].map(|rules| {
@@ -102,20 +102,18 @@ fn judge_lookup(
         });
         let (with, without) = (with?, without?);
         let for_name = space.diagrams.apply(Without, with, without)?;
-        let names_it = space.diagrams.apply(And, for_name, allowed)? != NO;
-        by_name |= names_it;
-        let relevant = for_name != NO || reaches_most_addresses(&mut space.diagrams, with);
-        if space.diagrams.apply(And, with, allowed)? != NO {
-            granting.push(index);
+        if for_name == NO && !reaches_most_addresses(&mut space.diagrams, with) {
+            others.push(index);
+            continue;
         }
-        if relevant {
-            wanted = space.diagrams.apply(Or, wanted, with)?;
-            let bit = marks.iter().position(|mark| Some(mark) == named[index].mark.as_ref());
-            gained |= bit.map_or(0, |bit| 1 << bit);
-        }
+        by_name |= space.diagrams.apply(And, for_name, allowed)? != NO;
+        granting.extend((space.diagrams.apply(And, with, allowed)? != NO).then_some(index));
+        wanted = space.diagrams.apply(Or, wanted, with)?;
+        let bit = marks.iter().position(|mark| Some(mark) == named[index].mark.as_ref());
+        gained |= bit.map_or(0, |bit| 1 << bit);
     }
     if by_name || reaches_most_addresses(&mut space.diagrams, allowed) {
-        return Some((true, granting));
+        return Some((true, if granting.is_empty() { others } else { granting }));
     }
     // Name the forbids that alone take away all that was permitted, or else those that take any.
     let (mut total, mut partial) = (Vec::new(), Vec::new());
@@ -136,6 +134,10 @@ fn judge_lookup(
 /// Whether `allowed` holds, on some port, for more than half the addresses of a family. That is
 /// "every address" with room for exceptions, such as the private ranges.
 fn reaches_most_addresses(diagrams: &mut Diagrams, allowed: Id) -> bool {
+    // No single port does better than the best port for each address.
+    if address_share(diagrams, allowed) <= 0.5 {
+        return false;
+    }
     let mut ports = vec![0];
     for (_, edges) in diagrams.branches(&[allowed]).filter(|branch| branch.0 == Variable::Port) {
         ports.extend(edges.iter().map(|edge| edge.0));

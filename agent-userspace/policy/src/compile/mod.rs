@@ -107,11 +107,15 @@ pub(crate) fn compile(rules: &[Meaning], marks: &[String]) -> Result<Compiled, O
 
 impl Compiler<'_> {
     fn add(&mut self, action: Action) -> Result<(), Overflow> {
-        let conditions = (self.rules.iter().enumerate())
-            .map(|(index, rule)| {
-                self.space.condition(rule, action).ok_or(Overflow::of_diagrams(index))
-            })
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut conditions = Vec::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            let mut earlier = rule.formulas.iter().zip(&self.conditions);
+            let condition = match earlier.find(|(formula, _)| formula.is_same(rule.of(action))) {
+                Some((_, conditions)) => Some(conditions[index]),
+                None => self.space.condition(rule, action),
+            };
+            conditions.push(condition.ok_or(Overflow::of_diagrams(index))?);
+        }
         let rights = match action {
             Action::Connect | Action::Listen => None,
             _ => Some(
@@ -179,10 +183,16 @@ impl Compiler<'_> {
     }
 
     fn emit(&mut self, naming: Naming) -> Result<Emitter, Overflow> {
-        let roots = COMPILED.iter().map(|action| {
-            self.roots(*action, naming).or_else(|_| self.roots(*action, Naming::First))
-        });
-        let roots = roots.collect::<Result<Vec<_>, _>>().map_err(Overflow::of_diagrams)?;
+        let mut roots: Vec<Vec<Id>> = Vec::new();
+        for &action in COMPILED {
+            let conditions = &self.conditions[action as usize];
+            let alike = self.conditions.iter().zip(&roots).find(|(other, _)| *other == conditions);
+            let found = match alike {
+                Some((_, roots)) => Ok(roots.clone()),
+                None => self.roots(action, naming).or_else(|_| self.roots(action, Naming::First)),
+            };
+            roots.push(found.map_err(Overflow::of_diagrams)?);
+        }
         self.lay_out(&roots).ok_or_else(|| Overflow {
             resource: Resource::Table,
             rule: self.largest_rule(COMPILED),

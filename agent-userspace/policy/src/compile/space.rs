@@ -60,7 +60,9 @@ impl<'a> Space<'a> {
                 }
                 _ => {}
             };
-            actions.iter().for_each(|action| meaning.of(*action).each_test(&mut note));
+            let mut formulas: Vec<_> = actions.iter().map(|action| meaning.of(*action)).collect();
+            formulas.dedup_by(|a, b| a.is_same(b));
+            formulas.into_iter().for_each(|formula| formula.each_test(&mut note));
             if space.arguments.len() >= MAX_ARGUMENT_CLASSES {
                 return Err(Overflow { resource: Resource::Arguments, rule });
             }

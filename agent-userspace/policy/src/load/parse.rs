@@ -24,6 +24,9 @@ static VALIDATOR: LazyLock<Result<Validator, String>> = LazyLock::new(|| {
 pub(super) struct Parsed {
     /// Its `text` is still empty, and so is its `id` if it has none.
     pub(super) rule: Rule,
+    /// What its scope says of the action.
+    pub(super) actions: ast::Expr,
+    /// The rest of its scope, and its clauses.
     pub(super) condition: ast::Expr,
     pub(super) span: Range<usize>,
     /// Its `@id`, or else all of it.
@@ -95,10 +98,15 @@ fn annotated(source: &Source, policy: &ast::Policy) -> Result<Parsed, Error> {
         ast::Effect::Permit => Effect::Permit,
         ast::Effect::Forbid => Effect::Forbid,
     };
+    let clauses = policy.non_scope_constraints().cloned().unwrap_or_else(|| ast::Expr::val(true));
     let (id, text) = (String::new(), String::new());
     let mut parsed = Parsed {
         rule: Rule { id, effect, reason: None, severity: None, mark: None, text },
-        condition: policy.condition(),
+        actions: policy.action_constraint().as_expr(),
+        condition: ast::Expr::and(
+            policy.principal_constraint().as_expr(),
+            ast::Expr::and(policy.resource_constraint().as_expr(), clauses),
+        ),
         span: span(policy.loc()),
         id_span: span(policy.loc()),
         only_marks: false,

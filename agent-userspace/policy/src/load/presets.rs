@@ -1,5 +1,7 @@
 //! The presets in `policies/`, and which of them a selection means.
 
+use std::path::Path;
+
 use super::generated::{AllowedHost, workspace_parents};
 use super::places::Host;
 use super::source::{Origin, Source};
@@ -70,6 +72,12 @@ const CONFINED: &[File] = files!("shared/system", "shared/secrets", "shared/esca
 const PRIVATE_ADDRESSES: File = files!("shared/private-addresses")[0];
 const GIT_CONFIG: File = files!("shared/git-config")[0];
 
+/// The rules that only some workspaces get. They can be dropped anywhere.
+pub(super) const CONDITIONAL_RULES: [&str; 2] = ["no-git-config", "protect-default-branch"];
+
+/// Keeps a home inside a temporary folder closed. It must go when the home holds such a folder.
+const EXCEPT_HOME: &str = "\nunless { resource in Path::\"~\" }";
+
 /// The agents that have presets, by the command that starts each.
 const AGENTS: [(&str, &str); 4] =
     [("claude", "claude-code"), ("codex", "codex"), ("gemini", "gemini-cli"), ("aider", "aider")];
@@ -110,10 +118,14 @@ pub(super) fn sources(
     allowed: &[AllowedHost],
 ) -> Result<Vec<Source>, Error> {
     let mut sources: Vec<Source> = Vec::new();
+    let home_holds_temporary =
+        ["/tmp", "/var/tmp"].iter().any(|it| Path::new(it).starts_with(&host.home));
     let mut add = |(name, text): (&str, &str)| {
         let name = format!("preset {name}");
         if sources.iter().all(|source| source.name != name) {
-            sources.push(Source { name, text: text.into(), origin: Origin::Cerco });
+            let text =
+                if home_holds_temporary { text.replace(EXCEPT_HOME, "") } else { text.into() };
+            sources.push(Source { name, text, origin: Origin::Cerco });
         }
     };
     for preset in choose(names, agent)? {

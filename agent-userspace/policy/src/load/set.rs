@@ -14,9 +14,10 @@ use super::links::{Grant, first_escape};
 use super::markers::{marking_copy, overlap};
 use super::parse::{Parsed, parse};
 use super::places::Host;
+use super::presets::CONDITIONAL_RULES;
 use super::source::{Origin, Source};
 use crate::compile::{Compiled, compile};
-use crate::meaning::{ACTIONS, Meaning, Subject, Test, lower};
+use crate::meaning::{Meaning, Subject, lower};
 use crate::{Effect, Error, Policy, Rule, limits, write};
 
 struct Entry {
@@ -138,16 +139,8 @@ impl<'a> RuleSet<'a> {
             steps: &self.steps,
             locate: &|error, span| source.locate(error, span),
         };
-        let mut personal = false;
-        let mut formulas = Vec::new();
-        for action in ACTIONS {
-            let formula = lower(&parsed.condition, *action, &subject)
-                .map_err(|error| source.locate(error, parsed.span.clone()))?;
-            let fact =
-                |test: &Test| if let Test::Principal(holds) = test { Some(*holds) } else { None };
-            formula.each_test(&mut |test| personal |= fact(test).is_some());
-            formulas.push(if personal { formula.given(&fact) } else { formula });
-        }
+        let (formulas, personal) = lower(&parsed.actions, &parsed.condition, &subject)
+            .map_err(|error| source.locate(error, parsed.span.clone()))?;
         let Parsed { rule, span, only_marks, .. } = parsed;
         let flags = match rule.effect {
             Effect::Permit => leaf::PERMIT,
@@ -167,8 +160,7 @@ impl<'a> RuleSet<'a> {
     ) -> Result<Policy, Error> {
         if let Some(id) = self.dropped.iter().find(|id| !self.ids.contains_key(*id)) {
             let known: Vec<_> = self.ids.keys().map(String::as_str).collect();
-            // The rule for git's config is loaded only where there is a repository.
-            if id != "no-git-config" {
+            if !CONDITIONAL_RULES.contains(&id.as_str()) {
                 let error = Error::new(format!("there is no rule `{id}` to drop"));
                 return Err(error.suggest(id, &known, "`cerco policy show` lists the rules"));
             }

@@ -85,6 +85,11 @@ impl Formula {
         matches!(*self.shape, Shape::Constant(constant) if constant == value)
     }
 
+    /// Whether one is a clone of the other.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shape, &other.shape)
+    }
+
     pub(crate) fn not(&self) -> Self {
         match self.shape() {
             Shape::Constant(value) => (!value).into(),

@@ -8,7 +8,7 @@ use cerco_core::Action;
 use rustc_hash::FxHashMap;
 
 use super::value::{Linear, Value};
-use super::{Field, Formula, Members, Network, Pattern};
+use super::{ACTIONS, Field, Formula, Members, Network, Pattern, Test};
 use crate::{Error, limits};
 
 /// What binding made of each path literal and `like`, by the address of its expression.
@@ -32,9 +32,34 @@ pub(super) struct Lowering<'a> {
     pub(super) action: Action,
 }
 
-/// When `condition` holds for `action`. It is refused unless the formula is exact.
-pub(crate) fn lower(condition: &Expr, action: Action, subject: &Subject) -> Result<Formula, Error> {
-    Lowering { subject, action }.condition(condition)
+/// When a rule is satisfied, for each action, and whether that depends on the agent or user.
+/// It is refused unless the formulas are exact.
+pub(crate) fn lower(
+    actions: &Expr,
+    condition: &Expr,
+    subject: &Subject,
+) -> Result<(Vec<Formula>, bool), Error> {
+    let is_action = |part: &Expr| matches!(part.expr_kind(), ExprKind::Var(Var::Action));
+    let tests_action = condition.subexpressions().any(is_action);
+    let fact = |test: &Test| if let Test::Principal(holds) = test { Some(*holds) } else { None };
+    let (mut formulas, mut personal) = (Vec::new(), false);
+    // The requests of the actions before `exec` look alike, so those can share one formula.
+    let mut on_files: Option<Formula> = None;
+    for &action in ACTIONS {
+        let lowering = Lowering { subject, action };
+        let shares = action < Action::Exec && !tests_action;
+        if lowering.condition(actions)?.is(false) {
+            formulas.push(false.into());
+        } else if let Some(formula) = on_files.as_ref().filter(|_| shares) {
+            formulas.push(formula.clone());
+        } else {
+            let formula = lowering.condition(condition)?;
+            formula.each_test(&mut |test| personal |= fact(test).is_some());
+            let formula = if personal { formula.given(&fact) } else { formula };
+            formulas.push(on_files.insert(formula).clone());
+        }
+    }
+    Ok((formulas, personal))
 }
 
 pub(crate) fn span_of(expression: &Expr) -> Option<Range<usize>> {
@@ -177,7 +202,7 @@ impl Lowering<'_> {
             (Value::Context, "command") if exec => Value::Text(Field::Command),
             (Value::Context, "commandLine") if exec => Value::Text(Field::CommandLine),
             (Value::Context, "args") if exec => Value::Members(Members::Arguments),
-            (Value::Context, "sameRun") if connects => Value::Bool(super::Test::SameRun.into()),
+            (Value::Context, "sameRun") if connects => Value::Bool(Test::SameRun.into()),
             _ => return Ok(None),
         }))
     }

@@ -210,6 +210,23 @@ fn built_in_rules_guard_cercos_files() {
 }
 
 #[test]
+fn a_home_in_a_temporary_folder_is_closed_unless_it_is_that_folder() {
+    for preset in ["workspace-write", "read-only"] {
+        for (home, path, allowed) in [
+            ("/tmp/no-home", "/tmp/no-home/a", false),
+            ("/tmp/no-home", "/tmp/a", true),
+            ("/tmp", "/tmp/a", true),
+            ("/", "/tmp/a", true),
+        ] {
+            let selection = Selection { presets: vec![preset.into()], ..Selection::default() };
+            let policy =
+                Policy::load(&selection, &Setting { home: home.into(), ..setting() }).unwrap();
+            assert_eq!(on_file(&policy, Action::Write, path).allowed, allowed, "{preset} {home}");
+        }
+    }
+}
+
+#[test]
 fn marks_keep_their_bits_across_versions() {
     let setting = Setting { marks: vec!["gone".into(), "b".into()], ..setting() };
     let text = format!("@mark(\"a\") {0}@mark(\"b\") {0}", permit("read", "true"));

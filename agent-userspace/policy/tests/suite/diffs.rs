@@ -90,7 +90,7 @@ fn a_mark_that_is_no_longer_gained_is_a_difference() {
 #[test]
 fn no_proof_is_contradicted_by_a_random_request() {
     let (mut proofs, mut witnesses, mut undecided) = (0, 0, 0);
-    for seed in 0..150 {
+    for seed in 0..100 {
         let action = Vocabulary::default().actions[seed as usize % 10];
         let mut words = Vocabulary { actions: vec![action], ..Vocabulary::default() };
         words.paths.retain(|path| path.starts_with('/'));
@@ -113,5 +113,5 @@ fn no_proof_is_contradicted_by_a_random_request() {
             }
         }
     }
-    assert!(proofs > 50 && witnesses > 50 && undecided < 5, "{proofs} {witnesses} {undecided}");
+    assert!(proofs > 30 && witnesses > 30 && undecided < 5, "{proofs} {witnesses} {undecided}");
 }

@@ -87,6 +87,19 @@ fn patterns_that_multiply_spread_over_lanes() {
 }
 
 #[test]
+fn a_lookup_is_judged_among_two_thousand_address_rules() {
+    let address = |n| {
+        format!("resource.ip == ip(\"10.0.{}.{}\") && resource.port == {n}", n / 100, n % 100 * 2)
+    };
+    let policy = policy(
+        &(many(2000, |n| permit("connect", &address(n)))
+            + &permit("connect", "resource.host == \"a.test\"")),
+    );
+    assert_eq!(policy.may_resolve("a.test", 0).rules, ["policy:2001"]);
+    assert_eq!(policy.may_resolve("b.test", 0), Default::default());
+}
+
+#[test]
 fn long_literals() {
     for length in [65, 257, 4095, 4096] {
         let path = format!("/{}", "a".repeat(length - 1));

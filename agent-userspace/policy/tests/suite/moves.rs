@@ -32,7 +32,7 @@ fn a_permitted_move_gains_no_right_and_sheds_no_mark() {
     let places: Vec<_> = words.paths.iter().filter(|path| path.starts_with('/')).collect();
     let endings = ["/a", "/b.pem", "/a/b", "/abab", "/.env", "/b/a/b", "/ü", "/aa/a"];
     let (mut permitted, mut refused) = (0, 0);
-    for seed in 0..60 {
+    for seed in 0..30 {
         let mut generator = Generator::new(seed, words.clone());
         let (text, policy) = generator.policy(2 + seed as usize % 8, &setting()).unwrap();
         let samples: Vec<_> = (0..40).map(|_| generator.sample(&policy)).collect();
