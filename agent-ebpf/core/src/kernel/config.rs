@@ -78,6 +78,7 @@ offsets! {
     proc_inode_pid: "proc_inode.pid",
     filesystem_magic: "super_block.s_magic",
     filesystem_flags: "super_block.s_flags",
+    filesystem_type: "super_block.s_type",
     filesystem_root: "super_block.s_root",
     mount_public: "mount.mnt",
     mount_root: "mount.mnt.mnt_root",

@@ -223,7 +223,7 @@ impl<const V6: bool> Call<V6> {
             let (address, port) = (listeners::real_destination(self.address()), self.port());
             judge.work.choice.endpoint =
                 Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
-            let listener = judge.find_listener(self.0.cast());
+            let listener = judge.find_listener(self.0.cast(), &Address([0; 4]), 0);
             judge.decide_endpoint(Action::Connect);
             socket.endpoint = judge.work.choice.endpoint;
             match listener {

@@ -55,17 +55,23 @@ impl Judge {
     /// A socket on the wildcard address matches every destination, local or not, and one can be
     /// bound to any address. So only a loopback destination can count as the run's own.
     #[inline(never)]
-    pub fn find_listener(&mut self, context: *mut c_void) -> Listener {
+    pub fn find_listener(
+        &mut self,
+        context: *mut c_void,
+        from: &Address,
+        from_port: u16,
+    ) -> Listener {
         let endpoint = &mut self.work.choice.endpoint;
         let (address, loopback) = (endpoint.address, is_loopback(&endpoint.address));
-        // The source address and port, left 0, and then the destination's.
-        let ports = u32::from(endpoint.port.to_be()) << 16;
+        // A UDP socket that is connected is found only by its peer's address.
+        let ports = u32::from(endpoint.port.to_be()) << 16 | u32::from(from_port.to_be());
+        let [e, f, g, h] = from.0;
         let [a, b, c, d] = address.0;
         let tuple = &mut self.work.tuple;
         *tuple = if address.is_v4() {
-            [0, d, ports, 0, 0, 0, 0, 0, 0]
+            [h, d, ports, 0, 0, 0, 0, 0, 0]
         } else {
-            [0, 0, 0, 0, a, b, c, d, ports]
+            [e, f, g, h, a, b, c, d, ports]
         };
         let size = if address.is_v4() { 12 } else { 36 };
         let (tuple, namespace) = (tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);

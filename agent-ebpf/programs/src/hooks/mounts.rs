@@ -6,31 +6,36 @@ use aya_ebpf::programs::LsmContext;
 use cerco_core::Builtin;
 use cerco_core::kernel::{Attempt, Run, Syscall};
 
-use super::hook;
+use super::{hook, negated};
 use crate::maps::{PRIVATE, found};
 use crate::memory::{Pointer, hook_arguments, offset};
-use crate::naming::magic;
 use crate::ring::refuse;
 use crate::{run, task};
 
-/// Permits the filesystems that start empty or only describe the system.
+/// A filesystem type's name, as one word.
+const fn named(name: &[u8; 8]) -> u64 {
+    u64::from_le_bytes(*name)
+}
+
+/// Mounting one of these always makes a new, empty filesystem.
+const FRESH: [u64; 3] = [named(b"tmpfs\0\0\0"), named(b"ramfs\0\0\0"), named(b"devpts\0\0")];
+/// These only describe the system.
+const VIEWS: [u64; 4] =
+    [named(b"mqueue\0\0"), named(b"proc\0\0\0\0"), named(b"sysfs\0\0\0"), named(b"cgroup2\0")];
+
 #[inline(always)]
-fn judge_type(run: &mut Run, name: Pointer) -> u32 {
-    const HARMLESS: [&[u8; 8]; 7] = [
-        b"tmpfs\0\0\0",
-        b"ramfs\0\0\0",
-        b"devpts\0\0",
-        b"mqueue\0\0",
-        b"proc\0\0\0\0",
-        b"sysfs\0\0\0",
-        b"cgroup2\0",
-    ];
+fn read_type(name: Pointer) -> u64 {
     let mut word = 0_u64;
     name.copy_string_to((&raw mut word).cast(), 8);
-    if HARMLESS.iter().any(|harmless| u64::from_le_bytes(**harmless) == word) {
+    word
+}
+
+#[inline(always)]
+fn judge_type(run: &mut Run, kind: u64) -> u32 {
+    if FRESH.iter().chain(&VIEWS).any(|&harmless| harmless == kind) {
         return 0;
     }
-    refuse(run, Builtin::Mount, Attempt::Mount, word as u32, (word >> 32) as u32)
+    refuse(run, Builtin::Mount, Attempt::Mount, kind as u32, (kind >> 32) as u32)
 }
 
 hook! {
@@ -40,7 +45,7 @@ hook! {
         /// Remount, bind, move, and the four kinds of propagation.
         const MOUNTS_NOTHING_NEW: u64 = 1 << 5 | 1 << 12 | 1 << 13 | 0b1111 << 17;
         let flags = if flags.0 & MAGIC_MASK == OLD_MAGIC { flags.0 & !MAGIC_MASK } else { flags.0 };
-        if flags & MOUNTS_NOTHING_NEW == 0 { judge_type(run, name) } else { 0 }
+        if flags & MOUNTS_NOTHING_NEW == 0 { judge_type(run, read_type(name)) } else { 0 }
     }
 }
 
@@ -51,26 +56,24 @@ hook! {
         if task::syscall() != Syscall::Mount {
             return 0;
         }
-        judge_type(run, context.follow(offset!(context_type)).follow(offset!(type_name)))
+        judge_type(run, read_type(context.follow(offset!(context_type)).follow(offset!(type_name))))
     }
 }
 
-/// Notes which run a new filesystem belongs to. It refuses nothing.
+/// Sees every filesystem that anyone mounts, and notes those that are a run's own.
 #[lsm]
 pub fn sb_set_mnt_opts(context: LsmContext) -> i32 {
     let [filesystem] = hook_arguments(context.as_ptr());
-    // Mounting one of these always makes a new one.
-    let fresh = matches!(
-        filesystem.u32(offset!(filesystem_magic)),
-        magic::TMPFS | magic::RAMFS | magic::DEVPTS
-    );
-    // Without an entry its files have no name, and are denied.
-    let _ = match run::current() {
-        Some(run) if fresh => PRIVATE.insert(filesystem.0, run.cgroup, 0),
-        // Its address may once have been a private one's.
-        _ => PRIVATE.remove(filesystem.0),
-    };
-    0
+    let kind = read_type(filesystem.follow(offset!(filesystem_type)).follow(offset!(type_name)));
+    let is_fresh = FRESH.iter().fold(false, |found, &fresh| found | (fresh == kind));
+    // Its address may once have been a private one's.
+    let _ = PRIVATE.remove(filesystem.0);
+    let Some(run) = run::current() else { return 0 };
+    if is_fresh {
+        // Without an entry its files have no name, and are denied.
+        let _ = PRIVATE.insert(filesystem.0, run.cgroup, 0);
+    }
+    negated(if task::syscall() == Syscall::Mount { judge_type(run, kind) } else { 0 })
 }
 
 #[inline(always)]

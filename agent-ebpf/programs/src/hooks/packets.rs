@@ -109,7 +109,7 @@ fn judge_departure(packet: *mut __sk_buff) -> i32 {
     } else if to_resolver {
         ALLOW
     } else {
-        judge_datagram(packet, run, socket, destination)
+        judge_datagram(packet, run, socket, &route)
     }
 }
 
@@ -147,7 +147,7 @@ fn judge_datagram(
     packet: *mut __sk_buff,
     run: &'static mut Run,
     socket: &mut Socket,
-    destination: &Endpoint,
+    route: &Route,
 ) -> i32 {
     let caller = if run::holds_task(run, crate::task::current()) {
         Caller::current(run)
@@ -157,8 +157,9 @@ fn judge_datagram(
     let seed = run.secret ^ epoch(run);
     let mut digest = 0;
     let error = Judge::sit(run, caller, |judge| {
-        judge.work.choice.endpoint = *destination;
-        let listener = judge.find_listener(packet.cast());
+        judge.work.choice.endpoint = route.destination;
+        let listener =
+            judge.find_listener(packet.cast(), &route.source.address, route.source.port as u16);
         // One word, so that threads sharing the socket can't mix parts of two destinations.
         digest = digest_of(seed, caller, &judge.work.choice.endpoint, listener);
         if digest == socket.sent {
