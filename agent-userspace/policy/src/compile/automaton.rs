@@ -135,6 +135,15 @@ impl Automaton {
     ///
     /// A state lists only the parts still alive, so many literals cost what a trie would.
     pub(crate) fn product(parts: &[&Self], most_words: usize) -> Option<Self> {
+        Self::run_together(parts, most_words, false)
+    }
+
+    /// Like [`Self::product`], but once a part has accepted for good, the others are forgotten.
+    pub(crate) fn race(parts: &[&Self], most_words: usize) -> Option<Self> {
+        Self::run_together(parts, most_words, true)
+    }
+
+    fn run_together(parts: &[&Self], most_words: usize, racing: bool) -> Option<Self> {
         type Member = (u32, State);
         let part = |index: u32| parts[index as usize];
         let alive = |&(index, state): &Member| !part(index).is_dead(state);
@@ -147,6 +156,8 @@ impl Automaton {
         let (mut defaults, mut moves, mut target, mut languages) = (vec![], vec![], vec![], vec![]);
         while let Some(members) = queue.pop_front() {
             let mut number = |members: &[Member]| {
+                let won = |&&(index, state): &&Member| racing && part(index).is_settled(state);
+                let members = members.iter().find(won).map_or(members, std::slice::from_ref);
                 let (state, new) = states.number(members);
                 if new {
                     queue.push_back(members.to_vec());

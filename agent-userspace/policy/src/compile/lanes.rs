@@ -1,5 +1,7 @@
 //! Spreads the languages of one string over as few automata as will fit.
 
+use std::collections::BTreeMap;
+
 use cerco_core::table::WORDS;
 
 use super::automaton::Automaton;
@@ -8,15 +10,25 @@ use super::{Overflow, Resource};
 use crate::limits;
 use crate::meaning::Pattern;
 
-/// How many words a product may take beyond a multiple of its parts. The second is tried only if
-/// the first needs too many lanes, since it is slower to build and to scan.
-const ALLOWANCES: [usize; 2] = [16 << 10, 110 << 10];
+/// How many words a product may take beyond a multiple of its parts, and whether a scan may stop
+/// at the first match in a family. Each is tried only if the one before needs too many lanes.
+const ATTEMPTS: [(usize, bool); 3] = [(16 << 10, false), (16 << 10, true), (110 << 10, true)];
 
 /// A set of patterns that a rule tests as one.
 pub(super) struct Language<'a> {
     pub(super) number: u32,
     pub(super) patterns: &'a [Pattern],
     pub(super) rule: usize,
+    /// Shared by languages whose rules are alike in all else.
+    pub(super) family: Option<u32>,
+}
+
+/// A string is in a language if any of the automata says so.
+#[derive(Default)]
+pub(super) struct Lanes {
+    pub(super) automata: Vec<Automaton>,
+    /// Whether they may report only one of the matching languages in a family.
+    pub(super) by_family: bool,
 }
 
 impl Language<'_> {
@@ -26,19 +38,23 @@ impl Language<'_> {
     }
 }
 
-/// At most `most` automata. A string is in a language if any of them says so.
-pub(super) fn lanes(languages: &[Language], most: usize) -> Result<Vec<Automaton>, Overflow> {
+/// At most `most` automata for `languages`.
+pub(super) fn lanes(languages: &[Language], most: usize) -> Result<Lanes, Overflow> {
     let bytes = |language: &&Language| language.patterns.iter().map(Pattern::len).sum::<usize>();
-    let Some(longest) = languages.iter().max_by_key(bytes) else { return Ok(Vec::new()) };
+    let Some(longest) = languages.iter().max_by_key(bytes) else { return Ok(Lanes::default()) };
     let too_long = Overflow { resource: Resource::Table, rule: longest.rule };
     let anchored: Vec<_> = languages.iter().flat_map(|each| each.automata(true)).collect();
     let trie = Automaton::product(&Vec::from_iter(&anchored), WORDS).ok_or(too_long)?.minimised();
     drop(anchored);
     let trie = Part { weight: trie.words(), value: trie, rule: longest.rule };
-    let [tight, loose] = ALLOWANCES;
-    add_floating(&trie, languages, most, tight)
-        .or_else(|_| add_floating(&trie, languages, most, loose))
-        .map_err(|rule| Overflow { resource: Resource::Lanes, rule })
+    let mut rule = longest.rule;
+    for (allowance, by_family) in ATTEMPTS {
+        match add_floating(&trie, languages, most, allowance, by_family) {
+            Ok(automata) => return Ok(Lanes { automata, by_family }),
+            Err(blamed) => rule = blamed,
+        }
+    }
+    Err(Overflow { resource: Resource::Lanes, rule })
 }
 
 /// Adds the patterns that have a wildcard before their end.
@@ -47,26 +63,35 @@ fn add_floating(
     languages: &[Language],
     most: usize,
     allowance: usize,
+    by_family: bool,
 ) -> Result<Vec<Automaton>, usize> {
     let mut steps = limits::STEPS;
-    let mut join = |a: &Automaton, b: &Automaton, weight: usize| {
-        // Searching for many words at once widens every row, by up to an alphabet.
-        let most_words = (8 * weight + allowance).min(WORDS * 3 / 4).min(steps);
-        let product = Automaton::product(&[a, b], most_words);
-        steps -= product.as_ref().map_or(most_words, Automaton::words);
-        product.map(Automaton::minimised)
-    };
-    let mut parts = Vec::new();
+    // Searching for many words at once widens every row, by up to an alphabet.
+    const WIDENING: usize = 8;
+    let mut pack =
+        |parts, combine: fn(&[&Automaton], usize) -> Option<Automaton>, growth: usize| {
+            pack(parts, most, &mut |a, b, weight| {
+                let most_words = (growth * weight + allowance).min(WORDS * 3 / 4).min(steps);
+                let product = combine(&[a, b], most_words);
+                steps -= product.as_ref().map_or(most_words, Automaton::words);
+                product.map(Automaton::minimised)
+            })
+        };
+    let mut families: BTreeMap<Option<u32>, Vec<_>> = BTreeMap::new();
     for language in languages {
         let part = |value: Automaton| Part { weight: value.words(), value, rule: language.rule };
-        parts.extend(pack(language.automata(false).map(part).collect(), most, &mut join)?);
+        let parts = pack(language.automata(false).map(part).collect(), Automaton::race, WIDENING)?;
+        families.entry(language.family.filter(|_| by_family)).or_default().extend(parts);
     }
-    let mut parts = pack(parts, most, &mut join)?;
-    // The trie is small beside what it would be times a search, and it settles early when alone.
-    let mut join_trie = |a: &Automaton, b: &Automaton, weight: usize| join(a, b, weight / 4);
+    let mut parts = families.remove(&None).unwrap_or_default();
+    for family in families.into_values() {
+        parts.extend(pack(family, Automaton::race, WIDENING)?);
+    }
+    let mut parts = pack(parts, Automaton::product, WIDENING)?;
+    // The trie settles early when alone, so it is joined only to what leaves it small.
     if trie.value.classes.len() > 1 || parts.is_empty() {
         parts.insert(0, trie.clone());
-        parts = pack(parts, most, &mut join_trie)?;
+        parts = pack(parts, Automaton::product, 2)?;
     }
     Ok(parts.into_iter().map(|part| part.value).collect())
 }

@@ -3,6 +3,7 @@
 pub(crate) mod automaton;
 pub(crate) mod diagram;
 mod emit;
+mod families;
 mod lanes;
 mod pack;
 mod space;
@@ -51,7 +52,7 @@ impl Overflow {
             ),
             Resource::Lanes => (
                 "too many patterns can match one string at once".into(),
-                "put patterns like \"*word*\" in one rule with `||`, or give each a fixed start",
+                "give patterns like \"*word*\" a fixed start, or make their rules alike in all else",
             ),
             Resource::Diagrams => (
                 "the rules' conditions combine in too many ways".into(),
@@ -93,11 +94,14 @@ struct Compiler<'a> {
 }
 
 pub(crate) fn compile(rules: &[Meaning], marks: &[String]) -> Result<Compiled, Overflow> {
-    let space = Space::new(rules, COMPILED, marks)?;
+    let space = Space::with_families(rules, COMPILED, marks, &families::families(rules))?;
     let mut compiler = Compiler { rules, space, conditions: Vec::new(), rights: Vec::new() };
     COMPILED.iter().try_for_each(|action| compiler.add(*action))?;
     let emitter = compiler.emit(Naming::Every).or_else(|_| compiler.emit(Naming::First))?;
-    let satisfiable = |rule| compiler.conditions.iter().any(|of: &Vec<Id>| of[rule] != NO);
+    let satisfiable = |rule: usize| match compiler.space.by_family {
+        true => COMPILED.iter().any(|action| !rules[rule].of(*action).is(false)),
+        false => compiler.conditions.iter().any(|conditions| conditions[rule] != NO),
+    };
     Ok(Compiled {
         table: emitter.words,
         rule_sets: emitter.rule_sets.iter().map(|set| set.to_vec()).collect(),

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::automaton::Automaton;
 use super::diagram::{Diagrams, Id, Leaf, NO, Node, Operation, Variable, YES};
-use super::lanes::{Language, lanes};
+use super::families::Families;
+use super::lanes::{Lanes, Language, lanes};
 use super::{Overflow, Resource};
 use crate::meaning::{Field, Formula, Meaning, Members, Network, Pattern, Shape, Test};
 
@@ -21,6 +22,8 @@ pub(crate) struct Space<'a> {
     /// The argument of each class from 1 on.
     pub(crate) arguments: Vec<&'a str>,
     pub(crate) marks: &'a [String],
+    /// Whether any lane made use of families.
+    pub(super) by_family: bool,
     argument_classes: FxHashMap<&'a str, usize>,
     languages: FxHashMap<LanguageKey<'a>, Id>,
 }
@@ -36,11 +39,22 @@ impl<'a> Space<'a> {
         actions: &[Action],
         marks: &'a [String],
     ) -> Result<Self, Overflow> {
+        Self::with_families(rules, actions, marks, &Families::default())
+    }
+
+    /// A rule in a family may then seem unsatisfied where another of that family is satisfied.
+    pub(super) fn with_families(
+        rules: impl IntoIterator<Item = &'a Meaning>,
+        actions: &[Action],
+        marks: &'a [String],
+        families: &Families<'a>,
+    ) -> Result<Self, Overflow> {
         let mut space = Self {
             diagrams: Diagrams::new(),
             lanes: BTreeMap::new(),
             arguments: Vec::new(),
             marks,
+            by_family: false,
             argument_classes: FxHashMap::default(),
             languages: FxHashMap::default(),
         };
@@ -51,7 +65,8 @@ impl<'a> Space<'a> {
                     let builtin = is_builtin(*field, meaning);
                     if space.languages.insert((*field, builtin, patterns), NO).is_none() {
                         let known = languages.entry((*field, builtin)).or_default();
-                        known.push(Language { number: known.len() as u32, patterns, rule });
+                        let family = families.get(&(*field, &patterns[..])).copied().flatten();
+                        known.push(Language { number: known.len() as u32, patterns, rule, family });
                     }
                 }
                 Test::Has(Members::Arguments, text) => space.note_argument(text),
@@ -94,7 +109,8 @@ impl<'a> Space<'a> {
         languages: &[Language<'a>],
         most: usize,
     ) -> Result<(), Overflow> {
-        let automata = lanes(languages, most)?;
+        let Lanes { automata, by_family } = lanes(languages, most)?;
+        self.by_family |= by_family;
         let first = self.lanes.get(&field).map_or(0, Vec::len);
         let mut tests = vec![NO; languages.len()];
         for (lane, automaton) in automata.iter().enumerate() {

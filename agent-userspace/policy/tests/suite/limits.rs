@@ -16,6 +16,11 @@ fn word(number: usize) -> String {
     (0..8).map(|_| random.lowercase()).collect()
 }
 
+/// A rule with an open pattern, and a second condition that no other rule has.
+fn search_in_own_way(n: usize) -> String {
+    forbid("read", &format!("resource.path like \"*{}*\" && resource.name != \"{n}\"", word(n)))
+}
+
 #[track_caller]
 fn refusal(text: &str, message: &str) {
     let error = Policy::from_text(text, &setting()).unwrap_err();
@@ -72,7 +77,7 @@ fn two_thousand_rules_that_can_all_hold_at_once() {
 
 #[test]
 fn patterns_that_multiply_spread_over_lanes() {
-    let forbids = many(32, |n| forbid("read", &format!("resource.path like \"*{}*\"", word(n))));
+    let forbids = many(32, search_in_own_way);
     let policy = policy(&(forbids + &permit("read", "resource in Path::\"/a\"")));
     assert!(reads(&policy, "/a/b"));
     for n in 0..30 {
@@ -97,6 +102,49 @@ fn a_lookup_is_judged_among_two_thousand_address_rules() {
     );
     assert_eq!(policy.may_resolve("a.test", 0).rules, ["policy:2001"]);
     assert_eq!(policy.may_resolve("b.test", 0), Default::default());
+}
+
+#[test]
+fn two_thousand_open_patterns_in_rules_that_are_alike() {
+    let search = |n| format!("resource.path like \"*{}*\" && resource.name != \"open\"", word(n));
+    let hidden = forbid("read", &search(0).replace("*\" &&", "x*\" &&"));
+    let policy =
+        policy(&(many(2000, |n| forbid("read", &search(n))) + &hidden + &permit("read", "true")));
+    let judge =
+        |path: String| policy.decide(Action::Read, &Resource::File { path: path.into() }, b"/a", 0);
+    for n in (0..1900).step_by(97) {
+        assert_eq!(
+            judge(format!("/{}/{}", word(n + 50), word(n))).rules,
+            [format!("policy:{}", n + 51)]
+        );
+        assert!(
+            judge(format!("/{}/open", word(n))).allowed
+                && judge(format!("/{}", &word(n)[1..])).allowed
+        );
+    }
+}
+
+/// Stopping at the first match must not hide a pattern from a rule that differs in any way.
+#[test]
+fn open_patterns_in_rules_that_differ_keep_cedars_verdicts() {
+    let like = |n: usize| format!("resource.path like \"*{}*\"", word(n));
+    let text = many(60, |n| forbid("read", &format!("{} && resource.name == \"a\"", like(n))))
+        + &many(60, |n| permit("read", &like(n + 60)))
+        + &format!("@mark(\"m\") {}", permit("read", &like(60)))
+        + &permit("read", &format!("{} && !({})", like(120), like(1)))
+        + &forbid("read", &format!("{} && resource.name == \"b\"", like(2)));
+    let policy = policy(&text);
+    let mut random = fastrand::Rng::with_seed(0);
+    for _ in 0..300 {
+        let mut part = || word(random.choice([0, 1, 2, 3, 30, 60, 61, 90, 120, 121]).unwrap());
+        let path = format!("/{}/{}{}/{}", part(), part(), part(), random.char('a'..='c'));
+        let file = Resource::File { path: path.clone().into() };
+        let [ours, cedars] = [Policy::decide, Policy::ask_cedar]
+            .map(|ask| ask(&policy, Action::Read, &file, b"/a", 0));
+        assert_eq!((ours.allowed, ours.gained), (cedars.allowed, cedars.gained), "{path}");
+        assert_eq!(ours.rules.is_empty(), cedars.rules.is_empty(), "{path}");
+        assert!(ours.rules.iter().all(|id| cedars.rules.contains(id)), "{path}");
+    }
 }
 
 #[test]
@@ -151,7 +199,7 @@ fn tables_past_the_limits() {
         format!("({inner}) == (resource.port == {n})")
     });
     refusal(&permit("connect", &doubling), "too intricate");
-    let searches = many(300, |n| forbid("read", &format!("resource.path like \"*{}*\"", word(n))));
+    let searches = many(300, search_in_own_way);
     refusal(&searches, "doesn't fit: too many patterns");
     let long =
         many(100, |n| permit("read", &format!("resource.name == \"{}\"", word(n).repeat(500))));
