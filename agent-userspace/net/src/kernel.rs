@@ -16,7 +16,6 @@ pub struct Origin {
     pub destination: SocketAddr,
     /// The name under which the kernel permitted it, or "".
     pub host: String,
-    pub same_run: bool,
 }
 
 /// The kernel's state for one run.

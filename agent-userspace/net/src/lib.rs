@@ -24,6 +24,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 pub use environment::{EnvSpec, Environment, Variables, child_environment};
 pub use kernel::{Kernel, Origin};
 pub use network::{Config, Network};
+pub use proxy::normalise_target;
 pub use secrets::{SecretSpec, Secrets};
 
 fn fill_random(bytes: &mut [u8]) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! Starts and stops the thread that serves a run.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use cerco_core::kernel::MAX_NAMES;
 use cerco_policy::{Hosts, Policy};
 use tokio::sync::oneshot;
 
@@ -53,7 +55,8 @@ impl Network {
         let authority = inspects.then(|| Authority::new(domains, &config)).transpose()?;
         let upstream = dns::Upstream::new(config.dns, config.resolv_conf);
         let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream));
-        bind_hosts_file(&run, config.hosts);
+        bind_hosts_file(&run, config.hosts)
+            .context("/etc/hosts has more names than a run can hold")?;
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let open = |with_udp| {
@@ -152,15 +155,17 @@ fn inspected_domains(policy: &Policy) -> Option<Vec<String>> {
     }
 }
 
-fn bind_hosts_file(run: &Run, text: &str) {
-    // A blocklist gives one address thousands of names.
-    let mut full = Vec::new();
+fn bind_hosts_file(run: &Run, text: &str) -> io::Result<()> {
+    let mut names = HashMap::<_, Vec<_>>::new();
     for (address, name) in host::hosts_file(text) {
-        if !full.contains(&address)
-            && let Err(error) = run.bind(address, &name)
-        {
-            log::warn!("/etc/hosts: {name} and later names of {address} are not used: {error}");
-            full.push(address);
+        let known = names.entry(address).or_default();
+        // A blocklist gives one address thousands of names.
+        if known.len() < MAX_NAMES as usize && !known.contains(&name) {
+            known.push(name);
         }
     }
+    // Events show the name that was bound last, and an address's main name comes first.
+    names.iter().try_for_each(|(&address, names)| {
+        names.iter().rev().try_for_each(|name| run.bind(address, name))
+    })
 }

@@ -186,7 +186,7 @@ impl cerco_net::Kernel for Shared {
     fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin> {
         let Steered { process, program, destination, host } = self.fence.steered(protocol, peer)?;
         // The kernel never steers a connection to one of the run's own servers.
-        Some(Origin { process, program, destination, host, same_run: false })
+        Some(Origin { process, program, destination, host })
     }
 
     fn record(&self, decision: &Decision) -> bool {

@@ -135,7 +135,7 @@ fn known_address(run: &Run, question: &Query) -> Option<Record> {
     if question.query_type != RecordType::PTR || network.prefix_len() != network.max_prefix_len() {
         return None;
     }
-    let name = Name::from_ascii(format!("{}.", run.names_of(network.addr()).first()?)).ok()?;
+    let name = Name::from_ascii(format!("{}.", run.names_of(network.addr()).last()?)).ok()?;
     Some(Record::from_rdata(question.name.clone(), 0, RData::PTR(PTR(name))))
 }
 

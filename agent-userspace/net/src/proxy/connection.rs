@@ -57,7 +57,8 @@ impl Connection {
             ip: self.origin.destination.ip().to_canonical(),
             port: self.origin.destination.port(),
             protocol: Protocol::Tcp,
-            same_run: self.origin.same_run,
+            // Connections to the run's own servers are never steered here.
+            same_run: false,
         };
         self.run.judge(&self.origin, Action::Connect, endpoint)
     }

@@ -35,6 +35,7 @@ use crate::{Origin, listen};
 use client::Client;
 use connection::Connection;
 use opening::{Hello, Opening, Tripwire};
+pub use path::normalise_target;
 use relay::{Untouched, relay};
 use upstream::{Tls, Upstream};
 

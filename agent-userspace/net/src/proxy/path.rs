@@ -7,6 +7,11 @@ use crate::is_unreserved;
 /// Servers in a chain may each decode once.
 const DECODINGS: usize = 3;
 
+/// A URL's path and query as `http` rules see them.
+pub fn normalise_target(path: &str, query: &str) -> (String, String) {
+    (normalise(path), normalise_escapes(query))
+}
+
 /// Escapes in one form, and no `.`, `..` or empty segments. The server is sent this path.
 pub(super) fn normalise(path: &str) -> String {
     if path == "*" { path.to_owned() } else { resolve(normalise_escapes(path).split('/')) }

@@ -205,7 +205,7 @@ pub(crate) fn query(name: &str, kind: RecordType) -> Message {
 
 fn origin(host: &str, destination: SocketAddr) -> Origin {
     let (process, program) = (ProcessId { pid: 7, started: 1 }, b"/usr/bin/client".to_vec());
-    Origin { process, program, destination, host: host.to_owned(), same_run: false }
+    Origin { process, program, destination, host: host.to_owned() }
 }
 
 fn describe(decision: &Decision) -> String {
