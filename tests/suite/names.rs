@@ -227,6 +227,7 @@ fn a_marked_read_refuses_new_connections_and_silences_open_ones() {
     eventually("the model's API is reached", || api.received() == "still");
     succeed(&mut actor, "fcntl $inbound 4 O_NONBLOCK");
     assert_ne!(actor.ask("slurp $inbound"), "ok late");
+    assert_eq!(docs.received(), "earlyearly");
     actor.finish().exited(0);
     // Data that the kernel held back would be sent again once the run is gone.
     std::thread::sleep(std::time::Duration::from_secs(2));

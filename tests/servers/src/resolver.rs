@@ -127,7 +127,6 @@ async fn converse(mut stream: TcpStream, zone: Shared<Zone>) -> io::Result<()> {
         let mut query = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut query).await?;
         let reply = zone.lock().unwrap().answer(&query, u16::MAX.into());
-        stream.write_u16(reply.len() as u16).await?;
-        stream.write_all(&reply).await?;
+        stream.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
     }
 }

@@ -83,7 +83,8 @@ fn the_server_gets_the_secret_and_the_run_finds_it_nowhere() {
         }
     }
     let search = "env; cat /proc/$$/environ /proc/$$/cmdline $SSL_CERT_FILE";
-    let search = ["sh", "-c", search, Internet::KEY];
+    let search = ["sh", "-c", search];
+    internet.reach(scene.guarded(&["echo", Internet::KEY])).finish().exited(125);
     assert!(found(&search, false) && !found(&search, true));
     assert!(!found(&clients("https://docs.example.test/echo")[0], true));
     assert_ne!(internet.web.last().header("x-api-key"), Internet::KEY);
