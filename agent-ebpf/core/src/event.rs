@@ -34,7 +34,10 @@ pub enum Record {
         folder: Vec<u8>,
     },
     /// The name under which the process's program is judged from now on.
-    Program { process: ProcessId, program: Vec<u8> },
+    Program {
+        process: ProcessId,
+        program: Vec<u8>,
+    },
     /// `status` is as `wait` reports it.
     Exit {
         time: i64,

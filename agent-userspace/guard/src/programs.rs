@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use aya_obj::generated::bpf_attach_type::{self, *};
@@ -35,7 +36,7 @@ pub(crate) struct Programs {
     pins: PathBuf,
     pub(crate) levels: Mapping,
     pub(crate) slots: Map<u64, u32>,
-    pub(crate) runs: Mapping,
+    runs: Mapping,
     /// These two take an inner map's descriptor, and give its id.
     pub(crate) tables: Map<u32, u32>,
     pub(crate) rings: Map<u32, u32>,
@@ -71,6 +72,11 @@ impl Programs {
             })
         };
         open().with_context(|| format!("can't open the programs pinned in {}", pins.display()))
+    }
+
+    /// The word at `offset` in a slot's [`Run`].
+    pub(crate) fn run_word(&self, slot: u32, offset: usize) -> &AtomicU64 {
+        self.runs.word(slot as usize * size_of::<Run>() + offset)
     }
 
     pub(crate) fn program(&self, name: &str) -> io::Result<Program> {

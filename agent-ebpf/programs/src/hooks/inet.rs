@@ -76,7 +76,7 @@ fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
             .then_some(run);
     }
     found(RUNS.get_ptr_mut(socket.slot as u32))
-        .filter(|run| run.cgroup == socket.cgroup && run.cgroup != 0)
+        .filter(|run| run.cgroup == socket.cgroup && socket.cgroup != 0)
 }
 
 /// Runs `body` on a socket of a run.

@@ -13,7 +13,7 @@ use super::inet::{
 use super::listeners::{Listener, is_loopback};
 use crate::endpoint::Endpoint;
 use crate::judge::{FIRST, Judge};
-use crate::maps::ORIGINS;
+use crate::maps::{ORIGINS, RUNS};
 use crate::ring::refuse;
 use crate::run;
 use crate::task::Caller;
@@ -85,7 +85,7 @@ pub fn egress(context: SkBuffContext) -> i32 {
 
 #[inline(always)]
 fn judge_departure(packet: *mut __sk_buff) -> i32 {
-    let Some(run) = run_of(packet) else { return ALLOW };
+    let Some(run) = run_of(packet) else { return judge_leftover(packet) };
     let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else { return DENY };
     let source = OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() };
     let destination =
@@ -110,6 +110,21 @@ fn judge_departure(packet: *mut __sk_buff) -> i32 {
         ALLOW
     } else {
         judge_datagram(packet, run, socket, &route)
+    }
+}
+
+/// A socket goes on sending what was queued after its run has ended. It may, if it was judged under
+/// the run's last marks and policy. Those are known until the slot is used again.
+#[inline(always)]
+fn judge_leftover(packet: *mut __sk_buff) -> i32 {
+    let Some(socket) = socket_of(packet, 0).filter(|socket| socket.action != 0) else {
+        return ALLOW;
+    };
+    let unchanged = |run: &Run| run.cgroup == socket.cgroup && epoch(run) == socket.epoch;
+    if socket.cut == 0 && RUNS.get(socket.slot as u32).is_some_and(unchanged) {
+        ALLOW
+    } else {
+        DENY
     }
 }
 

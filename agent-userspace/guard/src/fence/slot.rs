@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -30,7 +31,12 @@ pub(crate) struct Slot {
 impl Slot {
     pub(super) fn free(programs: Programs, taken: impl Iterator<Item = u32>) -> Result<Self> {
         let taken: BTreeSet<_> = taken.collect();
-        let number = (0..MAX_RUNS as u32).find(|number| !taken.contains(number));
+        // Cgroup ids rise, so this is the slot that has rested longest. The sockets of a run that
+        // has just ended still need theirs.
+        let last_cgroup =
+            |number: &u32| programs.run_word(*number, offset_of!(Run, cgroup)).load(Acquire);
+        let number =
+            (0..MAX_RUNS as u32).filter(|number| !taken.contains(number)).min_by_key(last_cgroup);
         Ok(Self {
             programs,
             number: number
@@ -39,7 +45,7 @@ impl Slot {
     }
 
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
-        self.programs.runs.word(self.number as usize * size_of::<Run>() + offset)
+        self.programs.run_word(self.number, offset)
     }
 
     pub(super) fn reset(&self, cgroup: &Cgroup, ring_size: u32) -> Result<()> {
@@ -70,7 +76,10 @@ impl Slot {
     }
 
     pub(crate) fn deactivate(&self, lock: &Lock) -> Result<()> {
-        self.programs.slots.remove(&field!(self, cgroup).swap(0, Release))?;
+        let cgroup = field!(self, cgroup).load(Acquire);
+        if self.programs.slots.get(&cgroup)? == Some(self.number) {
+            self.programs.slots.remove(&cgroup)?;
+        }
         self.list_levels(lock)
     }
 
@@ -84,11 +93,8 @@ impl Slot {
             .iter()
             .filter_map(|cgroup| self.programs.slots.get(cgroup).ok()?)
         {
-            let level = number as usize * size_of::<Run>() + std::mem::offset_of!(Run, level);
-            levels.insert(
-                u8::try_from(self.programs.runs.word(level).load(Acquire))
-                    .context("the cgroup is too deep")?,
-            );
+            let level = self.programs.run_word(number, offset_of!(Run, level));
+            levels.insert(u8::try_from(level.load(Acquire)).context("the cgroup is too deep")?);
         }
         ensure!(
             levels.len() <= LEVELS,
