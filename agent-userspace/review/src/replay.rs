@@ -86,6 +86,9 @@ pub fn replay(
         let ruling = &event.ruling;
         tally.result.marks_before.extend(ruling.gained.iter().cloned());
         let judge = policy.or_else(|| own.get(&ruling.policy)).filter(|_| is_up_to_policy(&event));
+        // A run's own policy saw what was redacted afterwards.
+        let judge =
+            judge.filter(|_| policy.is_some() || !words::resource(&event).contains(REDACTED));
         let Some(judge) = judge else {
             tally.result.skipped += event.count;
             return Ok(());

@@ -53,9 +53,8 @@ impl Location {
             return Err(Error::NotATrace(file));
         };
         if folder == self.state.join(self.reader.to_string()) {
-            if make_folder(folder, 0o700)? {
-                self.let_read(folder, 0o7, 0o5);
-            }
+            make_folder(folder, 0o700)?;
+            self.let_read(folder, 0o7, 0o5);
         } else {
             make_folder(folder, 0o755)?;
         }
@@ -113,18 +112,17 @@ pub(crate) fn share_companions(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes a folder with `mode` whatever the umask, and says whether it is new.
-pub(crate) fn make_folder(folder: &Path, mode: u32) -> Result<bool> {
+/// Makes a folder, if need be, with `mode` whatever the umask.
+pub(crate) fn make_folder(folder: &Path, mode: u32) -> Result<()> {
     if let Some(parent) = folder.parent().filter(|parent| !parent.as_os_str().is_empty())
         && !parent.exists()
     {
         make_folder(parent, 0o755)?;
     }
     match DirBuilder::new().mode(mode).create(folder) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => made
             .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)))
-            .map(|()| true)
             .map_err(Error::file(folder)),
     }
 }

@@ -4,4 +4,5 @@
 mod network;
 mod packages;
 mod portable;
+mod review;
 mod smoke;

@@ -25,7 +25,7 @@ const SUITE_PACKAGES: &[&str] = &[
     "util-linux",
 ];
 
-const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema", "ruff", "uv"];
+const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
 
 /// Installs what the black-box suite runs. Returns the programs that aren't on the usual `PATH`.
 pub(super) fn for_suite() -> Result<Vec<String>> {

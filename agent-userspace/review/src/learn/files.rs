@@ -55,7 +55,7 @@ pub(super) struct Files {
     written: Places,
     devices: Places,
     executed: Places,
-    /// What a forbid covered in audit mode.
+    /// What was denied, or forbidden in audit mode. A wider place must not grant it.
     excluded: BTreeMap<&'static str, Places>,
     /// Places that were made under one name and then removed or renamed.
     created: BTreeSet<String>,
@@ -225,10 +225,13 @@ impl Files {
         for (id, comment, actions, places) in rules {
             draft.permit(&format!("learned-{id}"), comment, actions, &self.conditions(places));
         }
-        for (action, places) in &self.excluded {
+        for (action, places) in &mut self.excluded {
+            let granted = if *action == "read" { &[&self.read, written][..] } else { &[written] };
+            places
+                .retain(|path, reach| granted.iter().any(|it| it.covering(path, reach).is_some()));
             let conditions = places.conditions();
             if !conditions.is_empty() {
-                let reason = "The policy that this one was learned under forbids it.";
+                let reason = "The policy that this one was learned under denies it.";
                 draft.forbid(
                     &format!("learned-no-{action}"),
                     reason,

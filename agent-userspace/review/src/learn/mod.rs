@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use cerco_core::Action;
 use cerco_policy::write::string;
-use cerco_trace::places::{credential_stores, is_credential, is_habit, runs_later, within};
+use cerco_trace::places::{credential_stores, is_credential, is_habit, name, runs_later, within};
 use cerco_trace::{Event, Run, Trace, printable};
 use serde::Serialize;
 
@@ -108,7 +108,11 @@ pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Lear
     for run in runs {
         let finished = each_event(trace, run, progress, |event| {
             let granted = match event.path() {
-                _ if !needs_permit(&event) => Ok(()),
+                _ if !concerns_policy(&event) => Ok(()),
+                _ if !event.ruling.went_ahead() => {
+                    files.exclude(&event, run);
+                    Ok(())
+                }
                 _ if event.ruling.is_denial() && !event.ruling.rules.is_empty() => {
                     files.exclude(&event, run);
                     Err("a rule of the run's policy forbids it")
@@ -142,7 +146,7 @@ pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Lear
             (
                 totals.denied > 0,
                 format!(
-                    "had {} denied, which stay denied",
+                    "had {} denied, so it may not have done all its work",
                     words::count(totals.denied, "operation")
                 ),
             ),
@@ -171,10 +175,9 @@ pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Lear
     Ok(Learned { policy: draft.text, rules: draft.rules, withheld, caveats })
 }
 
-fn needs_permit(event: &Event) -> bool {
+fn concerns_policy(event: &Event) -> bool {
     let ruling = &event.ruling;
-    ruling.went_ahead()
-        && !matches!(ruling.action, Action::System | Action::Http)
+    !matches!(ruling.action, Action::System | Action::Http)
         && !ruling.rules.iter().any(|id| id.starts_with("builtin:"))
 }
 
@@ -184,7 +187,9 @@ fn check_sensitive(event: &Event, path: &str, run: &Run) -> Granted {
     let short = words::path(path, run);
     match event.ruling.action {
         _ if short.strip_prefix("~/").is_some_and(in_store) => Err("it is in a credential store"),
-        Action::Read if is_credential(path, run) => Err("it usually holds credentials"),
+        Action::Read if is_credential(path, run) || is_dotenv(path) => {
+            Err("it usually holds credentials")
+        }
         Action::Exec if path.starts_with("memfd:") => Err("it is a program with no file"),
         Action::Read | Action::Exec => Ok(()),
         _ if runs_later(path, run) && !is_habit(event, run) => {
@@ -194,19 +199,24 @@ fn check_sensitive(event: &Event, path: &str, run: &Run) -> Granted {
     }
 }
 
+fn is_dotenv(path: &str) -> bool {
+    let sample = ["example", "sample", "template", "dist"].iter().any(|it| path.ends_with(it));
+    (name(path) == ".env" || name(path).starts_with(".env.")) && !sample
+}
+
 fn guard_rails(draft: &mut Draft) {
     draft.text += "\n// Guard-rails, since the folders above may hold more than the runs touched.";
     let dotenv = r#"(resource.name == ".env" || resource.name like ".env.*") &&
   !(resource.name like "*example" || resource.name like "*sample" ||
     resource.name like "*template" || resource.name like "*dist")"#;
-    draft.forbid("learned-no-dotenv", "Secrets stay out of the agent's reach.", &["read"], dotenv);
+    draft.forbid("learned-no-dotenv", "Secrets stay out of reach.", &["read"], dotenv);
     let stores = credential_stores().map(|store| format!("~/{store}"));
     let stores = stores.chain(["/etc/shadow", "/etc/gshadow"].map(String::from));
     let stores =
         format!("resource in {}", set(stores.map(|path| format!("Path::{}", string(&path)))));
     draft.forbid(
         "learned-no-credentials",
-        "Credentials stay out of the agent's reach.",
+        "Credentials stay out of reach.",
         &["read", "modify"],
         &stores,
     );

@@ -103,7 +103,7 @@ pub struct Files {
     /// Operations on files that aren't listed, under the nearest folder that is.
     folders: FxHashMap<String, FileCounts>,
     /// Kinds of file have their own room, so that a flood of one hides no other.
-    rooms: [Room; 8],
+    rooms: [Room; 10],
 }
 
 impl Files {
@@ -176,7 +176,7 @@ impl Files {
         }
     }
 
-    /// `base` is the length of the folder near which some room is held in reserve.
+    /// `base` is the length of a folder whose top three levels each have room in reserve.
     fn add_to_folder(&mut self, mut path: &str, counts: &FileCounts, base: usize) {
         loop {
             path = &path[..memchr::memrchr(b'/', path.as_bytes()).unwrap_or(0)];
@@ -184,10 +184,11 @@ impl Files {
                 return known.add(counts);
             }
             let below_base = path.as_bytes().get(base..).unwrap_or_default();
-            let shallow = || memchr::memchr_iter(b'/', below_base).nth(2).is_none();
-            if self.rooms[6].take(path, 192)
-                || path.len() <= base
-                || (shallow() && self.rooms[7].take(path, 64))
+            let depth = memchr::memchr_iter(b'/', below_base).take(4).count();
+            let reserve = self.rooms[7..].get_mut(depth.wrapping_sub(1));
+            if depth == 0
+                || reserve.is_some_and(|room| room.take(path, 32))
+                || self.rooms[6].take(path, 160)
             {
                 self.folders.insert(path.to_owned(), *counts);
                 return;

@@ -191,10 +191,11 @@ impl Events<'_> {
         ))?;
         let mut rows = select.query([self.ids.of(low), self.ids.of(high)])?;
         while let Some(row) = rows.next()? {
+            let block = Ids::number(row.get(0)?);
             if self.matcher.may_match(row.get(1)?, row.get(2)?, row.get(3)?)
-                && self.matcher.may_match_bits(row.get_ref(4)?.as_blob()?)
+                && self.matcher.may_match_bits(block, row.get_ref(4)?.as_blob()?)
             {
-                return Ok(Some(Ids::number(row.get(0)?)));
+                return Ok(Some(block));
             }
         }
         Ok(otherwise)

@@ -4,7 +4,7 @@ use cerco_core::Action;
 use cerco_core::event::Verdict;
 use jiff::Timestamp;
 
-use crate::store::block::{self, Term};
+use crate::store::block::{self, Bloom, Term};
 use crate::time::nanoseconds;
 use crate::{Ruling, Run};
 
@@ -34,8 +34,8 @@ pub(super) struct Matcher {
     kinds: i64,
     /// Since the run began.
     pub(super) times: std::ops::RangeInclusive<i64>,
-    /// The bits that a block must have.
-    bits: Vec<usize>,
+    /// What a block must have.
+    keys: Vec<(Bloom, u64)>,
 }
 
 impl Matcher {
@@ -52,13 +52,13 @@ impl Matcher {
             .chain(filter.rule.as_deref().map(Term::Rule))
             .chain(literals(filter.program.as_deref()).map(Term::InProgram))
             .chain(literals(filter.resource.as_deref()).map(Term::InResource));
-        let mut bits = vec![];
-        terms.for_each(|term| term.bits(|bit| bits.push(bit)));
+        let mut keys = vec![];
+        terms.for_each(|term| term.keys(|bloom, key| keys.push((bloom, key))));
         Self {
             filter: filter.clone(),
             kinds: kinds.fold(0, |all, kind| all | kind),
             times: filter.since.map_or(i64::MIN, offset)..=filter.until.map_or(i64::MAX, offset),
-            bits,
+            keys,
         }
     }
 
@@ -67,8 +67,8 @@ impl Matcher {
         kinds & self.kinds != 0 && first <= *self.times.end() && last >= *self.times.start()
     }
 
-    pub(super) fn may_match_bits(&self, bits: &[u8]) -> bool {
-        self.bits.iter().all(|bit| bits.get(bit / 8).is_none_or(|byte| byte >> (bit % 8) & 1 == 1))
+    pub(super) fn may_match_bits(&self, block: u64, bits: &[u8]) -> bool {
+        self.keys.iter().rev().all(|&(bloom, key)| bloom.may_have(key, block, bits))
     }
 
     pub(super) fn matches_ruling(&self, ruling: &Ruling) -> bool {

@@ -12,10 +12,45 @@ use crate::text::fingerprint;
 /// Events per block.
 pub(crate) const BLOCK: u64 = 1024;
 
-/// Two Bloom filters: one for callers and rules, then one for pieces of resources. Two fit a page.
-pub(crate) const BYTES: usize = 1920;
-const CALLER_BITS: u64 = 384 * 8;
-const RESOURCE_BITS: u64 = BYTES as u64 * 8 - CALLER_BITS;
+/// One of a block's Bloom filters.
+#[derive(Clone, Copy)]
+pub(crate) struct Bloom {
+    first_byte: u64,
+    bytes: u64,
+    bits_per_key: u32,
+}
+
+/// Processes, programs and rules.
+const CALLERS: Bloom = Bloom { first_byte: 0, bytes: 384, bits_per_key: 2 };
+/// Runs of three bytes in resources. A short search has few, so each must count.
+const TRIPLES: Bloom = Bloom { first_byte: 384, bytes: 1792, bits_per_key: 3 };
+/// Runs of five, which tell generated names apart.
+const QUINTUPLES: Bloom = Bloom { first_byte: 2176, bytes: 1728, bits_per_key: 1 };
+
+/// With this many, a block's row fills a page.
+const BYTES: usize = 3904;
+
+impl Bloom {
+    /// The bits of `key`. They differ by block, so that no search is unlucky in all of them.
+    #[inline(always)]
+    fn bits(self, key: u64, block: u64, mut visit: impl FnMut(usize, u8)) {
+        let mixed = (key ^ block << 41).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut hash = (mixed ^ mixed >> 32).wrapping_mul(0xff51_afd7_ed55_8ccd);
+        let mut left = self.bits_per_key;
+        while left > 0 {
+            let bit = ((hash >> 44) * self.bytes * 8) >> 20;
+            visit((self.first_byte + bit / 8) as usize, 1 << (bit % 8));
+            (hash, left) = (hash << 20, left - 1);
+        }
+    }
+
+    /// Whether the block numbered `block`, whose filters are `bytes`, may have `key`.
+    pub(crate) fn may_have(self, key: u64, block: u64, bytes: &[u8]) -> bool {
+        let mut all = true;
+        self.bits(key, block, |at, bit| all &= bytes.get(at).is_none_or(|byte| byte & bit != 0));
+        all
+    }
+}
 
 /// Something that events can be searched by.
 #[derive(Clone, Copy)]
@@ -28,30 +63,28 @@ pub(crate) enum Term<'a> {
 }
 
 impl Term<'_> {
-    /// Calls `bit` with each bit that is set in a block that has the term.
-    pub(crate) fn bits(self, mut bit: impl FnMut(usize)) {
-        let spread =
-            |key: u64, size: u64| ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * size) >> 32;
-        let mut whole = |key: u64| {
-            bit(spread(key, CALLER_BITS) as usize);
-            bit(spread(key.wrapping_mul(0xff51_afd7_ed55_8ccd) >> 7, CALLER_BITS) as usize);
+    /// Calls `key` with each key that a block with this term has.
+    #[inline(always)]
+    pub(crate) fn keys(self, mut key: impl FnMut(Bloom, u64)) {
+        let (text, is_resource) = match self {
+            Self::Pid(pid) => return key(CALLERS, 1 << 40 | u64::from(pid)),
+            Self::Process(process) => return key(CALLERS, 1 << 39 | process),
+            Self::Rule(id) => return key(CALLERS, fingerprint(id)),
+            Self::InProgram(text) => (text, false),
+            Self::InResource(text) => (text, true),
         };
-        let (text, first, size) = match self {
-            Self::Pid(pid) => return whole(u64::from(pid) << 1),
-            Self::Process(process) => return whole(process << 1 | 1),
-            Self::Rule(id) => return whole(fingerprint(id)),
-            Self::InProgram(text) => (text, 0, CALLER_BITS),
-            Self::InResource(text) => (text, CALLER_BITS, RESOURCE_BITS),
-        };
-        // Every run of three bytes, and in a resource every run of five too.
-        let mut window = 0_u64;
-        for (index, &byte) in text.iter().enumerate() {
-            window = window << 8 | u64::from(byte);
-            if index >= 2 {
-                bit((first + spread(window & 0xff_ffff, size)) as usize);
+        let (mut window, mut length, mut digits) = (0_u64, 0, 0);
+        for &byte in text {
+            (window, length) = (window << 8 | u64::from(byte), length + 1);
+            digits = if byte.is_ascii_hexdigit() { digits + 1 } else { 0 };
+            // Hashes in names would fill a filter with triples of digits.
+            match (length >= 3 && digits < 3, is_resource) {
+                (true, true) => key(TRIPLES, window & 0xff_ffff),
+                (true, false) => key(CALLERS, window & 0xff_ffff),
+                _ => {}
             }
-            if index >= 4 && first != 0 {
-                bit((first + spread(window & 0xff_ffff_ffff, size)) as usize);
+            if length >= 5 && is_resource {
+                key(QUINTUPLES, window & 0xff_ffff_ffff);
             }
         }
     }
@@ -90,8 +123,10 @@ impl Default for Block {
 
 impl Block {
     pub(crate) fn add(&mut self, event: &Event, offset: i64) {
-        let bits = &mut self.bits;
-        let mut set = |term: Term<'_>| term.bits(|bit| bits[bit / 8] |= 1 << (bit % 8));
+        let (bits, block) = (&mut self.bits, event.seq.div_ceil(BLOCK));
+        let mut set = |term: Term<'_>| {
+            term.keys(|bloom, key| bloom.bits(key, block, |at, bit| bits[at] |= bit));
+        };
         self.first = self.first.min(offset);
         self.last = self.last.max(offset);
         if self.ruling != event.ruling.number {
@@ -111,6 +146,8 @@ impl Block {
         let resource = event.resource.as_bytes();
         let words = resource.as_chunks::<8>().0.iter().zip(self.resource.as_chunks::<8>().0);
         let shared = words.take_while(|(new, old)| new == old).count() * 8;
+        let rest = resource[shared..].iter().zip(&self.resource[shared..]);
+        let shared = shared + rest.take_while(|(new, old)| new == old).count();
         set(Term::InResource(&resource[shared.saturating_sub(4)..]));
         self.resource.clear();
         self.resource.extend_from_slice(resource);

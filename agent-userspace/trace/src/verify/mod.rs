@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use self::runs::Ledger;
 use crate::store::ledger;
-use crate::{Error, Location, PublicKey, Result, Trace};
+use crate::{Error, Location, PublicKey, Result, Status, Trace};
 
 /// What to verify. The default is everything, under the key that the trace names.
 #[derive(Clone, Debug, Default)]
@@ -106,11 +106,18 @@ impl Trace {
         check: &Check,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<Verification> {
-        let _snapshot = self.connection.unchecked_transaction()?;
+        let snapshot = self.connection.unchecked_transaction()?;
         let mut result =
             Verification { key_pinned: check.key.is_some(), ..Verification::default() };
         result.problem =
             self.verify_into(&mut result, check, progress).err().map(damage).transpose()?;
+        drop(snapshot);
+        // A run that ended meanwhile has no seal in the snapshot, and no supervisor now.
+        for run in result.runs.iter_mut().filter(|run| run.integrity == Integrity::Interrupted) {
+            if self.run(&run.run).is_ok_and(|now| now.status != Status::Interrupted) {
+                run.integrity = Integrity::Running;
+            }
+        }
         result.intact = result.first_problem().is_none();
         Ok(result)
     }

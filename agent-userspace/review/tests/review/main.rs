@@ -1,0 +1,11 @@
+//! Tests of what is made from a trace, on scripted runs that a real policy judged.
+#![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
+
+mod export;
+mod judged;
+mod learn;
+mod replay;
+mod report;
+#[expect(dead_code, reason = "the trace's own tests use the rest")]
+#[path = "../../../trace/tests/trace/script.rs"]
+mod script;
