@@ -101,6 +101,7 @@ fn check_names_the_rule_and_resolves_like_the_kernel() {
     home.expect(&format!("check read {}", "a/".repeat(2100)), 1, "builtin:unnameable");
     home.expect("check --preset no-publish exec /usr/bin/git -- -C . push", 1, "no-git-push");
     home.expect("check http https://example.com/", 0, "no connection");
+    home.expect("check http https://a.test/b/../%63", 0, "https://a.test:443/c\n");
     assert!(!home.cerco("check read 'a\u{1b}[2J'").1.contains('\u{1b}'));
     let answer = home.json("check connect A.test.:80 --allow-host a.test --preset trifecta");
     assert_eq!((&answer["decision"], &answer["marks"]), (&json!("allow"), &json!(["untrusted"])));

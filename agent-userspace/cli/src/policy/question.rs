@@ -155,13 +155,14 @@ impl Question {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (host, port) = host_and_port(authority)?;
+        let (path, query) = cerco_net::normalise_target(&format!("/{path}"), query);
         Ok(Resource::Http {
             scheme: scheme.into(),
             host,
             port: port.unwrap_or(usual),
             method: method.to_uppercase(),
-            path: format!("/{path}"),
-            query: query.into(),
+            path,
+            query,
         })
     }
 }
