@@ -83,7 +83,7 @@ fn an_ordinary_build_has_no_findings_and_replays_unchanged() {
 
     let screen = read(&scene, "show last --fail-on low").exited(0).stdout;
     assert!(screen.lines().count() <= 24 && !screen.contains("/usr/lib"), "{screen}");
-    for part in ["exit 0", "No findings.", "gcc -c greet.c", "./build", "127.0.0.1"] {
+    for part in ["exit 0", "No findings.", "gcc -c greet.c", "./build", "its own server"] {
         assert!(screen.contains(part), "no {part:?} in\n{screen}");
     }
     assert!(read(&scene, "show last --tree").exited(0).stdout.contains("cc1"));
