@@ -150,10 +150,8 @@ fn hostile_names_are_text_in_every_output() {
             output.chars().all(|it| it == '\n' || !(it.is_control() || it == '\u{fffd}')),
             "{line}"
         );
-        assert!(
-            !output.contains("c\nd") && !(line.contains("report") && output.contains("<script>")),
-            "{line}"
-        );
+        assert!(!output.contains("c\nd"), "{line}");
+        assert!(!(line.contains("report") && output.contains("<script>")), "{line}");
     }
     fs::write(scene.policy_file(), read(&scene, "learn last").stdout).unwrap();
     let learned = format!("--preset none --policy {}", scene.policy_file().display());
