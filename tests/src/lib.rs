@@ -9,6 +9,7 @@ mod machine;
 mod process;
 mod scene;
 mod step;
+mod terminal;
 
 pub use actor::Actor;
 pub use compare::{compare, compare_as};
@@ -18,3 +19,4 @@ pub use machine::{Backend, User, leftovers};
 pub use process::{Finish, Finished, Running, eventually};
 pub use scene::{SYSTEM, Scene, WORKSPACE};
 pub use step::{Step, allowed, denied, fails, refused};
+pub use terminal::Terminal;

@@ -12,7 +12,7 @@ use rustix::mount::{UnmountFlags, unmount};
 use serde_json::Value;
 
 use crate::machine::scratch;
-use crate::{Actor, Backend, Event, Finish, User};
+use crate::{Actor, Backend, Event, Finish, Running, User, eventually};
 
 /// What any program needs to start. [`Scene::policy`] includes it.
 pub const SYSTEM: &str = r#"
@@ -195,6 +195,25 @@ impl Scene {
     pub fn guarded(&self, command: &[&str]) -> Command {
         let mut cerco = self.cerco(&["run", "--backend", Backend::under_test().name()]);
         cerco.args(&self.options).arg("--").args(command);
+        cerco
+    }
+
+    /// `cerco attach OPTIONS TARGET`, on the backend under test.
+    pub fn attach_command(&self, target: &[&str]) -> Command {
+        let mut cerco = self.cerco(&["attach", "--backend", Backend::under_test().name()]);
+        cerco.args(&self.options).args(target);
+        cerco
+    }
+
+    /// Attaches, and waits until the rules are in force.
+    #[track_caller]
+    pub fn attach(&self, target: &[&str]) -> Running {
+        let mut cerco = self.attach_command(target).start();
+        eventually("cerco has attached", || {
+            assert!(cerco.child.try_wait().unwrap().is_none(), "{}", cerco.last_words());
+            let runs = self.cerco(&["sql", "SELECT status FROM runs"]).finish();
+            runs.stdout.contains("running")
+        });
         cerco
     }
 

@@ -4,11 +4,17 @@
 mod addresses;
 mod agreement;
 mod aliases;
+mod attach;
 mod backends;
 mod builtin;
+mod control;
+mod everyday;
 mod exec;
 mod failure;
 mod files;
+mod fleet;
+mod heavy;
+mod limits;
 mod moves;
 mod names;
 mod native;

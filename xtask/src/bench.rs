@@ -1,13 +1,10 @@
 //! Runs `tests/src/bin/bench` in a guest that counts instructions, and on this machine.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use crate::host::{self, Checked};
 use crate::vm::{Guest, Series};
-use crate::{cache, disposable};
+use crate::{cache, disposable, host};
 
 const IN_GUEST: [&str; 7] = ["open", "exec", "connect", "build", "unpack", "rules", "outside"];
 const NATIVE: [&str; 7] = ["start", "compile", "recorder", "open", "build", "memory", "network"];
@@ -60,11 +57,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// AppArmor's and auditd's programs. Installing those packages would start them on this machine.
 fn rivals() -> Result<[String; 4]> {
     host::install(&["libauparse0", "libgssapi-krb5-2", "libwrap0"])?;
-    let folder = cache::entry("apparmor+auditd", |folder| {
-        host::download(&["apparmor", "auditd"], folder)?;
-        let unpack = "for package in *.deb; do dpkg-deb --extract $package .; done";
-        Command::new("sh").args(["-ec", unpack]).current_dir(folder).run()
-    })?;
+    let folder = cache::unpacked("apparmor+auditd", &["apparmor", "auditd"])?;
     let programs = ["sbin/apparmor_parser", "usr/bin/aa-exec", "sbin/auditd", "sbin/auditctl"];
     Ok(programs.map(|program| folder.join(program).display().to_string()))
 }

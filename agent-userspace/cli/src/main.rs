@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod elevate;
 mod hook;
+mod manual;
 mod messages;
 mod orphans;
 mod policy;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cerco_guard::User;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use messages::say;
 
@@ -54,6 +55,9 @@ enum Command {
     /// Tell an agent what it was just denied
     #[command(subcommand)]
     Hook(hook::Command),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 impl Command {
@@ -67,6 +71,7 @@ impl Command {
             Self::Doctor(args) => args.run(),
             Self::Demo(args) => args.run(&user),
             Self::Hook(command) => command.run(),
+            Self::Manual(args) => args.run(Cli::command()),
         }
     }
 }

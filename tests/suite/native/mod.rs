@@ -1,6 +1,7 @@
 //! Tests that are too heavy to emulate. They run on this machine, with the `portable` backend, in
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
+mod claude_code;
 mod network;
 mod packages;
 mod portable;

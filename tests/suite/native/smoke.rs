@@ -26,3 +26,8 @@ fn the_demo_finds_a_backend_by_itself() {
         );
     }
 }
+
+#[test]
+fn a_hundred_runs_at_once() {
+    crate::fleet::check(100);
+}

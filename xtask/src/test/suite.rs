@@ -13,11 +13,12 @@ use crate::disposable;
 use crate::host::{self, Checked};
 use crate::vm::{Guest, Series};
 
-/// A pass of the suite.
+/// A pass of the suite. One that is named after a module of the suite runs that module alone, and
+/// the others run all the rest.
 pub(super) struct Group {
     pub(super) name: &'static str,
     backend: &'static str,
-    /// Without one, the tests in the module `native` run on this machine. With one, all others do.
+    /// Without one, it runs on this machine.
     kernel: Option<Series>,
     /// Whether it runs without being asked for.
     pub(super) usual: bool,
@@ -26,6 +27,7 @@ pub(super) struct Group {
 impl Group {
     /// The slowest come first.
     pub(super) const ALL: &[Self] = &[
+        Self::new("heavy", "lsm", Some(Series::V6_1)),
         Self::new("lsm-6.1", "lsm", Some(Series::V6_1)),
         Self::new("lsm-6.12", "lsm", Some(Series::V6_12)),
         Self::new("portable-6.1", "portable", Some(Series::V6_1)),
@@ -69,8 +71,11 @@ impl Group {
             ..Guest::new(kernel)
         });
         let mut programs = built.programs.clone();
-        if guest.is_none() {
-            programs.extend_from_slice(&built.native_programs);
+        match self.name {
+            "heavy" => command
+                .insert(0, format!("CERCO_TEST_ENGINES={}", tools::container_engines()?.display())),
+            "native" => programs.extend(tools::native_programs()?),
+            _ => {}
         }
         disposable::run(guest.as_ref(), &programs, &command, log)
     }
@@ -78,7 +83,10 @@ impl Group {
     fn select(&self, built: &Built, filters: &[String]) -> Result<Vec<String>> {
         let listing = Command::new(&built.suite).arg("--list").args(filters).read()?;
         let tests = listing.lines().filter_map(|line| line.strip_suffix(": test"));
-        let ours = tests.filter(|test| test.starts_with("native::") == self.kernel.is_none());
+        let special = |name: &str| {
+            ["heavy", "native"].into_iter().find(|module| name.split("::").next() == Some(module))
+        };
+        let ours = tests.filter(|test| special(test) == special(self.name));
         Ok(ours.map(String::from).collect())
     }
 }
@@ -87,18 +95,16 @@ struct Built {
     suite: String,
     /// cerco, and the programs that tests run under it.
     programs: Vec<String>,
-    /// Large programs that only native tests run.
-    native_programs: Vec<String>,
     sysroot: String,
 }
 
 fn build() -> Result<Built> {
-    let native_programs = tools::for_suite()?;
+    host::install(tools::SUITE_PACKAGES)?;
     let mut programs = host::build(&["--workspace", "--bins", "--test", "suite"])?;
     programs.retain(|name, _| !["bench", "xtask"].contains(&name.as_str()));
     let suite = programs.remove("suite").context("cargo built no suite")?;
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-    Ok(Built { suite, programs: programs.into_values().collect(), native_programs, sysroot })
+    Ok(Built { suite, programs: programs.into_values().collect(), sysroot })
 }
 
 /// Returns the names of the groups that failed.

@@ -9,7 +9,7 @@ use crate::cache;
 use crate::host::{self, Checked};
 
 /// Debian packages that the black-box suite runs.
-const SUITE_PACKAGES: &[&str] = &[
+pub(super) const SUITE_PACKAGES: &[&str] = &[
     "btrfs-progs",
     "bubblewrap",
     "ca-certificates",
@@ -27,14 +27,36 @@ const SUITE_PACKAGES: &[&str] = &[
 
 const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
 
-/// Installs what the black-box suite runs. Returns the programs that aren't on the usual `PATH`.
-pub(super) fn for_suite() -> Result<Vec<String>> {
-    host::install(SUITE_PACKAGES)?;
+const CLAUDE_CODE_VERSION: &str = "2.1.358";
+
+/// Programs that only native tests run.
+pub(super) fn native_programs() -> Result<[String; 2]> {
     // Node's own packages include npm, and conflict with Debian's.
     if !Path::new("/usr/bin/npm").exists() {
         host::install(&["npm"])?;
     }
-    Ok(vec![python()?.with_file_name("uv").display().to_string()])
+    let claude = cache::entry(&format!("claude-code-{CLAUDE_CODE_VERSION}"), |folder| {
+        Command::new("npm")
+            .args(["install", "--silent", "--ignore-scripts", "--no-audit", "--prefix"])
+            .arg(folder)
+            .arg(format!("@anthropic-ai/claude-code@{CLAUDE_CODE_VERSION}"))
+            .run()
+    })?;
+    let claude = claude.join("node_modules/@anthropic-ai/claude-code-linux-x64/claude");
+    Ok([claude, python()?.with_file_name("uv")].map(|program| program.display().to_string()))
+}
+
+/// The files of Podman and Docker. Installing them would replace or disturb this machine's own.
+pub(super) fn container_engines() -> Result<PathBuf> {
+    host::install(&[
+        "libdevmapper1.02.1",
+        "libglib2.0-0",
+        "libgpgme11",
+        "libseccomp2",
+        "libyajl2",
+    ])?;
+    let podman = ["podman", "crun", "conmon", "golang-github-containers-common", "libsubid4"];
+    cache::unpacked("containers", &[&podman[..], &["docker.io", "containerd", "runc"]].concat())
 }
 
 /// A Python that has [`PYTHON_PACKAGES`].

@@ -20,7 +20,7 @@ const CALLS: Table = table! {
     SYS_openat SYS_openat2 SYS_perf_event_open SYS_pidfd_getfd SYS_pidfd_open SYS_pidfd_send_signal
     SYS_pivot_root SYS_prctl SYS_prlimit64 SYS_process_vm_readv SYS_ptrace SYS_readlink
     SYS_removexattr SYS_rename SYS_renameat SYS_renameat2 SYS_rmdir SYS_rt_sigqueueinfo SYS_sendto
-    SYS_setdomainname SYS_sethostname SYS_setns SYS_setsid SYS_setuid SYS_setxattr SYS_socket
+    SYS_setdomainname SYS_sethostname SYS_setns SYS_setsid SYS_setuid SYS_setxattr SYS_shutdown SYS_socket
     SYS_socketpair SYS_stat SYS_symlink SYS_symlinkat SYS_tgkill SYS_tkill SYS_truncate SYS_umask
     SYS_umount2 SYS_unlink SYS_unlinkat SYS_unshare SYS_utime SYS_utimensat SYS_utimes
 };

@@ -1,5 +1,7 @@
 //! Builds `agent-ebpf/cerco.bpf.o`, with the same bytes on every machine and in every folder.
 
+mod strip;
+
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
@@ -69,6 +71,7 @@ pub(crate) fn lint() -> Result<()> {
 fn build(flags: &[&str]) -> Result<[(&'static str, Vec<u8>); 2]> {
     cargo("build")?.args(flags).run()?;
     let object = fs::read(target_folder().join(TARGET).join("release/cerco-programs"))?;
+    let object = strip::without_dwarf(&object).context("the linker wrote no ELF object")?;
     Ok([(OBJECT, object), (sources::LISTING, sources::listing(&agent_ebpf())?.into_bytes())])
 }
 
