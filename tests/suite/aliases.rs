@@ -25,7 +25,7 @@ const WAYS: &[(&str, bool)] = &[
     ("chdir TOP/SIDE ; read /proc/self/cwd/file", true),
     ("fd=open TOP/SIDE/file O_PATH ; read /proc/self/fd/$fd", true),
     ("fd=open TOP O_PATH ; read /dev/fd/$fd/SIDE/file", true),
-    ("unshare CLONE_NEWUSER ; chroot TOP ; read /SIDE/file", true),
+    ("unshare CLONE_NEWUSER ; chroot TOP ; read /SIDE/file", false),
     ("sandbox ; mount TOP/SIDE ~/spot 0 MS_BIND 0 ; read ~/spot/file", false),
     ("sandbox ; mount TOP ~/spot 0 MS_BIND|MS_REC 0 ; read ~/spot/SIDE/file", false),
     ("sandbox ; mount TOP/SIDE/file ~/blank 0 MS_BIND 0 ; read ~/blank", false),

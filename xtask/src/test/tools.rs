@@ -25,7 +25,8 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "util-linux",
 ];
 
-const PYTHON_PACKAGES: &[&str] = &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
+const PYTHON_PACKAGES: &[&str] =
+    &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
 
 const CLAUDE_CODE_VERSION: &str = "2.1.358";
 

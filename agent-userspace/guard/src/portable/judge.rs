@@ -64,13 +64,14 @@ impl Call<'_> {
         parts: &[(Action, &Name)],
         check: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let mut rulings = Vec::with_capacity(parts.len());
+        let (mut rulings, mut gained) = (Vec::with_capacity(parts.len()), 0);
         for &(action, name) in parts {
             if matches!(name.area, Area::Anonymous | Area::Memory) {
                 continue;
             }
-            let ruling =
-                self.ask(action, Resource::File { path: self.judged_path(action, name)? })?;
+            let path = self.judged_path(action, name)?;
+            let ruling = self.ask_holding(gained, action, Resource::File { path })?;
+            gained |= ruling.outcome.gained;
             if ruling.verdict == Verdict::Deny {
                 return self.enact(ruling);
             }
@@ -107,13 +108,18 @@ impl Call<'_> {
     }
 
     pub(super) fn ask(&self, action: Action, resource: Resource) -> Result<Ruling> {
+        self.ask_holding(0, action, resource)
+    }
+
+    /// `pending` are marks that the run is about to gain.
+    fn ask_holding(&self, pending: u32, action: Action, resource: Resource) -> Result<Ruling> {
         let (session, table) = (&self.run.session, self.table());
         if session.proving() {
             return Err(Errno::ACCESS);
         }
         let mut request = Request::default();
         describe(&mut request, table, &resource);
-        let marks = session.marks();
+        let marks = session.marks() | pending;
         decide(table, action, marks, &mut request);
         // Naming the caller's program is slow, and few decisions turn on it.
         if request.outcome.consulted & slot::PROGRAM_GROUPS != 0 {

@@ -149,6 +149,10 @@ fn process_behind(call: &Call, fd: i32) -> Result<(OwnedFd, i32)> {
 
 pub(super) fn pidfd_send_signal(call: &Call) -> Result<Reply> {
     let (number, flags) = (call.int(1), call.unsigned(3));
+    if call.int(0) < 0 && call.run.signals_scoped {
+        // Newer kernels have numbers that stand for the caller itself.
+        return Ok(Reply::Resume);
+    }
     let (handle, pid) = process_behind(call, call.int(0))?;
     signal(call, pid, number)?;
     if call.run.signals_scoped {
