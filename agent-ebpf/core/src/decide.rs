@@ -8,6 +8,9 @@ use crate::{Action, Request, Step, index, repeat};
 /// Enough for every diagram, once for each mark that a request can add.
 const MAX_TURNS: u32 = ((MAX_DEPTH + 1) * DIAGRAMS * (MAX_MARKS + 1)) as u32;
 
+/// Nodes followed per turn of the loop, to spread the cost of a turn.
+const STRIDE: u32 = 6;
+
 /// What a policy says of one request.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -47,20 +50,19 @@ pub fn decide<T: Table + ?Sized>(table: &T, action: Action, marks: u32, request:
     start_pass(table, roots, marks, request);
     // The outcome has no flags until the last pass ends, so a loop cut short denies.
     repeat(MAX_TURNS, move || {
-        let at = request.cursor.at;
+        let mut at = request.cursor.at;
         if at == 0 {
-            return end_pass(table, roots, marks, request);
+            return Step::Stop;
         }
-        let test = table.word(at);
-        if test & node::LEAF == 0 {
+        for _ in 0..STRIDE {
+            let test = table.word(at);
+            if test & node::LEAF != 0 {
+                return end_diagram(table, roots, marks, at, request);
+            }
             request.outcome.consulted |= slot::group(test as usize);
-            request.cursor.at = follow(table, at, request);
-        } else {
-            add_leaf(table, at, request);
-            let next = request.cursor.index + 1;
-            request.cursor.index = next;
-            request.cursor.at = if next < DIAGRAMS as u32 { table.word(roots + next) } else { 0 };
+            at = follow(table, at, request);
         }
+        request.cursor.at = at;
         Step::Next
     });
 }
@@ -82,6 +84,21 @@ fn start_pass<T: Table + ?Sized>(table: &T, roots: u32, marks: u32, request: &mu
     request.cursor.index = 0;
     request.cursor.flags = 0;
     request.cursor.marks = marks;
+}
+
+#[inline(always)]
+fn end_diagram<T: Table + ?Sized>(
+    table: &T,
+    roots: u32,
+    held: u32,
+    leaf: u32,
+    request: &mut Request,
+) -> Step {
+    add_leaf(table, leaf, request);
+    let next = request.cursor.index + 1;
+    let root = if next < DIAGRAMS as u32 { table.word(roots + next) } else { 0 };
+    (request.cursor.index, request.cursor.at) = (next, root);
+    if root == 0 { end_pass(table, roots, held, request) } else { Step::Next }
 }
 
 #[inline(always)]

@@ -111,15 +111,21 @@ impl Request {
         text: &X,
         (start, end): (u32, u32),
     ) {
-        let first = attribute.slot(0) as u32;
+        // Lanes that are unused or settled need no turn.
+        let is_open = |lane| self.values[attribute.slot(lane)] & SETTLED == 0;
+        let Some(first) =
+            (0..LANES).find(|&lane| is_open(lane)).map(|lane| attribute.slot(lane) as u32)
+        else {
+            return;
+        };
+        if *self.value(first) == 0 {
+            return;
+        }
         self.cursor.index = first;
         self.cursor.at = start;
         repeat(MAX_TURNS, move || {
             let (lane, at) = (self.cursor.index, self.cursor.at);
             let mut state = *self.value(lane);
-            if state == 0 {
-                return Step::Stop;
-            }
             let left = end.wrapping_sub(at);
             for (count, byte) in (0..).zip(text.stride(at)) {
                 if count == left {

@@ -8,6 +8,7 @@
 mod arguments;
 mod atomic;
 mod endpoint;
+mod folders;
 mod hooks;
 mod judge;
 mod maps;

@@ -184,6 +184,15 @@ impl Judge {
         &mut self.line(line).name
     }
 
+    /// Starts a name that is put together without a walk.
+    #[inline(always)]
+    pub fn start_name(&mut self, line: u32, magic: u32) {
+        let walk = &mut self.work.walk;
+        (walk.line, walk.magic, walk.naming) = (line, magic, Naming::Climbing);
+        let name = &mut self.line(line).name;
+        (name.start, name.last) = (MAX_PATH as u32, 0);
+    }
+
     #[inline(always)]
     fn start_attempt(&mut self) {
         let name = self.text();
@@ -219,7 +228,7 @@ impl Judge {
     }
 
     #[inline(always)]
-    fn may_be_anchor(&self, dentry: u64) -> bool {
+    pub fn may_be_anchor(&self, dentry: u64) -> bool {
         self.run.subtree_filter != 0 && self.run.subtree_filter & Anchor::filter_bit(dentry) != 0
     }
 
@@ -424,7 +433,7 @@ impl Judge {
     }
 
     #[inline(always)]
-    fn prepend_part(&mut self, part: Pointer, length: u32) {
+    pub fn prepend_part(&mut self, part: Pointer, length: u32) {
         let name = self.text();
         let start = name.start.wrapping_sub(length);
         let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
@@ -441,7 +450,7 @@ impl Judge {
     }
 
     #[inline(always)]
-    fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
+    pub fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
         let name = self.text();
         let start = name.start.wrapping_sub(length);
         let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
@@ -456,6 +465,12 @@ impl Judge {
 }
 
 impl Walk {
+    /// Whether the path is that of the dentry's parent and then its name. That is never so in `/proc`.
+    #[inline(always)]
+    pub fn went_through_parent(&self) -> bool {
+        self.naming == Naming::Named && self.direct != 0
+    }
+
     /// A field of the structure whose head was copied. The loader checks that it lies within.
     #[inline(always)]
     fn head_field<T: Copy>(&self, offset: u32) -> T {

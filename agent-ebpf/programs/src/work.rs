@@ -6,11 +6,12 @@
 use aya_ebpf::helpers::generated as helper;
 use cerco_core::kernel::Line;
 use cerco_core::moves::Place;
-use cerco_core::{MAX_PATH, Request, Step, repeat};
+use cerco_core::{Request, Step, repeat};
 
 use crate::arguments::Scan;
 use crate::atomic;
 use crate::endpoint::Choice;
+use crate::folders::{self, Folder, REMEMBERED};
 use crate::hooks::End;
 use crate::judge::{Answer, MAX_ANSWERS};
 use crate::maps::{WORK, found};
@@ -47,10 +48,13 @@ pub struct Work {
     pub ends: [End; 2],
     pub places: [Place; 2],
     pub request: Request,
+    /// The folder of the file being opened.
+    pub folder: folders::Key,
     /// The object, and a second name or passing text.
     pub lines: [Line; 2],
-    /// VERIFIER: it bounds a record's start and length apart, so their largest sum must fit.
-    slack: [u8; MAX_PATH + 256],
+    /// VERIFIER: it bounds a record's start and length apart, so another line's worth must follow
+    /// the lines. These are large enough.
+    pub folders: [Folder; REMEMBERED],
 }
 
 impl Work {

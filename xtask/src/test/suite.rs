@@ -65,8 +65,8 @@ impl Group {
         let guest = self.kernel.map(|kernel| Guest {
             cpus: 2,
             no_bpf_lsm: self.backend == "fmod-ret",
-            // Hooks must cope with being preempted.
-            append: "preempt=full".to_owned(),
+            // Hooks must cope with being preempted, except `fmod-ret`'s, which cerco then won't use.
+            append: if self.backend == "fmod-ret" { "" } else { "preempt=full" }.to_owned(),
             timeout: 3600,
             ..Guest::new(kernel)
         });

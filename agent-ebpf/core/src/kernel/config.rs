@@ -71,8 +71,10 @@ offsets! {
     dentry_parent: "dentry.d_parent",
     dentry_name: "dentry.d_name.name",
     dentry_name_length: "dentry.d_name.len",
+    dentry_hash: "dentry.d_name.hash",
     dentry_inode: "dentry.d_inode",
     dentry_filesystem: "dentry.d_sb",
+    inode_number: "inode.i_ino",
     inode_mode: "inode.i_mode",
     proc_inode_inode: "proc_inode.vfs_inode",
     proc_inode_pid: "proc_inode.pid",
@@ -146,6 +148,8 @@ pub enum Syscall {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
+    /// The address of the kernel's count of renames, or 0 if it isn't known.
+    pub rename_count: u64,
     pub offsets: Offsets,
     /// In `pt_regs`: the call's number and the instruction pointer.
     pub register_number: u32,
@@ -160,6 +164,7 @@ pub struct Config {
     pub mmap_protection: u32,
     /// `O_TMPFILE` without `O_DIRECTORY`.
     pub tmpfile_flag: u32,
+    pub unused: u32,
     /// A [`Syscall`] per native number, then per 32-bit number.
     pub syscalls: [u8; 2 * SYSCALLS],
 }

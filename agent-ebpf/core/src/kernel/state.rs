@@ -59,7 +59,7 @@ pub struct Run {
     pub net_cookie: u64,
     pub resolver_port: u64,
     pub proxy_port: u64,
-    /// Keys the digests of datagram verdicts.
+    /// A random number that keys what the hooks remember. Changing it makes them forget.
     pub secret: u64,
     /// Records that found no room, and when the first and last of the current gap were made.
     pub lost: u64,

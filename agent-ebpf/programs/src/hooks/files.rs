@@ -104,12 +104,15 @@ pub fn file_open(context: LsmContext) -> i32 {
         if flags & config!(tmpfile_flag) != 0 {
             actions |= just(Create);
         }
-        judge.name_open_file(file);
+        judge.name_and_classify(file);
         let kind = file.follow(offset!(file_inode)).load::<u16>(offset!(inode_mode)) & mode::TYPE;
         if kind == mode::BLOCK {
             return judge.refuse(FIRST, lowest_bit(actions), Builtin::Device);
         }
-        judge.ask_for_file(actions);
+        if judge.admit(FIRST, actions) {
+            judge.classify_program(&[Read, Write, Create]);
+            judge.ask(FIRST, actions);
+        }
     }))
 }
 

@@ -107,6 +107,8 @@ impl Fence {
         let (host, root) =
             (HostMounts::read().context("can't read /proc/self/mountinfo")?, host_root()?);
         host.anchors().iter().try_for_each(|mount| self.learn_mount(&root, mount))?;
+        // A mount may have moved, with folders that the hooks remember.
+        field!(self.slot, secret).fetch_add(1, Release);
         let Some(container) = container else { return Ok(()) };
         let is_own = |mount: &&Mount| {
             let from_host = host

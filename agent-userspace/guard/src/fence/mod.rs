@@ -65,8 +65,6 @@ impl Fence {
     /// Takes a slot and a cgroup. Nothing is enforced until [`Self::arm`].
     pub fn prepare(runtime: &Runtime, plan: Plan) -> Result<Self> {
         let ring_size = ring_size()?;
-        let ring = Map::create(bpf_map_type::BPF_MAP_TYPE_RINGBUF, ring_size, 0)
-            .context("can't make the run's ring buffer")?;
         let lock = runtime.lock()?;
         let pins = runtime.load(plan.backend, &lock)?;
         let programs = Programs::open(runtime.pins(&pins))?;
@@ -98,9 +96,15 @@ impl Fence {
         let supervised = runtime.register(&entry, &lock)?;
         drop(lock);
 
-        let cgroup =
-            if attached { Cgroup::open(&entry.cgroup) } else { Cgroup::create(&entry.cgroup) };
-        let cgroup = cgroup.inspect_err(|_| drop(runtime.unregister(&entry.id)))?;
+        let make = || -> Result<_> {
+            let ring = Map::create(bpf_map_type::BPF_MAP_TYPE_RINGBUF, ring_size, 0)
+                .context("can't make the run's ring buffer")?;
+            Ok((
+                ring,
+                if attached { Cgroup::open(&entry.cgroup) } else { Cgroup::create(&entry.cgroup) }?,
+            ))
+        };
+        let (ring, cgroup) = make().inspect_err(|_| drop(runtime.unregister(&entry.id)))?;
         let fence = Self {
             runtime: runtime.clone(),
             entry,

@@ -1,5 +1,8 @@
 //! What the programs must be told about this kernel and this architecture.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
 use anyhow::{Result, ensure};
 use cerco_core::kernel::{Config, HEAD, Offsets, SYSCALLS, Syscall};
 
@@ -26,6 +29,7 @@ pub(crate) fn describe_kernel(btf: &Btf, attachment: Option<Attachment>) -> Resu
     let mut config = Config { offsets, ..bytemuck::Zeroable::zeroed() };
     config.tmpfile_flag = (libc::O_TMPFILE & !libc::O_DIRECTORY) as u32;
     if let Some(attachment) = attachment {
+        config.rename_count = symbol("rename_lock").unwrap_or(0);
         config.setattr_dentry = btf.parameter(&attachment.function("inode_setattr"), "dentry")?;
         config.mmap_protection = btf.parameter(&attachment.function("mmap_file"), "prot")?;
     }
@@ -39,6 +43,16 @@ pub(crate) fn describe_kernel(btf: &Btf, attachment: Option<Attachment>) -> Resu
         }
     }
     Ok(config)
+}
+
+/// The address of a kernel variable. Some kernels list only functions, or hide all addresses.
+fn symbol(name: &str) -> Option<u64> {
+    let symbols = BufReader::with_capacity(1 << 16, File::open("/proc/kallsyms").ok()?);
+    let line = symbols
+        .lines()
+        .map_while(Result::ok)
+        .find(|line| line.strip_suffix(name).is_some_and(|rest| rest.ends_with(' ')))?;
+    u64::from_str_radix(line.split(' ').next()?, 16).ok()
 }
 
 type Roles = &'static [(Syscall, &'static [libc::c_long])];
