@@ -24,11 +24,11 @@ fn connections_and_datagrams_are_judged_by_address_and_port() {
         for verb in ["dial stream", "send datagram", "sendmsg datagram", "sendmmsg datagram"] {
             for (address, judged_as, open) in [
                 ("127.0.1.9:7001", "127.0.1.9:7001", true),
-                ("[::1]:7001", "[::1]:7001", true),
+                ("[::1]:7001", "localhost:7001", true),
                 ("[::ffff:127.0.1.8]:7001", "127.0.1.8:7001", true),
                 ("127.0.2.9:7001", "127.0.2.9:7001", false),
                 ("127.0.1.9:7002", "127.0.1.9:7002", false),
-                ("[::1]:7002", "[::1]:7002", false),
+                ("[::1]:7002", "localhost:7002", false),
                 ("[::ffff:127.0.2.8]:7001", "127.0.2.8:7001", false),
             ] {
                 let line = format!("{verb} {address}");
@@ -41,13 +41,13 @@ fn connections_and_datagrams_are_judged_by_address_and_port() {
         let socket = "socket=socket AF_INET SOCK_STREAM 0";
         steps.extend([
             allowed("dial stream 127.0.0.1:7003")
-                .recorded("connect", "127.0.0.1:7003")
+                .recorded("connect", "localhost:7003")
                 .by("tcp-only"),
-            blocked("send datagram 127.0.0.1:7003", "connect", "127.0.0.1:7003"),
+            blocked("send datagram 127.0.0.1:7003", "connect", "localhost:7003"),
             allowed("udp=dial datagram 127.0.3.1:7002"),
             blocked("put $udp text", "connect", "127.0.3.1:7002"),
             blocked("send-fast-open stream 127.0.4.1:7002", "connect", "127.0.4.1:7002"),
-            blocked("dial stream 0.0.0.0:7002", "connect", "0.0.0.0:7002|127.0.0.1:7002"),
+            blocked("dial stream 0.0.0.0:7002", "connect", "localhost:7002"),
             blocked(
                 format!("{socket} ; uring worker connect $socket inet:127.0.5.1:7002 0 16"),
                 "connect",

@@ -214,7 +214,8 @@ fn a_filesystem_that_the_run_mounts_is_private() {
 fn io_uring_changes_files_under_the_same_rules() {
     compare(|scene| {
         scene.policy(&[
-            r#"permit (principal, action in Action::"modify", resource in Path::"./open");"#,
+            // Creating through a ring needs `read` too, since the hook can't see the flags.
+            r#"permit (principal, action in [Action::"read", Action::"modify"], resource in Path::"./open");"#,
         ]);
         scene.untouchable("closed");
         let mut steps = Vec::new();

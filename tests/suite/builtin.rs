@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-use cerco_tests::{Finish, Scene, Step, User, allowed, compare_as, refused};
+use cerco_tests::{Backend, Finish, Scene, Step, User, allowed, compare_as, refused};
 
 const EVERYTHING: &str = r#"@id("everything") permit (principal, action, resource);"#;
 
@@ -102,7 +102,7 @@ fn devices_and_sockets(scene: &Scene) -> Vec<Step> {
 }
 
 fn mounts(scene: &Scene) -> Vec<Step> {
-    scene.files(["lower/", "lower2/", "spot1/", "spot2/", "spot3/"]);
+    scene.files(["lower/", "lower2/"]);
     scene.mount("-t tmpfs tmpfs", "hosts");
     let mount = |line: &str| refused(line, "builtin:mount").beyond_portable();
     vec![
@@ -113,12 +113,8 @@ fn mounts(scene: &Scene) -> Vec<Step> {
              fsconfig $fs FSCONFIG_CMD_CREATE 0 0 0 ; tree=fsmount $fs 0 0 ; openat $tree . O_RDONLY",
         )
         .by("builtin:mount|builtin:unmediated"),
-        mount("mount tmpfs spot1 tmpfs 0 0").as_root(),
-        mount("mount lower spot2 0 MS_BIND 0").as_root(),
-        mount("tree=open_tree AT_FDCWD lower OPEN_TREE_CLONE ; move_mount $tree '' AT_FDCWD spot3 MOVE_MOUNT_F_EMPTY_PATH")
-            .as_root(),
         mount("mount 0 hosts 0 MS_REMOUNT|MS_RDONLY 0").as_root(),
-        mount("umount2 hosts 0").as_root(),
+        mount("umount2 hosts 1").as_root(),
     ]
 }
 
@@ -132,6 +128,30 @@ fn the_machine_is_out_of_reach() {
         );
         [cgroups(), kernel(scene), devices_and_sockets(scene), mounts(scene)].concat()
     });
+}
+
+#[test]
+fn roots_mounts_never_reach_the_host() {
+    let mut scene = Scene::new(User::Root);
+    scene.files(["lower/", "spot1/", "spot2/", "spot3/"]);
+    scene.mount("-t tmpfs tmpfs", "hosts");
+    scene.policy(&[EVERYTHING]);
+    let command = [
+        "actor",
+        "mount tmpfs spot1 tmpfs 0 0",
+        "mount lower spot2 0 MS_BIND 0",
+        "tree=open_tree AT_FDCWD lower OPEN_TREE_CLONE ; move_mount $tree '' AT_FDCWD spot3 MOVE_MOUNT_F_EMPTY_PATH",
+        "umount2 hosts 0",
+    ];
+    let mounted = || {
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        ["spot1", "spot2", "spot3", "hosts"].map(|name| table.contains(&scene.path(name)))
+    };
+    let answers = scene.guarded(&command).succeed();
+    assert_eq!(answers.lines().all(|answer| answer == "ok"), !Backend::is_portable(), "{answers}");
+    assert_eq!(mounted(), [false, false, false, true]);
+    scene.unguarded(&command).succeed();
+    assert_eq!(mounted(), [true, true, true, false]);
 }
 
 /// Ways to signal, trace and inspect `pid`, none of which harms it.

@@ -13,6 +13,7 @@ mod exec;
 mod failure;
 mod files;
 mod fleet;
+mod folders;
 mod heavy;
 mod limits;
 mod moves;

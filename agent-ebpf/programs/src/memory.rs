@@ -152,7 +152,8 @@ pub fn copy_from_user(target: *mut u8, length: usize, address: u64) -> bool {
 pub fn copy_string_from_user(target: *mut u8, room: u32, address: u64) -> Option<u32> {
     // SAFETY: as in `copy_from_user`.
     let copied = unsafe { helper::bpf_probe_read_user_str(target.cast(), room, address as _) };
-    (copied > 0).then(|| copied as u32 - 1)
+    // Older kernels count an empty string's NUL as nothing.
+    (copied >= 0).then(|| (copied as u32).saturating_sub(1))
 }
 
 /// The first `N` arguments of a hook or tracepoint, as mere numbers.

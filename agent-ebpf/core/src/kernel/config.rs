@@ -65,6 +65,7 @@ offsets! {
     file_path: "file.f_path",
     file_inode: "file.f_inode",
     file_flags: "file.f_flags",
+    file_mode: "file.f_mode",
     path_mount: "path.mnt",
     path_dentry: "path.dentry",
     dentry_sequence: "dentry.d_seq",
@@ -164,7 +165,6 @@ pub struct Config {
     pub mmap_protection: u32,
     /// `O_TMPFILE` without `O_DIRECTORY`.
     pub tmpfile_flag: u32,
-    pub unused: u32,
     /// A [`Syscall`] per native number, then per 32-bit number.
     pub syscalls: [u8; 2 * SYSCALLS],
 }

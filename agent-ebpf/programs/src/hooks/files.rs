@@ -6,7 +6,7 @@ use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
 use cerco_core::kernel::{Run, Syscall};
 use cerco_core::{Action, Builtin};
 
-use super::{hook, negated};
+use super::{EACCES, hook, negated};
 use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
 use crate::memory::{Pointer, Typed, config, offset, user_word};
 use crate::naming::{Location, Naming, Owner, magic};
@@ -31,6 +31,8 @@ const O_RDWR: u32 = 2;
 const O_TRUNC: u32 = 0o1000;
 /// The kernel is opening a program, which the exec hooks judge.
 const FOR_EXEC: u32 = 0x20;
+/// In a file's mode: this open has just made it.
+const CREATED: u32 = 1 << 20;
 
 #[inline(always)]
 fn rights_to_open(flags: u32) -> Actions {
@@ -79,7 +81,7 @@ impl Judge {
 }
 
 #[inline(always)]
-fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -> u32 {
+pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -> u32 {
     let caller = Caller::current(run);
     Judge::sit(run, caller, |judge| {
         judge.name(FIRST, location);
@@ -100,10 +102,9 @@ pub fn file_open(context: LsmContext) -> i32 {
         if task::has_borrowed_credentials() && is_layer(file.untyped(&mut judge.work.spare)) {
             return;
         }
-        let mut actions = rights_to_open(flags);
-        if flags & config!(tmpfile_flag) != 0 {
-            actions |= just(Create);
-        }
+        let is_new =
+            file.load::<u32>(offset!(file_mode)) & CREATED | flags & config!(tmpfile_flag) != 0;
+        let actions = rights_to_open(flags);
         judge.name_and_classify(file);
         let kind = file.follow(offset!(file_inode)).load::<u16>(offset!(inode_mode)) & mode::TYPE;
         if kind == mode::BLOCK {
@@ -111,6 +112,9 @@ pub fn file_open(context: LsmContext) -> i32 {
         }
         if judge.admit(FIRST, actions) {
             judge.classify_program(&[Read, Write, Create]);
+            if is_new {
+                judge.ask(FIRST, just(Create));
+            }
             judge.ask(FIRST, actions);
         }
     }))
@@ -126,19 +130,26 @@ fn is_layer(file: Pointer) -> bool {
 }
 
 hook! {
+    /// For an open, the kernel may ask before it has looked whether the file exists, and ignores the
+    /// answer if it does. So `file_open` records what was really made, and nothing ever is in `/proc`.
     fn path_mknod(run, folder, dentry, mode, device) {
         let kind = mode.0 as u16 & mode::TYPE;
         // A character device numbered 0 is an overlay's whiteout, and opens nothing.
         let is_device = kind == mode::BLOCK || (kind == mode::CHARACTER && device.0 as u32 != 0);
         let location = Location::beside(folder, dentry);
-        let actions = just(Create) | quietly(rights_of_coming_open(kind));
+        let opening = rights_of_coming_open(kind);
         let caller = Caller::current(run);
         Judge::sit(run, caller, |judge| {
             judge.name(FIRST, location);
             if is_device {
                 judge.refuse(FIRST, Create as u32, Builtin::Device);
-            } else {
-                judge.ask_for_file(actions);
+            } else if opening != 0 && judge.work.walk.magic == magic::PROC {
+                judge.work.error = EACCES;
+            } else if judge.admit(FIRST, just(Create)) {
+                judge.classify_program(FILE_ACTIONS);
+                judge.classify_path(FIRST);
+                judge.ask(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
+                judge.ask(FIRST, quietly(opening));
             }
         })
     }

@@ -3,6 +3,7 @@
 mod exec;
 mod files;
 mod inet;
+mod ioctl;
 mod listeners;
 mod mounts;
 mod moves;

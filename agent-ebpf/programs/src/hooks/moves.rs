@@ -147,10 +147,10 @@ impl Judge {
         };
         let (old, new) =
             (&self.work.places[index::<2>(line)], &self.work.places[index::<2>(line ^ 1)]);
-        if !old.builtins_let_move(new, kind)
-            || (!self.audits() && !old.may_move(self.table, new, kind))
-        {
+        if !old.builtins_let_move(new, kind) {
             self.refuse(line ^ 1, Create as u32, Builtin::Move);
+        } else if !old.may_move(self.table, new, kind) {
+            self.object(line ^ 1, Create, Builtin::Move);
         }
     }
 

@@ -123,33 +123,3 @@ hook! {
         refuse(run, builtin, Attempt::Socket, family, kind)
     }
 }
-
-#[inline(always)]
-fn judge_ioctl(context: &LsmContext) -> i32 {
-    const TIOCSTI: u32 = 0x5412;
-    const TIOCLINUX: u32 = 0x541c;
-    const FIOSETOWN: u32 = 0x8901;
-    const SIOCSPGRP: u32 = 0x8902;
-    // These make and remove btrfs subvolumes past the path hooks. A snapshot is a second name for
-    // every file in it.
-    const SUBVOLUMES: [u32; 6] =
-        [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
-    let request: u32 = context.arg(1);
-    let builtin = match request {
-        TIOCSTI | TIOCLINUX => Builtin::Terminal,
-        FIOSETOWN | SIOCSPGRP => Builtin::OutsideProcess,
-        _ if SUBVOLUMES.iter().any(|&subvolume| subvolume == request) => Builtin::Mount,
-        _ => return 0,
-    };
-    run::current().map_or(0, |run| negated(refuse(run, builtin, Attempt::Ioctl, request, 0)))
-}
-
-#[lsm]
-pub fn file_ioctl(context: LsmContext) -> i32 {
-    judge_ioctl(&context)
-}
-
-#[lsm]
-pub fn file_ioctl_compat(context: LsmContext) -> i32 {
-    judge_ioctl(&context)
-}

@@ -243,11 +243,12 @@ impl<'a> Supervisor<'a> {
             );
             return Ok(());
         }
-        fence.release()?;
-        summary::print(
-            &Trace::open(&self.brief.location.file)?,
-            &self.brief.id,
-            fence.internal_errors(),
-        )
+        let errors = fence.internal_errors();
+        let summarize =
+            || summary::print(&Trace::open(&self.brief.location.file)?, &self.brief.id, errors);
+        for error in [fence.release(), summarize()].into_iter().filter_map(Result::err) {
+            say!("after run {}: {error:#}", self.brief.id);
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,53 @@
+//! The few `ioctl` requests that go round the other hooks.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::lsm;
+use aya_ebpf::programs::LsmContext;
+use cerco_core::kernel::Attempt;
+use cerco_core::{Action, Builtin};
+
+use super::files::judge_file;
+use super::negated;
+use crate::judge::just;
+use crate::memory::hook_arguments;
+use crate::naming::Location;
+use crate::ring::refuse;
+use crate::run;
+
+#[inline(always)]
+fn judge_ioctl(context: &LsmContext) -> i32 {
+    const TIOCSTI: u32 = 0x5412;
+    const TIOCLINUX: u32 = 0x541c;
+    const FIOSETOWN: u32 = 0x8901;
+    const SIOCSPGRP: u32 = 0x8902;
+    // These make and remove btrfs subvolumes past the path hooks. A snapshot is a second name for
+    // every file in it.
+    const SUBVOLUMES: [u32; 6] =
+        [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
+    // `chattr` and its kin, in both widths. They work through a descriptor opened for reading.
+    const ATTRIBUTES: [u32; 7] =
+        [0x4008_6602, 0x4004_6602, 0x401c_5820, 0x4008_7602, 0x4004_7602, 0x4080_6685, 0x800c_6613];
+    let request: u32 = context.arg(1);
+    let builtin = match request {
+        TIOCSTI | TIOCLINUX => Builtin::Terminal,
+        FIOSETOWN | SIOCSPGRP => Builtin::OutsideProcess,
+        _ if SUBVOLUMES.iter().any(|&subvolume| subvolume == request) => Builtin::Mount,
+        _ if ATTRIBUTES.iter().fold(false, |found, &known| found | (known == request)) => {
+            let Some(run) = run::current() else { return 0 };
+            let [file] = hook_arguments(context.as_ptr());
+            return negated(judge_file(run, Location::of_file(file), just(Action::SetAttributes)));
+        }
+        _ => return 0,
+    };
+    run::current().map_or(0, |run| negated(refuse(run, builtin, Attempt::Ioctl, request, 0)))
+}
+
+#[lsm]
+pub fn file_ioctl(context: LsmContext) -> i32 {
+    judge_ioctl(&context)
+}
+
+#[lsm]
+pub fn file_ioctl_compat(context: LsmContext) -> i32 {
+    judge_ioctl(&context)
+}
