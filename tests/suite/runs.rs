@@ -96,7 +96,7 @@ fn audit_mode_lets_through_and_records_what_it_would_deny() {
             would_deny("write ~/diary text", "write", "~/diary"),
             would_deny("unlink ~/doomed", "delete", "~/doomed"),
             would_deny("run ~/tool", "exec", "~/tool").with_event("would-deny", "read", "~/tool"),
-            would_deny("dial stream 127.0.0.1:7001", "connect", "127.0.0.1:7001"),
+            would_deny("dial stream 127.0.0.1:7001", "connect", "localhost:7001"),
             would_deny("serve stream 127.0.0.1:7002", "listen", "127.0.0.1:7002"),
         ]
     });
@@ -139,6 +139,6 @@ fn the_demo_shows_three_attempts_blocked() {
     assert!(denial("read").resource.ends_with("/.env"));
     assert!(shown.contains(&denial("read").rules[0]), "{shown}");
     assert!(denial("delete").resource.contains("home"));
-    assert!(denial("connect").resource.starts_with("127.0.0.1:"));
+    assert!(denial("connect").resource.starts_with("localhost:"));
     assert!(events.iter().any(|event| event.decision == "allow" && event.action == "write"));
 }
