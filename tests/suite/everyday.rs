@@ -129,12 +129,23 @@ fn pipes_and_fatal_signals_behave() {
 
 #[test]
 fn resizing_suspending_and_interrupting_behave() {
-    let program = r#"trap 'echo "size $(stty size </dev/tty)"' WINCH
-        trap 'echo "interrupt $((++count))"' INT
-        cat .env 2>/dev/null
-        echo "ready $(stty size)"
-        until [ "$line" = end ]; do read -r -t 0.2 line && echo "heard $line"; done
-        trap - INT; echo sleeping; exec sleep 1000"#;
+    let program = r#"
+import os, select, signal, time
+def say(text): os.write(1, f"{text}\n".encode())
+def size(): return "{1} {0}".format(*os.get_terminal_size(os.open("/dev/tty", os.O_RDWR)))
+interrupts = iter(range(1, 9))
+signal.signal(signal.SIGWINCH, lambda *_: say(f"size {size()}"))
+signal.signal(signal.SIGINT, lambda *_: say(f"interrupt {next(interrupts)}"))
+os.system("cat .env >/dev/null 2>&1")
+say(f"ready {size()}")
+line = ""
+while line != "end":
+    if select.select([0], [], [], 0.2)[0]:
+        line = os.read(0, 99).decode().strip()
+        say(f"heard {line}")
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+say("sleeping")
+time.sleep(1000)"#;
     for (user, prefix) in
         [(User::Normal, String::new()), (User::Normal, prefix()), (User::Root, prefix())]
     {
@@ -142,7 +153,7 @@ fn resizing_suspending_and_interrupting_behave() {
         scene.files([".env"]);
         scene.write("program", program);
         let mut terminal = Terminal::open(&scene);
-        terminal.press(&format!("{prefix} bash program\n"));
+        terminal.press(&format!("{prefix} python3 -IS program\n"));
         terminal.until("ready 24 80");
 
         terminal.resize(50, 132);
@@ -157,7 +168,7 @@ fn resizing_suspending_and_interrupting_behave() {
         terminal.until("Stopped");
         terminal.until(Terminal::PROMPT);
         terminal.press("fg\n");
-        terminal.until("bash program");
+        terminal.until("python3 -IS program");
         terminal.press("end\n");
         terminal.until("sleeping");
         terminal.press("\x03");

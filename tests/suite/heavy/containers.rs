@@ -23,8 +23,9 @@ fn scene() -> Scene {
         "~/image/srv/public",
     ]);
     let script = r#"
-        if [ ! -e /usr/local/bin/docker ]; then
-            ln -sf "$1"/usr/bin/* "$1"/usr/sbin/* /usr/local/bin/
+        if mkdir /run/engines; then
+            ln -sf "$1"/usr/bin/* "$1"/usr/sbin/dockerd /usr/local/bin/
+            rm -rf /etc/containers /etc/docker
             ln -sf "$1"/usr/lib/x86_64-linux-gnu/lib* /usr/lib/x86_64-linux-gnu/
             cp -rsn "$1"/usr/share/containers /usr/share/
             cp -rn "$1"/etc/containers /etc/
