@@ -209,20 +209,35 @@ fn podman_is_attached_to_and_hooked() {
     assert!(unguardable.code != 0 && !scene.exists("started"), "{unguardable:?}");
 }
 
-fn start_docker(scene: &Scene) -> Running {
-    let data = format!("--data-root={}/docker", scene.root.display());
-    let mut daemon = scene.command("dockerd");
-    let daemon =
-        daemon.args([&data, "--iptables=false", "--bridge=none", "--log-level=error"]).start();
-    eventually("Docker starts", || fs::exists("/run/docker.sock").unwrap());
+/// Docker would start containerd itself, but waits too briefly for an emulated one.
+fn start_docker(scene: &Scene) -> [Running; 2] {
+    let start = |command: &str, ready: &str| {
+        let script = format!("exec {command} >log 2>&1");
+        let daemon = scene.command("sh").args(["-c", &script]).current_dir(&scene.root).start();
+        let log = || fs::read_to_string(scene.root.join("log")).unwrap_or_default();
+        eventually(ready, || {
+            let status = fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
+            assert!(!status.contains(") Z "), "{}", log());
+            log().contains(ready)
+        });
+        daemon
+    };
+    scene.write("~/containerd.toml", "disabled_plugins = ['cri']");
+    let containerd = start(
+        "containerd --config ~/containerd.toml --root $PWD/containerd",
+        "successfully booted",
+    );
+    let docker = "dockerd --containerd /run/containerd/containerd.sock --data-root $PWD/docker \
+                  --iptables=false --bridge=none";
+    let docker = start(docker, "API listen on");
     scene.command("docker").args(["import", &scene.path("~/image.tar"), IMAGE]).succeed();
-    daemon
+    [docker, containerd]
 }
 
 #[test]
 fn docker_is_attached_to_and_awaited() {
     let scene = scene();
-    let mut daemon = start_docker(&scene);
+    let _daemons = start_docker(&scene);
     let mut cerco = scene.attach(&["--cgroup-parent", "/agent"]);
     let mut actor = Actor::start(&mut run(
         &scene,
@@ -239,6 +254,4 @@ fn docker_is_attached_to_and_awaited() {
         Actor::start(&mut run(&scene, "docker", &["--network", "none"], &["/bin/actor"]));
     attach_and_detach(&scene, "docker", &mut actor);
     actor.finish().exited(0);
-    daemon.signal(rustix::process::Signal::TERM);
-    daemon.finish();
 }
