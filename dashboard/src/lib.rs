@@ -1,1 +1,70 @@
-//! The web dashboard over a trace.
+//! The web dashboard over a trace. `docs/dashboard.md` describes its pages and its API.
+
+mod access;
+mod api;
+mod app;
+mod assets;
+mod control;
+mod downloads;
+mod failure;
+mod integrity;
+mod pages;
+mod query;
+mod tail;
+mod trial;
+mod view;
+
+use std::io;
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::routing::get;
+use axum::{Router, middleware};
+use cerco_trace::Location;
+use tokio::net::TcpListener;
+
+use crate::access::Gate;
+use crate::app::App;
+pub use crate::control::{Control, Order};
+use crate::failure::Failure;
+
+/// Room for the largest policy.
+const LARGEST_BODY: usize = 8 << 20;
+
+pub struct Dashboard {
+    listener: TcpListener,
+    gate: Arc<Gate>,
+    app: Arc<App>,
+}
+
+impl Dashboard {
+    /// The trace at `location` need not exist yet.
+    pub fn new(
+        listener: TcpListener,
+        location: Location,
+        control: impl Control + 'static,
+    ) -> io::Result<Self> {
+        let gate = Arc::new(Gate::new(listener.local_addr()?)?);
+        Ok(Self { listener, gate, app: Arc::new(App::new(location, Box::new(control))) })
+    }
+
+    /// The address to open, with the token in it.
+    pub fn url(&self) -> String {
+        self.gate.url()
+    }
+
+    pub async fn serve(self) -> io::Result<()> {
+        let router = Router::new()
+            .merge(pages::routes())
+            .nest("/api/v1", api::routes())
+            .fallback(async || Failure::not_found("there is nothing at this address"))
+            .layer(middleware::from_fn_with_state(self.gate.clone(), access::require_token))
+            .route("/assets/{name}", get(assets::asset))
+            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .layer(middleware::from_fn_with_state(self.gate, access::require_own_origin))
+            .layer(middleware::from_fn(failure::present))
+            .layer(middleware::map_response(access::confine))
+            .with_state(self.app);
+        axum::serve(self.listener, router).await
+    }
+}

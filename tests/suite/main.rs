@@ -8,6 +8,7 @@ mod attach;
 mod backends;
 mod builtin;
 mod control;
+mod dashboard;
 mod everyday;
 mod exec;
 mod failure;

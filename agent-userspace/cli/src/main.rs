@@ -11,6 +11,7 @@ mod messages;
 mod orphans;
 mod policy;
 mod run;
+mod serve;
 mod supervisor;
 mod trace;
 
@@ -48,6 +49,8 @@ enum Command {
     Trace(trace::Command),
     #[command(flatten)]
     Control(control::Command),
+    /// Open the dashboard: runs, events and policies in a browser
+    Serve(serve::Args),
     /// Say what this host can do, and how to fix what it can't
     Doctor(doctor::Args),
     /// Watch a scripted agent work, misbehave and be stopped, in a scratch folder
@@ -68,6 +71,7 @@ impl Command {
             Self::Policy(command) => command.run(),
             Self::Trace(command) => command.run(),
             Self::Control(command) => command.run(),
+            Self::Serve(args) => args.run(),
             Self::Doctor(args) => args.run(),
             Self::Demo(args) => args.run(&user),
             Self::Hook(command) => command.run(),

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use cerco_trace::places::within;
 use cerco_trace::{About, Detail, Event, shell_words};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 /// `1,234`.
 pub fn number(number: u64) -> String {
@@ -35,6 +38,19 @@ pub fn duration(duration: Duration) -> String {
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
     }
+}
+
+/// Reads a moment, a local date or time, or a span before now.
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let local = || {
+        Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
+    };
+    let ago = || {
+        Some(ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp())
+    };
+    (text.parse().ok().or_else(local).or_else(ago)).ok_or_else(|| {
+        "write a span such as 15m or 30d, a date such as 2026-01-31, or 2026-01-31T14:00:00Z".into()
+    })
 }
 
 pub fn size(bytes: u64) -> String {

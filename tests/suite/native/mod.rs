@@ -2,6 +2,7 @@
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
 mod claude_code;
+mod dashboard;
 mod network;
 mod packages;
 mod portable;

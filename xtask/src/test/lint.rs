@@ -17,6 +17,7 @@ pub(super) fn run() -> Result<()> {
     }
     ebpf::lint()?;
     python()?;
+    dashboard()?;
     shell()
 }
 
@@ -27,6 +28,16 @@ fn python() -> Result<()> {
         ruff.current_dir(host::checkout()).run()?;
     }
     Ok(())
+}
+
+/// The dashboard's scripts and style sheets.
+fn dashboard() -> Result<()> {
+    let (programs, folder) = (super::tools::node_linters()?, host::checkout().join("dashboard"));
+    Command::new(programs.join("tsc")).current_dir(&folder).run()?;
+    Command::new(programs.join("biome"))
+        .args(["ci", "--error-on-warnings"])
+        .current_dir(folder)
+        .run()
 }
 
 fn shell() -> Result<()> {

@@ -13,6 +13,8 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "btrfs-progs",
     "bubblewrap",
     "ca-certificates",
+    "chromium",
+    "chromium-driver",
     "curl",
     "e2fsprogs",
     "gcc",
@@ -28,21 +30,14 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
 const PYTHON_PACKAGES: &[&str] =
     &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
 
+const NODE_LINTERS: &[&str] = &["@biomejs/biome@2.6.11", "typescript@5.9.3"];
+
 const CLAUDE_CODE_VERSION: &str = "2.1.358";
 
 /// Programs that only native tests run.
 pub(super) fn native_programs() -> Result<[String; 2]> {
-    // Node's own packages include npm, and conflict with Debian's.
-    if !Path::new("/usr/bin/npm").exists() {
-        host::install(&["npm"])?;
-    }
-    let claude = cache::entry(&format!("claude-code-{CLAUDE_CODE_VERSION}"), |folder| {
-        Command::new("npm")
-            .args(["install", "--silent", "--ignore-scripts", "--no-audit", "--prefix"])
-            .arg(folder)
-            .arg(format!("@anthropic-ai/claude-code@{CLAUDE_CODE_VERSION}"))
-            .run()
-    })?;
+    let package = format!("@anthropic-ai/claude-code@{CLAUDE_CODE_VERSION}");
+    let claude = from_npm(&format!("claude-code-{CLAUDE_CODE_VERSION}"), &[&package])?;
     let claude = claude.join("node_modules/@anthropic-ai/claude-code-linux-x64/claude");
     Ok([claude, python()?.with_file_name("uv")].map(|program| program.display().to_string()))
 }
@@ -68,4 +63,25 @@ pub(super) fn python() -> Result<PathBuf> {
         Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(PYTHON_PACKAGES).run()
     })?;
     Ok(venv.join("bin/python"))
+}
+
+/// The folder with the programs of [`NODE_LINTERS`].
+pub(super) fn node_linters() -> Result<PathBuf> {
+    let name = format!("node-{}", NODE_LINTERS.join("+").replace('/', "-"));
+    Ok(from_npm(&name, NODE_LINTERS)?.join("node_modules/.bin"))
+}
+
+/// The cache's folder `name`, with `packages` installed in it.
+fn from_npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    // Node's own packages include npm, and conflict with Debian's.
+    if !Path::new("/usr/bin/npm").exists() {
+        host::install(&["npm"])?;
+    }
+    cache::entry(name, |folder| {
+        Command::new("npm")
+            .args(["install", "--silent", "--ignore-scripts", "--no-audit", "--prefix"])
+            .arg(folder)
+            .args(packages)
+            .run()
+    })
 }

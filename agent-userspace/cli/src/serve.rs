@@ -1,0 +1,93 @@
+//! `cerco serve`
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use cerco_core::kernel::DASHBOARD_TIMEOUT;
+use cerco_dashboard::{Control, Dashboard, Order};
+use cerco_guard::Runtime;
+use cerco_trace::{Error, Run, Trace};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::control;
+use crate::messages::say;
+use crate::supervisor::CONTROL_SOCKET;
+use crate::trace::DbArgs;
+
+const USUAL_PORT: u16 = 7070;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to listen [default: 127.0.0.1:7070, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR:PORT")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    db: DbArgs,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let mut location = self.db.location();
+        location.file = std::path::absolute(location.file)?;
+        match Trace::open(&location.file) {
+            Ok(_) | Err(Error::NoTrace(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let _inside = runtime.enter();
+        let dashboard = Dashboard::new(self.listener()?, location, Supervisors)?;
+        if self.listen.is_some_and(|address| !address.ip().is_loopback()) {
+            say!("other machines can reach this, and nothing is encrypted; an SSH tunnel is safer");
+        }
+        say!("the dashboard is at this address until you press Ctrl-C");
+        println!("{}", dashboard.url());
+        runtime.block_on(dashboard.serve())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn listener(&self) -> Result<TcpListener> {
+        let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let address = self.listen.unwrap_or(local(USUAL_PORT));
+        let listener = match listen(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && self.listen.is_none() => {
+                listen(local(0))
+            }
+            listener => listener,
+        };
+        listener.with_context(|| format!("can't listen at {address}; name another with --listen"))
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // The hooks know the dashboard by this, and keep runs away from it.
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, DASHBOARD_TIMEOUT)?;
+    socket.set_reuseaddr(true)?;
+    socket.set_nodelay(true)?;
+    socket.bind(address)?;
+    socket.listen(128)
+}
+
+struct Supervisors;
+
+impl Control for Supervisors {
+    fn reaches(&self, run: &Run) -> bool {
+        let user = rustix::process::geteuid();
+        // The id becomes part of a path, and the trace may be someone else's.
+        run.id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && (user.is_root() || user.as_raw() == run.uid)
+            && Runtime::find().run_folder(&run.id).join(CONTROL_SOCKET).exists()
+    }
+
+    fn send(&self, run: &Run, order: Order) -> Result<String, String> {
+        let order = match order {
+            Order::Allow { seq } => control::Order::Allow { seq },
+            Order::Pause => control::Order::Pause,
+            Order::Resume => control::Order::Resume,
+            Order::Stop => control::Order::Stop,
+        };
+        control::send(&run.id, order).map_err(|error| format!("{error:#}"))?
+    }
+}

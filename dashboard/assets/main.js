@@ -1,0 +1,39 @@
+import "./editor.js";
+import "./events.js";
+import "./keys.js";
+import "./live.js";
+import "./timeline.js";
+import "./trees.js";
+import { all, fields, on, post } from "./page.js";
+
+on("submit", "form[data-answer]", (form, event) => {
+  const place = document.getElementById(form.dataset.answer ?? "");
+  if (!(form instanceof HTMLFormElement && place)) return;
+  event.preventDefault();
+  const question = event.submitter?.dataset.confirm;
+  if (question && !confirm(question)) return;
+  place.scrollIntoView({ block: "nearest" });
+  // `form.action` would be the button of that name.
+  post(form.getAttribute("action") ?? "", fields(form, event.submitter), place);
+});
+
+// Empty filters stay out of the URL.
+on("submit", "form.filters", (form, event) => {
+  if (!(form instanceof HTMLFormElement)) return;
+  event.preventDefault();
+  const query = new URLSearchParams([...fields(form)].filter(([, value]) => value));
+  location.assign(location.pathname + (query.size ? `?${query}` : ""));
+});
+
+on("change", ".filters select", (select) => select.closest("form")?.requestSubmit());
+
+on("click", ".list tbody tr", (row, { target }) => {
+  const onLink = target instanceof Element && target.closest("a");
+  if (!onLink && getSelection()?.isCollapsed) all("a", row)[0]?.click();
+});
+
+on("click", "body", (_, { target }) => {
+  if (target instanceof Element && !target.closest(".menu summary")) {
+    document.querySelector(".menu")?.removeAttribute("open");
+  }
+});

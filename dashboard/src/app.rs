@@ -1,0 +1,125 @@
+//! What requests share, and the limits on their work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use cerco_trace::{Error, Location, Run, RunFilter, Trace, shell_words};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use crate::Control;
+use crate::failure::{Failure, Result};
+use crate::integrity::Verifier;
+
+/// How long a request waits for its turn.
+const QUEUE_TIME: Duration = Duration::from_secs(15);
+
+/// Work of one kind queues apart from the other, so an export never holds up a page.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Quick,
+    /// It reads a whole run, compiles a policy or waits for a supervisor.
+    Long,
+}
+
+pub(crate) struct App {
+    pub(crate) location: Location,
+    pub(crate) control: Box<dyn Control>,
+    pub(crate) verifier: Verifier,
+    turns: [Arc<Semaphore>; 2],
+}
+
+impl App {
+    pub(crate) fn new(location: Location, control: Box<dyn Control>) -> Self {
+        let turns = [8, 4].map(|at_once| Arc::new(Semaphore::new(at_once)));
+        Self { verifier: Verifier::new(location.clone()), location, control, turns }
+    }
+
+    /// Does `task` on a thread that may block.
+    pub(crate) async fn work<T: Send + 'static>(
+        self: &Arc<Self>,
+        kind: Work,
+        task: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.turns[kind as usize].clone().acquire_owned();
+        let Ok(Ok(turn)) = tokio::time::timeout(QUEUE_TIME, turn).await else {
+            return Err(Failure::unavailable("the dashboard is busy; try again in a moment"));
+        };
+        let app = self.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            task(&app)
+        });
+        done.await.map_err(Failure::internal)?
+    }
+
+    /// The trace and the runs that meet `filter`. None before the first run is recorded.
+    pub(crate) fn runs(&self, filter: &RunFilter) -> Result<Option<(Trace, Vec<Run>)>> {
+        let trace = match Trace::open(&self.location.file) {
+            Err(Error::NoTrace(_)) => return Ok(None),
+            opened => opened?,
+        };
+        let runs = trace.find_runs(filter)?;
+        Ok(Some((trace, runs)))
+    }
+
+    /// `cerco WORDS` on this trace, as it would be typed.
+    pub(crate) fn command(&self, words: &[&str]) -> String {
+        let file = &self.location.file;
+        let mut line: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
+        if *file != Location::find(None).file {
+            line.splice(1..1, ["--db".to_owned(), file.display().to_string()]);
+        }
+        format!("cerco {}", shell_words(&line))
+    }
+}
+
+/// The run that a request's path names.
+#[derive(Clone)]
+pub(crate) struct NamedRun {
+    app: Arc<App>,
+    pub(crate) name: String,
+}
+
+/// A run, open for one request.
+pub(crate) struct Visit<'a> {
+    pub(crate) app: &'a App,
+    pub(crate) trace: Trace,
+    pub(crate) run: Run,
+}
+
+impl FromRequestParts<Arc<App>> for NamedRun {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Named {
+            run: String,
+        }
+        let named = Path::<Named>::from_request_parts(parts, app).await;
+        Ok(Self { app: app.clone(), name: named.map_err(Failure::bad_request)?.0.run })
+    }
+}
+
+impl NamedRun {
+    pub(crate) async fn visit<T: Send + 'static>(
+        self,
+        kind: Work,
+        task: impl FnOnce(&Visit<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { app, name } = self;
+        app.work(kind, move |app| {
+            let trace = Trace::open(&app.location.file)?;
+            task(&Visit { app, run: trace.run(&name)?, trace })
+        })
+        .await
+    }
+
+    /// The same run under its id, which can't come to mean another as `last` can.
+    pub(crate) async fn pinned(self) -> Result<Self> {
+        let name = self.clone().visit(Work::Quick, |visit| Ok(visit.run.id.clone())).await?;
+        Ok(Self { name, ..self })
+    }
+}

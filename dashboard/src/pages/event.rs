@@ -1,0 +1,71 @@
+//! One event, with its rules and the processes that led to it.
+
+use askama::Template;
+use axum::extract::Path;
+use cerco_review::{Explanation, words};
+use cerco_trace::{Detail, Rule};
+
+use super::{Page, render};
+use crate::Order;
+use crate::app::{NamedRun, Work};
+use crate::failure::Result;
+use crate::view::{Figure, Frame, Moment, Tab, cedar};
+
+/// How many earlier events show around one.
+const CONTEXT: u64 = 10;
+
+#[derive(Template)]
+#[template(path = "event.html")]
+struct Explained<'a> {
+    frame: &'a Frame<'a>,
+    it: Explanation,
+    allow_command: String,
+}
+
+impl Explained<'_> {
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Explanation { event, processes, sha256, .. } = &self.it;
+        let address = match event.detail.as_deref() {
+            Some(Detail::Endpoint { ip, protocol, same_run, .. }) => {
+                let whose = if *same_run { ", a server of this run" } else { "" };
+                format!("{ip}, {}{whose}", protocol.name())
+            }
+            Some(Detail::Name { addresses }) => {
+                addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+            }
+            _ => String::new(),
+        };
+        let mut facts = vec![
+            ("Time", event.time.local("%Y-%m-%d %H:%M:%S%.3f %Z")),
+            ("Program", event.program.to_string()),
+            ("Folder", processes.last().map(|it| it.folder.clone()).unwrap_or_default()),
+            ("Address", address),
+            ("SHA-256", sha256.clone().unwrap_or_default()),
+            ("Marks held", event.ruling.marks.join(", ")),
+            ("Marks gained", event.ruling.gained.join(", ")),
+        ];
+        facts.retain(|(_, value)| !value.is_empty());
+        facts
+    }
+
+    fn context_url(&self) -> String {
+        let seq = self.it.event.seq;
+        format!("{}#event-{seq}", self.frame.links.events("after", seq.saturating_sub(CONTEXT + 1)))
+    }
+
+    fn rule_url(&self, rule: &Rule) -> String {
+        let version = self.it.event.ruling.policy.to_string();
+        self.frame.links.page("policy", &[("version", &version), ("rule", &rule.id)]) + "#chosen"
+    }
+}
+
+pub(super) async fn explain(run: NamedRun, Path((_, seq)): Path<(String, u64)>) -> Result<Page> {
+    run.visit(Work::Quick, move |visit| {
+        render(&Explained {
+            frame: &Frame::new(visit, Tab::Events)?,
+            it: cerco_review::explain(&visit.trace, &visit.run, seq)?,
+            allow_command: Order::Allow { seq }.command(visit.app, &visit.run),
+        })
+    })
+    .await
+}

@@ -1,0 +1,39 @@
+//! The pages, and the pieces of pages that the script asks for.
+
+mod event;
+mod events;
+mod policy;
+mod replay;
+mod run;
+mod runs;
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Router;
+use axum::response::Html;
+use axum::routing::{get, post};
+
+use crate::app::App;
+use crate::failure::Result;
+
+type Page = Html<String>;
+
+pub(crate) fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/", get(runs::list))
+        .route("/runs/{run}", get(run::overview))
+        .route("/runs/{run}/files", get(run::files))
+        .route("/runs/{run}/processes", get(run::processes))
+        .route("/runs/{run}/actions", post(run::act))
+        .route("/runs/{run}/events", get(events::list))
+        .route("/runs/{run}/events/{seq}", get(event::explain))
+        .route("/runs/{run}/tail", get(events::tail))
+        .route("/runs/{run}/policy", get(policy::rules))
+        .route("/runs/{run}/replay", get(replay::editor).post(replay::replay))
+        .route("/runs/{run}/check", post(replay::check))
+}
+
+fn render(template: &impl Template) -> Result<Page> {
+    Ok(Html(template.render()?))
+}

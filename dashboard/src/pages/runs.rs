@@ -1,0 +1,72 @@
+//! The list of runs.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::{Query, State};
+
+use super::{Page, render};
+use crate::app::{App, Work};
+use crate::control::is_paused;
+use crate::failure::Result;
+use crate::integrity::Standing;
+use crate::query::{LARGEST_PAGE, RunQuery};
+use crate::view::{Figure, Links, Moment};
+
+#[derive(Template)]
+#[template(path = "runs.html")]
+struct List<'a> {
+    app: &'a App,
+    query: &'a RunQuery,
+    problem: Option<String>,
+    rows: Vec<Row<'a>>,
+    /// Whether the list was cut short, and then the address of a longer one if there can be one.
+    is_cut: bool,
+    longer_url: Option<String>,
+}
+
+struct Row<'a> {
+    links: Links<'a>,
+    paused: bool,
+    standing: Standing,
+}
+
+impl List<'_> {
+    fn is_first_visit(&self) -> bool {
+        self.rows.is_empty() && self.problem.is_none() && !self.query.narrows()
+    }
+
+    fn suggestions(&self) -> [(String, &str); 2] {
+        [
+            (self.app.command(&["demo"]), "Watch a scripted agent work, misbehave and be stopped."),
+            (self.app.command(&["run", "--", "claude"]), "Guard and record your own agent."),
+        ]
+    }
+}
+
+pub(super) async fn list(
+    State(app): State<Arc<App>>,
+    Query(query): Query<RunQuery>,
+) -> Result<Page> {
+    app.work(Work::Quick, move |app| {
+        let (rows, problem, longer_url) = Default::default();
+        let mut list = List { app, query: &query, problem, rows, is_cut: false, longer_url };
+        let mut filter = match query.filter() {
+            Ok(filter) => filter,
+            Err(failure) => return render(&List { problem: Some(failure.message), ..list }),
+        };
+        let limit = filter.limit.unwrap_or(LARGEST_PAGE);
+        filter.limit = Some(limit + 1);
+        let Some((trace, mut runs)) = app.runs(&filter)? else { return render(&list) };
+        list.is_cut = runs.len() > limit;
+        list.longer_url = (limit < LARGEST_PAGE)
+            .then(|| RunQuery { limit: LARGEST_PAGE.to_string(), ..query.clone() }.encoded());
+        runs.truncate(limit);
+        let row = |(run, standing)| {
+            Ok(Row { links: Links::new(run), paused: is_paused(&trace, run)?, standing })
+        };
+        let rows = runs.iter().zip(app.verifier.standings(&runs)).map(row);
+        render(&List { rows: rows.collect::<Result<_>>()?, ..list })
+    })
+    .await
+}
