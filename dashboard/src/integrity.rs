@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use cerco_trace::{Check, Integrity, Location, Run, Trace, Verification};
 use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
-/// A changed trace is verified again after this many times as long as that last took.
+/// A changed trace is verified again after this many times the CPU time that it last took.
 const REST: u32 = 20;
 const SHORTEST_REST: Duration = Duration::from_secs(2);
 
@@ -85,13 +86,13 @@ impl Verifier {
             let started = std::thread::Builder::new().spawn(move || {
                 // On Linux this slows only the calling thread.
                 let _ = rustix::process::nice(10);
-                let began = Instant::now();
                 let result = verify(&location, wanted.clone());
                 let mut state = lock(&shared);
                 let failed = result.is_err();
                 state.take_in(result, &wanted);
                 if whole_is_due || failed {
-                    let due = Instant::now() + SHORTEST_REST.max(began.elapsed() * REST);
+                    let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+                    let due = Instant::now() + SHORTEST_REST.max(used.unwrap_or_default() * REST);
                     state.whole = Some((if failed { Stamp::default() } else { stamp }, due));
                 }
                 state.busy = false;

@@ -24,7 +24,9 @@ fn ask(method: &str, path: &str, body: &Value) -> Value {
 
 impl Browser {
     pub(super) fn start(scene: &Scene) -> Self {
-        let driver = scene.command("chromedriver").arg(format!("--port={DRIVER_PORT}")).start();
+        let mut driver = scene.command("chromedriver");
+        driver.env("HOME", scene.root.join("browser")).arg(format!("--port={DRIVER_PORT}"));
+        let driver = driver.start();
         eventually("the driver listens", || TcpStream::connect(("127.0.0.1", DRIVER_PORT)).is_ok());
         // The suite runs as root, for whom Chromium has no sandbox.
         let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run \
