@@ -177,6 +177,17 @@ impl Call<'_> {
         self.refuse(action, Resource::File { path: name.path.clone() }, builtin, errno)
     }
 
+    /// Refuses a new name for the sake of the policy's own rules, which audit mode only reports.
+    pub(super) fn refuse_unless_auditing(&self, name: &Name, builtin: Builtin) -> Result<()> {
+        if !self.run.session.audit() {
+            return Err(self.refuse_file(Action::Create, name, builtin));
+        }
+        let resource = Resource::File { path: name.path.clone() };
+        let denial = self.denial(Action::Create, resource, Rules::Builtin(builtin));
+        let recorded = self.run.session.record(&Decision { verdict: Verdict::WouldDeny, ..denial });
+        if recorded { Ok(()) } else { Err(Errno::ACCESS) }
+    }
+
     pub(super) fn refuse_system(&self, text: &str, builtin: Builtin, errno: Errno) -> Errno {
         self.refuse(Action::System, Resource::Other { text: text.into() }, builtin, errno)
     }

@@ -167,10 +167,13 @@ fn check_move(call: &Call, old: &Name, new: &Name, object: &Facts) -> Result<()>
     };
     let table = call.table();
     let (from, to) = (Place::of(table, &old.path), Place::of(table, &new.path));
-    let may_move = old.area != Area::Unnameable
-        && from.builtins_let_move(&to, kind)
-        && (call.run.session.audit() || from.may_move(table, &to, kind));
-    if may_move { Ok(()) } else { Err(call.refuse_file(Action::Create, new, Builtin::Move)) }
+    if old.area == Area::Unnameable || !from.builtins_let_move(&to, kind) {
+        Err(call.refuse_file(Action::Create, new, Builtin::Move))
+    } else if !from.may_move(table, &to, kind) {
+        call.refuse_unless_auditing(new, Builtin::Move)
+    } else {
+        Ok(())
+    }
 }
 
 /// Refuses a symbolic link that would stand in for paths that a rule names.
@@ -178,14 +181,11 @@ fn check_link(call: &Call, name: &Name) -> Result<()> {
     let folder = &name.path[..name.path.len() - last_part(&name.path).len()];
     let sibling = Place::of(call.table(), &[folder, &[UNMENTIONED_NAME]].concat());
     let place = Place::of(call.table(), &name.path);
-    let hides_nothing = if call.run.session.audit() {
-        place.same_builtins_beneath(&sibling)
-    } else {
-        place.same_beneath(&sibling)
-    };
-    if hides_nothing {
-        Ok(())
-    } else {
+    if !place.same_builtins_beneath(&sibling) {
         Err(call.refuse_file(Action::Create, name, Builtin::LinkOverRule))
+    } else if !place.same_beneath(&sibling) {
+        call.refuse_unless_auditing(name, Builtin::LinkOverRule)
+    } else {
+        Ok(())
     }
 }
