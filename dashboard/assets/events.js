@@ -10,11 +10,13 @@ const MOST_LIVE_ROWS = 500;
  * @param {HTMLElement} rows
  */
 async function searchOn(rows) {
+  const isFirstPage = !document.querySelector("#pager .quiet");
   while (rows.childElementCount < PAGE) {
     const next = document.querySelector("#pager [data-unfinished]")?.getAttribute("href");
     const markup = next && (await get(next));
     if (!markup) return;
     const page = parse(markup);
+    if (isFirstPage) page.querySelector("#pager .quiet")?.remove();
     rows.append(...all("#rows > tr", page));
     document.getElementById("pager")?.replaceWith(page.getElementById("pager") ?? "");
   }

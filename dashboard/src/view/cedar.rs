@@ -67,10 +67,10 @@ mod tests {
 
     #[test]
     fn text_is_kept_whole_and_escaped() {
-        let text = r#"@id("a\"<b>\\") permit // ñ "x"#;
+        let text = r#"@id("a\"<img>\\") permit // ñ "x"#;
         assert_eq!(tokens(text).map(|(_, token)| token).collect::<String>(), text);
-        assert!(tokens(text).any(|token| token == (Kind::String, r#""a\"<b>\\""#)));
+        assert!(tokens(text).any(|token| token == (Kind::String, r#""a\"<img>\\""#)));
         assert_eq!(tokens("\"open").collect::<Vec<_>>(), [(Kind::String, "\"open")]);
-        assert!(!coloured(text).unwrap().to_string().contains("<b>"));
+        assert!(!coloured(text).unwrap().to_string().contains("<img>"));
     }
 }
