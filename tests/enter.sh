@@ -25,6 +25,7 @@ native)
     CERCO_TEST_CGROUP=$(mktemp -d "$hierarchy$(sed -n 's/^0:://p' /proc/self/cgroup)/suite-XXXXXX")
     chmod 755 "$CERCO_TEST_CGROUP"
     export CERCO_TEST_CGROUP
+    # shellcheck disable=SC2317 # The trap calls it.
     clean_up() {
         echo 1 >"$CERCO_TEST_CGROUP/cgroup.kill"
         while grep -q 'populated 1' "$CERCO_TEST_CGROUP/cgroup.events"; do sleep 0.1; done
