@@ -87,6 +87,7 @@ fn tarball(tree: &Path, dist: &Path) -> Result<PathBuf> {
 }
 
 fn debian_package(tree: &Path, dist: &Path) -> Result<PathBuf> {
+    Command::new("install").args(["-d", "--mode=755", "DEBIAN"]).current_dir(tree).run()?;
     // dpkg-shlibdeps insists on a source package, however empty.
     fs::create_dir(tree.join("debian"))?;
     fs::write(tree.join("debian/control"), "")?;
@@ -106,7 +107,6 @@ fn debian_package(tree: &Path, dist: &Path) -> Result<PathBuf> {
          Runs a command in its own cgroup, enforces Cedar policies on its file, exec\n \
          and network operations with eBPF, and records them in SQLite.\n"
     );
-    Command::new("install").args(["-d", "--mode=755", "DEBIAN"]).current_dir(tree).run()?;
     fs::write(tree.join("DEBIAN/control"), control)?;
     let package = dist.join(format!("cerco_{VERSION}_{architecture}.deb"));
     Command::new("dpkg-deb")

@@ -222,6 +222,9 @@ fn start_docker(scene: &Scene) -> [Running; 2] {
         });
         daemon
     };
+    // Docker insists on it where the kernel has AppArmor.
+    let parser = std::env::var("CERCO_TEST_ENGINES").unwrap() + "/sbin/apparmor_parser";
+    fs::copy(parser, "/usr/local/bin/apparmor_parser").unwrap();
     scene.write("~/containerd.toml", "disabled_plugins = ['cri']");
     let containerd = start(
         "containerd --config ~/containerd.toml --root $PWD/containerd",

@@ -52,7 +52,10 @@ pub(super) fn container_engines() -> Result<PathBuf> {
         "libyajl2",
     ])?;
     let podman = ["podman", "crun", "conmon", "golang-github-containers-common", "libsubid4"];
-    cache::unpacked("containers", &[&podman[..], &["docker.io", "containerd", "runc"]].concat())
+    cache::unpacked(
+        "containers",
+        &[&podman[..], &["apparmor", "docker.io", "containerd", "runc"]].concat(),
+    )
 }
 
 /// A Python that has [`PYTHON_PACKAGES`].
