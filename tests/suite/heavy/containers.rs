@@ -132,7 +132,13 @@ fn assert_guarded_from_the_start(scene: &Scene) {
     eventually("the run ends", || scene.sql("SELECT id FROM runs WHERE ended IS NULL").is_empty());
     assert_recorded(scene);
     let events = scene.events("last");
-    assert!(events[0].is("allow", "exec", "/bin/actor"), "{events:#?}");
+    // The runtime's own set-up may leave an event before it.
+    let first = events.iter().position(|event| event.is("allow", "exec", "/bin/actor"));
+    let earlier = &events[..first.unwrap_or_else(|| panic!("{events:#?}"))];
+    for event in earlier {
+        eprintln!("before the container's first program: {}", event.json);
+        assert!(!event.is_denial() && event.json["program"] != "/bin/actor");
+    }
 }
 
 /// A network namespace for a container, where this test has a resolver and a server.
@@ -225,6 +231,7 @@ fn start_docker(scene: &Scene) -> [Running; 2] {
     // Docker insists on it where the kernel has AppArmor.
     let parser = std::env::var("CERCO_TEST_ENGINES").unwrap() + "/sbin/apparmor_parser";
     fs::copy(parser, "/usr/local/bin/apparmor_parser").unwrap();
+    scene.write("/etc/apparmor/parser.conf", "");
     scene.write("~/containerd.toml", "disabled_plugins = ['cri']");
     let containerd = start(
         "containerd --config ~/containerd.toml --root $PWD/containerd",
