@@ -33,11 +33,6 @@ pub enum Record {
         arguments: Vec<Vec<u8>>,
         folder: Vec<u8>,
     },
-    /// The name under which the process's program is judged from now on.
-    Program {
-        process: ProcessId,
-        program: Vec<u8>,
-    },
     /// `status` is as `wait` reports it.
     Exit {
         time: i64,

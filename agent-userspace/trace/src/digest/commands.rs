@@ -40,9 +40,6 @@ pub(super) struct Commands {
 
 impl Commands {
     pub(super) fn add(&mut self, image: &Image) {
-        if image.origin == Origin::Renamed as i64 {
-            return;
-        }
         if let Some(count) = self.programs.get_mut(&image.program) {
             *count += 1;
         } else if self.program_room.take(&image.program, 48) {

@@ -21,8 +21,6 @@ const MEASURE_EVERY: usize = 32;
 pub(crate) enum Origin {
     FirstExec,
     LaterExec,
-    /// The program is the same, and is judged under another name.
-    Renamed,
 }
 
 #[derive(Clone, Default)]
@@ -38,8 +36,6 @@ pub(super) struct Known {
     /// How many programs lie between the run's command and this one.
     depth: u32,
     lineage: Lineage,
-    /// The image's arguments and folder.
-    line: Option<Arc<(Vec<String>, String)>>,
 }
 
 impl Known {
@@ -66,29 +62,6 @@ impl Known {
         }
         self.has_executed = true;
         self.lineage = self.lineage.after_exec(&program, &arguments);
-        self.line = Some(Arc::new((arguments, folder)));
-        self.new_image(tables, time, program, origin)
-    }
-
-    pub(super) fn rename(
-        &mut self,
-        tables: &mut Tables,
-        time: i64,
-        program: String,
-    ) -> Result<Option<Image>> {
-        (*self.program != program)
-            .then(|| self.new_image(tables, time, program, Origin::Renamed))
-            .transpose()
-    }
-
-    fn new_image(
-        &mut self,
-        tables: &mut Tables,
-        time: i64,
-        program: String,
-        origin: Origin,
-    ) -> Result<Image> {
-        let (arguments, folder) = self.line.as_deref().cloned().unwrap_or_default();
         let after_seq = tables.rows(Table::Event);
         self.image = tables.push(
             Table::Image,
@@ -119,7 +92,7 @@ impl Known {
     }
 
     fn bytes(&self) -> usize {
-        512 + self.line.as_ref().map_or(0, |line| line.0.iter().map(|word| word.len() + 40).sum())
+        512 + self.program.len()
     }
 }
 
@@ -234,7 +207,6 @@ fn read_back(trace: &Trace, tables: &Tables, pid: u32) -> Result<Vec<Known>> {
             known.program = image.program.into();
             known.depth = image.depth;
             known.lineage = Lineage::from_number(image.lineage);
-            known.line = Some(Arc::new((image.arguments, image.folder)));
         }
         found.insert(0, known);
     }

@@ -202,18 +202,6 @@ impl State {
                     self.digest.add_image(&image);
                     time
                 }
-                Record::Program { process, program } => {
-                    let time = self.head.latest;
-                    if let Some(known) = processes.find(trace, tables, time, process)?
-                        && let Some(image) =
-                            known.rename(tables, time, redactor.text(program.clone()))?
-                    {
-                        let subject = -tables.ids.of(image.number);
-                        self.to_hash.push(Job { subject, time, pid: process.pid, path: program });
-                        self.digest.add_image(&image);
-                    }
-                    time
-                }
                 Record::Exit { time, process, status } => {
                     if let Some(known) = processes.find(trace, tables, time, process)? {
                         let row = [number(known.number), tables.time(time), Integer(status.into())];
