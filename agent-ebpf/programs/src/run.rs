@@ -5,7 +5,7 @@ use cerco_core::kernel::{LEVELS, Line, Run, flag};
 
 use crate::maps::{self, RUNS, SLOTS, found};
 use crate::memory::{Pointer, offset};
-use crate::task::{self, Caller};
+use crate::task;
 
 /// Looks for a run among the ancestors of a cgroup, given their ids by depth.
 #[inline(always)]
@@ -39,17 +39,22 @@ pub fn containing_current() -> Option<&'static mut Run> {
 #[inline(always)]
 pub fn current() -> Option<&'static mut Run> {
     let run = containing_current()?;
-    (run.flags & flag::CONTAINER == 0 || !current_is_entering(run)).then_some(run)
+    (!is_entering(run, task::current)).then_some(run)
+}
+
+/// Whether a container's runtime is still setting a task up.
+#[inline(always)]
+pub fn is_entering(run: &Run, task: impl FnOnce() -> Pointer) -> bool {
+    run.flags & flag::CONTAINER != 0 && is_entering_container(run, task())
 }
 
 #[inline(never)]
-fn current_is_entering(run: &Run) -> bool {
-    is_entering(run, Caller::current(run).pid)
-}
-
-#[inline(always)]
-pub fn is_entering(run: &Run, pid: u32) -> bool {
-    task::process(run, pid).is_some_and(|process| process.state & Line::ENTERING != 0)
+fn is_entering_container(run: &Run, task: Pointer) -> bool {
+    match task::process(run, task::pid(run, task)) {
+        Some(process) => process.state & Line::ENTERING != 0,
+        // The kernel tells of a process that was moved here only afterwards, while it already runs.
+        None => task::root(task) == run.host_root,
+    }
 }
 
 /// The run that holds a `struct cgroup`.

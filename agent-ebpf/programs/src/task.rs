@@ -66,6 +66,12 @@ fn number(pid: Pointer, level: u32) -> u32 {
     pid.u32(offset!(pid_numbers) + level * PID_NUMBER_SIZE)
 }
 
+/// The dentry of `task`'s root folder.
+#[inline(always)]
+pub fn root(task: Pointer) -> u64 {
+    task.follow(offset!(task_fs)).u64(offset!(fs_root) + offset!(path_dentry))
+}
+
 #[inline(always)]
 pub fn process_key(run: &Run, pid: u32, stage: u32) -> ProcessKey {
     ProcessKey { slot: run.slot as u16, stage: stage as u16, pid }

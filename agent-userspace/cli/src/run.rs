@@ -96,8 +96,11 @@ impl Args {
             return Ok(ExitCode::from(if missing { NOT_FOUND } else { NOT_RUNNABLE }));
         }
         let_go_of_pipes();
-        let (outcome, status) = wait(&mut supervisor, &signals, &child, self.timeout)?;
-        supervisor.finish(outcome)?;
+        let ended = wait(&mut supervisor, &signals, &child, self.timeout);
+        // A supervisor that can't go on takes the run with it, rather than leave it on the terminal.
+        let finished =
+            supervisor.finish(ended.as_ref().map_or(Outcome::Interrupted, |ended| ended.0));
+        let (outcome, status) = ended.and_then(|ended| finished.map(|()| ended))?;
         Ok(match (outcome, status) {
             (Outcome::TimedOut, _) => ExitCode::from(TIMED_OUT),
             (_, Outcome::Signalled(signal)) => {

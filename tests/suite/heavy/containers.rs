@@ -132,13 +132,7 @@ fn assert_guarded_from_the_start(scene: &Scene) {
     eventually("the run ends", || scene.sql("SELECT id FROM runs WHERE ended IS NULL").is_empty());
     assert_recorded(scene);
     let events = scene.events("last");
-    // The runtime's own set-up may leave an event before it.
-    let first = events.iter().position(|event| event.is("allow", "exec", "/bin/actor"));
-    let earlier = &events[..first.unwrap_or_else(|| panic!("{events:#?}"))];
-    for event in earlier {
-        eprintln!("before the container's first program: {}", event.json);
-        assert!(!event.is_denial() && event.json["program"] != "/bin/actor");
-    }
+    assert!(events[0].is("allow", "exec", "/bin/actor"), "{events:#?}");
 }
 
 /// A network namespace for a container, where this test has a resolver and a server.

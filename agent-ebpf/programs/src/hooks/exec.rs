@@ -9,7 +9,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall, flag};
+use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall};
 use cerco_core::table::slot;
 use cerco_core::{Action, Builtin, MAX_PATH, Step, index, repeat};
 
@@ -69,7 +69,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
     const SIGSTOP: u32 = 19;
     let Some(run) = run::containing_current() else { return 0 };
     let caller = Caller::current(run);
-    let entering = run.flags & flag::CONTAINER != 0 && run::is_entering(run, caller.pid);
+    let entering = run::is_entering(run, task::current);
     if entering && !enter_container(run, caller.pid) {
         return 0;
     }
@@ -91,7 +91,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
 #[inline(never)]
 fn enter_container(run: &mut Run, pid: u32) -> bool {
     let task = task::current();
-    let root = task.follow(offset!(task_fs)).u64(offset!(fs_root) + offset!(path_dentry));
+    let root = task::root(task);
     if root != run.host_root && run.root == run.host_root {
         run.container_mounts = task.follow(offset!(task_namespaces)).u64(offset!(namespaces_mount));
         (run.root, run.waiting) = (root, pid.into());

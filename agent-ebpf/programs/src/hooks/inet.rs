@@ -18,7 +18,7 @@ use crate::maps::{RUNS, SOCKETS, found};
 use crate::memory::{offset, volatile};
 use crate::ring::refuse;
 use crate::run;
-use crate::task::Caller;
+use crate::task::{self, Caller};
 
 pub const ALLOW: i32 = 1;
 pub const DENY: i32 = 0;
@@ -72,8 +72,7 @@ pub fn storage(sock: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
 fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
     if let Some(run) = run::containing_current() {
         (socket.cgroup, socket.slot, socket.owner) = (run.cgroup, run.slot, Caller::current(run));
-        return (run.flags & flag::CONTAINER == 0 || !run::is_entering(run, socket.owner.pid))
-            .then_some(run);
+        return (!run::is_entering(run, task::current)).then_some(run);
     }
     found(RUNS.get_ptr_mut(socket.slot as u32))
         .filter(|run| run.cgroup == socket.cgroup && socket.cgroup != 0)

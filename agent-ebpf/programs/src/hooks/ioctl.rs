@@ -31,8 +31,8 @@ fn judge_ioctl(context: &LsmContext) -> i32 {
     let builtin = match request {
         TIOCSTI | TIOCLINUX => Builtin::Terminal,
         FIOSETOWN | SIOCSPGRP => Builtin::OutsideProcess,
-        _ if SUBVOLUMES.iter().any(|&subvolume| subvolume == request) => Builtin::Mount,
-        _ if ATTRIBUTES.iter().fold(false, |found, &known| found | (known == request)) => {
+        _ if SUBVOLUMES.contains(&request) => Builtin::Mount,
+        _ if ATTRIBUTES.contains(&request) => {
             let Some(run) = run::current() else { return 0 };
             let [file] = hook_arguments(context.as_ptr());
             return negated(judge_file(run, Location::of_file(file), just(Action::SetAttributes)));

@@ -32,7 +32,7 @@ fn read_type(name: Pointer) -> u64 {
 
 #[inline(always)]
 fn judge_type(run: &mut Run, kind: u64) -> u32 {
-    if FRESH.iter().chain(&VIEWS).any(|&harmless| harmless == kind) {
+    if FRESH.contains(&kind) || VIEWS.contains(&kind) {
         return 0;
     }
     refuse(run, Builtin::Mount, Attempt::Mount, kind as u32, (kind >> 32) as u32)
@@ -65,7 +65,7 @@ hook! {
 pub fn sb_set_mnt_opts(context: LsmContext) -> i32 {
     let [filesystem] = hook_arguments(context.as_ptr());
     let kind = read_type(filesystem.follow(offset!(filesystem_type)).follow(offset!(type_name)));
-    let is_fresh = FRESH.iter().fold(false, |found, &fresh| found | (fresh == kind));
+    let is_fresh = FRESH.contains(&kind);
     // Its address may once have been a private one's.
     let _ = PRIVATE.remove(filesystem.0);
     let Some(run) = run::current() else { return 0 };

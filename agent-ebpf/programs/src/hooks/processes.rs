@@ -33,7 +33,7 @@ pub fn sched_process_fork(context: RawTracePointContext) -> i32 {
     if child.u32(offset!(task_tid)) != child.u32(offset!(task_tgid)) {
         return 0;
     }
-    if !run::holds_task(run, parent) {
+    if !run::holds_task(run, parent) || run::is_entering(run, || parent) {
         receive(run, child);
         return 0;
     }
@@ -121,8 +121,7 @@ hook! {
     fn ptrace_access_check(run, target, mode) {
         /// As when `ps` reads `stat`, and some fields are blanked.
         const UNAUDITED: u64 = 4;
-        let entering = |run: &Run| run.flags & flag::CONTAINER != 0 && run::is_entering(run, task::pid(run, target));
-        if run::holds_task(run, target) && !entering(run) {
+        if run::holds_task(run, target) && !run::is_entering(run, || target) {
             return 0;
         }
         if mode.0 & UNAUDITED != 0 {
