@@ -135,6 +135,9 @@ impl Guest {
             // Only measurements need what a real machine pays for.
             boot_line += " mitigations=off init_on_alloc=0";
         }
+        // The emulator keeps translated code by its address. With random addresses it translates a
+        // program again each time that it starts, which takes four times as long.
+        boot_line += " norandmaps";
         qemu.args(["-append", &format!("{boot_line} {}", self.append)]);
         for (tag, folder, access) in
             [("host", Path::new("/"), "on"), ("control", control, "off"), ("out", &out, "off")]
