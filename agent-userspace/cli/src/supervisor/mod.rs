@@ -38,6 +38,8 @@ const CERTIFICATES: &str = "ca.pem";
 /// How often to look at what gives no sign when it changes.
 const TICK: Duration = Duration::from_millis(250);
 
+const SEAL_ATTEMPTS: u32 = 12;
+
 pub(crate) struct Supervisor<'a> {
     brief: Brief<'a>,
     guard: Guard,
@@ -230,9 +232,10 @@ impl<'a> Supervisor<'a> {
         let cerco_guard::Usage { peak_memory, peak_pids, cpu_microseconds } =
             cerco_guard::Usage::of(fence.cgroup());
         let mut pipeline = self.recording.lock();
-        let sealed = pipeline.drain().and_then(|()| {
-            pipeline.recorder.finish(outcome, Usage { peak_memory, peak_pids, cpu_microseconds })
-        });
+        let usage = Usage { peak_memory, peak_pids, cpu_microseconds };
+        let mut seal = || pipeline.drain().and_then(|()| pipeline.recorder.finish(outcome, usage));
+        // Each attempt waits only so long for the trace, which many runs may want at once.
+        let sealed = (1..SEAL_ATTEMPTS).fold(seal(), |sealed, _| sealed.or_else(|_| seal()));
         drop(pipeline);
         drop(self.recording);
         // The command's own exit code matters more than ours here, and nothing is lost.

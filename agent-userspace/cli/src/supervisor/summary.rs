@@ -38,7 +38,11 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
         }
     }
     if run.totals.lost != 0 {
-        write!(text, "\n  {} events were lost for want of room; the trace says when", run.totals.lost)?;
+        write!(
+            text,
+            "\n  {} events were lost for want of room; the trace says when",
+            run.totals.lost
+        )?;
     }
     if internal_errors != 0 {
         write!(

@@ -187,7 +187,7 @@ fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T>) -> Resul
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
                     && start.elapsed() < patience =>
             {
-                let longest = (start.elapsed().as_micros() as u64 / 2).clamp(500, 40_000);
+                let longest = (start.elapsed().as_micros() as u64 / 2).clamp(500, 400_000);
                 std::thread::sleep(Duration::from_micros(fastrand::u64(100..longest)));
             }
             result => return result,
