@@ -277,6 +277,16 @@ impl Judge {
         }
     }
 
+    /// Applies `--on-overflow` ahead of a record that comes only after the operation has had an effect.
+    #[inline(always)]
+    pub fn reserve_record(&mut self) {
+        let strict = self.run.flags & flag::DENY_ON_OVERFLOW != 0;
+        if strict && !self.denied() && !ring::has_room(self.run) {
+            ring::count_loss(self.run, Priority::Allowed);
+            self.unrecorded();
+        }
+    }
+
     /// Applies `--on-overflow` to an operation whose record found no room.
     #[inline(always)]
     pub fn unrecorded(&mut self) {

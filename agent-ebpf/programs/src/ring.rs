@@ -49,6 +49,17 @@ pub fn write(run: &Run, record: *const u8, length: usize, priority: Priority) ->
     unsafe { helper::bpf_ringbuf_output(ring, record as _, length as u64, wake.into()) == 0 }
 }
 
+/// Whether an allowed operation could be recorded now.
+#[inline(always)]
+pub fn has_room(run: &Run) -> bool {
+    let Some(ring) = RINGS.get(run.slot as u32) else { return false };
+    // SAFETY: `ring` is a ring buffer.
+    let used = unsafe {
+        helper::bpf_ringbuf_query(core::ptr::from_ref(ring) as _, BPF_RB_AVAIL_DATA.into())
+    };
+    used <= run.ring_size / 8 * Priority::Allowed as u64
+}
+
 #[inline(never)]
 pub fn count_loss(run: &mut Run, priority: Priority) {
     let time = now();

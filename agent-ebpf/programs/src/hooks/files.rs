@@ -150,6 +150,9 @@ hook! {
                 judge.classify_path(FIRST);
                 judge.ask(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
                 judge.ask(FIRST, quietly(opening));
+                if opening != 0 {
+                    judge.reserve_record();
+                }
             }
         })
     }
