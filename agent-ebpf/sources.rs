@@ -12,7 +12,7 @@ pub(crate) const LISTING: &str = "cerco.bpf.sources";
 pub(crate) const INPUTS: [&str; 5] =
     ["core/Cargo.toml", "core/src", "programs/Cargo.lock", "programs/Cargo.toml", "programs/src"];
 
-const USER_SPACE_ONLY: &str = "core/src/event.rs";
+const USER_SPACE_ONLY: &str = "core/src/user";
 
 /// A line for each source under `agent_ebpf`: its digest and its name.
 pub(crate) fn listing(agent_ebpf: &Path) -> io::Result<String> {
@@ -27,7 +27,7 @@ pub(crate) fn listing(agent_ebpf: &Path) -> io::Result<String> {
                     pending.push(child);
                 }
             }
-        } else if name != Path::new(USER_SPACE_ONLY) {
+        } else if !name.starts_with(USER_SPACE_ONLY) {
             files.push((name, digest(&fs::read(path)?)));
         }
     }

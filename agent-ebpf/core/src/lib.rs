@@ -12,20 +12,20 @@ mod action;
 mod bounded;
 mod builtin;
 mod decide;
-#[cfg(not(target_arch = "bpf"))]
-pub mod event;
 pub mod kernel;
 pub mod moves;
 mod request;
 pub mod table;
+#[cfg(not(target_arch = "bpf"))]
+mod user;
 
 pub use action::{Action, Protocol};
 pub use bounded::{Step, index, repeat};
 pub use builtin::Builtin;
 pub use decide::{Outcome, decide};
-#[cfg(not(target_arch = "bpf"))]
-pub use request::last_part;
 pub use request::{Address, Request, Text};
+#[cfg(not(target_arch = "bpf"))]
+pub use user::{describe::last_part, event, severity::Severity, tokens::TOKEN_PREFIXES};
 
 /// The longest path that can be judged. A longer one is denied.
 pub const MAX_PATH: usize = 4096;

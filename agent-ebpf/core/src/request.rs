@@ -212,49 +212,6 @@ impl Request {
     }
 }
 
-/// Whole strings, for callers that hold them as slices.
-#[cfg(not(target_arch = "bpf"))]
-impl Request {
-    pub fn set_text(&mut self, table: &[u32], attribute: Attribute, text: &[u8]) {
-        self.classify(table, attribute, text, (0, text.len() as u32));
-    }
-
-    /// Sets the resource's path and name.
-    pub fn set_path(&mut self, table: &[u32], path: &[u8]) {
-        self.set_text(table, Attribute::Path, path);
-        self.set_text(table, Attribute::Name, last_part(path));
-    }
-
-    pub fn set_program(&mut self, table: &[u32], path: &[u8]) {
-        self.set_text(table, Attribute::ProgramPath, path);
-        self.set_text(table, Attribute::ProgramName, last_part(path));
-    }
-
-    /// Sets the command, the set of arguments and the command line.
-    pub fn set_command<A: AsRef<[u8]>>(&mut self, table: &[u32], command: &[u8], arguments: &[A]) {
-        self.set_text(table, Attribute::Command, command);
-        self.clear_arguments();
-        self.begin(table, Attribute::CommandLine);
-        self.feed(table, Attribute::CommandLine, command, (0, command.len() as u32));
-        for argument in arguments {
-            let argument = argument.as_ref();
-            let whole = (0, argument.len() as u32);
-            self.feed_byte(table, Attribute::CommandLine, b' ');
-            self.feed(table, Attribute::CommandLine, argument, whole);
-            self.begin(table, Attribute::Argument);
-            self.feed(table, Attribute::Argument, argument, whole);
-            self.finish_argument(table);
-        }
-        self.finish(table, Attribute::CommandLine);
-    }
-}
-
-/// What follows the last `/`: a path's `name`.
-#[cfg(not(target_arch = "bpf"))]
-pub fn last_part(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
-}
-
 #[inline(always)]
 fn next_state<T: Table + ?Sized>(table: &T, state: u32, byte: u8) -> u32 {
     let mut entry = table.word(state + u32::from(byte));

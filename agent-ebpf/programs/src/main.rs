@@ -8,7 +8,6 @@
 mod arguments;
 mod atomic;
 mod endpoint;
-mod folders;
 mod hooks;
 mod judge;
 mod maps;

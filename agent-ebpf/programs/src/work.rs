@@ -11,11 +11,11 @@ use cerco_core::{Request, Step, repeat};
 use crate::arguments::Scan;
 use crate::atomic;
 use crate::endpoint::Choice;
-use crate::folders::{self, Folder, REMEMBERED};
 use crate::hooks::End;
 use crate::judge::{Answer, MAX_ANSWERS};
 use crate::maps::{WORK, found};
 use crate::naming::Walk;
+use crate::naming::folders::{self, Folder, REMEMBERED};
 use crate::task::Caller;
 
 pub const POOL: usize = 512;

@@ -1,5 +1,7 @@
 //! Tells credentials from ordinary variables, by name and by value.
 
+use cerco_core::TOKEN_PREFIXES;
+
 /// Ways to a process that acts with the user's keys.
 const AGENT_SOCKETS: [&str; 8] = [
     "SSH_AUTH_SOCK",
@@ -46,34 +48,6 @@ const NAME_ENDINGS: [&str; 13] = [
 const SETTINGS: [&str; 10] =
     ["_FILE", "_PATH", "_DIR", "_URL", "_HOST", "_PORT", "_HELPER", "_PROVIDER", "_STORE", "_TYPE"];
 
-/// How well-known issuers start their tokens.
-const TOKEN_PREFIXES: [&str; 25] = [
-    "sk-",
-    "sk_live_",
-    "sk_test_",
-    "rk_live_",
-    "ghp_",
-    "gho_",
-    "ghu_",
-    "ghs_",
-    "ghr_",
-    "github_pat_",
-    "glpat-",
-    "xoxb-",
-    "xoxp-",
-    "xapp-",
-    "AKIA",
-    "ASIA",
-    "AIza",
-    "ya29.",
-    "hf_",
-    "npm_",
-    "pypi-",
-    "dop_v1_",
-    "hvs.",
-    "AGE-SECRET-KEY-",
-    "eyJ",
-];
 const MIN_TOKEN: usize = 20;
 
 pub(crate) fn is_credential(name: &str, value: &str) -> bool {

@@ -26,7 +26,7 @@ pub use load::source::read_text;
 pub use load::{PRESETS, Preset, Selection, Setting, agent_for_command};
 pub use mounts::{HostMounts, Mount};
 pub use policy::{Policy, Ruling};
-pub use rule::{Effect, Rule, Severity};
+pub use rule::{Effect, Rule};
 
 /// The Cedar schema that every policy is validated against.
 pub const SCHEMA: &str = include_str!("../../../policies/schema.cedarschema");

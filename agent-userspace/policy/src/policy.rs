@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cerco_core::event::Resource;
-use cerco_core::table::{Attribute, DIAGRAMS};
+use cerco_core::table::DIAGRAMS;
 use cerco_core::{Action, Request};
 use serde::Serialize;
 
@@ -155,23 +155,8 @@ impl Policy {
         marks: u32,
     ) -> Ruling {
         let (table, mut request) = (self.table(), Request::default());
-        match resource {
-            _ if !suits(action, resource) => return Ruling::default(),
-            Resource::File { path } => request.set_path(table, path),
-            Resource::Program { path, command, arguments } => {
-                request.set_path(table, path);
-                request.set_command(table, command, arguments);
-            }
-            Resource::Socket { path, same_run } => {
-                request.set_path(table, path);
-                request.set_same_run(*same_run);
-            }
-            Resource::Endpoint { host, ip, port, protocol, same_run } => {
-                request.set_text(table, Attribute::Host, host.as_bytes());
-                request.set_endpoint(&(*ip).into(), *port, *protocol);
-                request.set_same_run(*same_run);
-            }
-            _ => return self.ask_cedar(action, resource, program, marks),
+        if !suits(action, resource) || !request.set_resource(table, resource) {
+            return self.ask_cedar(action, resource, program, marks);
         }
         request.set_program(table, program);
         cerco_core::decide(table, action, marks, &mut request);

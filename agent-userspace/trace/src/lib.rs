@@ -17,6 +17,7 @@ mod text;
 mod time;
 mod verify;
 
+pub use cerco_core::Severity;
 pub use digest::{
     Bucket, Change, Command, DenialGroup, Evidence, FileCounts, Files, Finding, FindingKind, Host,
     MarkGain, Node, Overview, Tally, Target, Timeline, places,
@@ -24,7 +25,7 @@ pub use digest::{
 pub use error::{Error, Result};
 pub use event::{Denial, Detail, Event, Gap, Ruling};
 pub use location::{Location, state_folder};
-pub use policy::{PolicyVersion, Rule, Severity, StoredPolicy};
+pub use policy::{PolicyVersion, Rule, StoredPolicy};
 pub use prune::prune;
 pub use read::{Cell, Events, Filter, Page, Process, RunFilter, Trace};
 pub use record::{REDACTED, Recorder, RunStart, new_run_id};

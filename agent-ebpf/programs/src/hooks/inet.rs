@@ -1,17 +1,16 @@
-//! Making, binding and connecting Internet sockets.
+//! Making Internet sockets and listening on them, and what is kept with each.
 //!
 //! All but `socket_listen` are cgroup programs, attached to each run's cgroup.
 
-use aya_ebpf::bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock, bpf_sock_addr};
+use aya_ebpf::bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
-use aya_ebpf::programs::{SockAddrContext, SockContext};
-use cerco_core::kernel::{Attempt, Origin, Run, flag};
+use aya_ebpf::macros::cgroup_sock;
+use aya_ebpf::programs::SockContext;
+use cerco_core::kernel::{Attempt, Origin, Run};
 use cerco_core::table::slot;
 use cerco_core::{Action, Address, Builtin, Protocol};
 
 use super::hook;
-use super::listeners::{self, Listener};
 use crate::endpoint::Endpoint;
 use crate::judge::{FIRST, Fault, Judge, fail};
 use crate::maps::{RUNS, SOCKETS, found};
@@ -25,7 +24,6 @@ pub const DENY: i32 = 0;
 pub const IPPROTO_TCP: u32 = 6;
 pub const IPPROTO_UDP: u32 = 17;
 const AF_INET: u16 = 2;
-const DNS_PORT: u16 = 53;
 
 /// What is kept with each socket of a run.
 #[repr(C)]
@@ -80,7 +78,7 @@ fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
 
 /// Runs `body` on a socket of a run.
 #[inline(always)]
-fn with_socket(
+pub fn with_socket(
     sock: *mut bpf_sock,
     body: impl FnOnce(&'static mut Run, &mut Socket) -> i32,
 ) -> i32 {
@@ -96,7 +94,7 @@ pub fn verdict(error: u32) -> i32 {
 }
 
 #[inline(always)]
-fn deny_with(error: i32) -> i32 {
+pub fn deny_with(error: i32) -> i32 {
     // SAFETY: the helper has no conditions.
     unsafe { helper::bpf_set_retval(-error) };
     DENY
@@ -130,194 +128,9 @@ pub fn bounded(result: i32) -> i32 {
     cerco_core::index::<2>(result as u32) as i32
 }
 
-/// The address in a call, for IPv6 if `V6`.
-#[derive(Clone, Copy)]
-struct Call<const V6: bool>(*mut bpf_sock_addr);
-
-impl<const V6: bool> Call<V6> {
-    #[inline(always)]
-    fn fields(self) -> &'static mut bpf_sock_addr {
-        // SAFETY: the kernel passes a valid context.
-        unsafe { &mut *self.0 }
-    }
-
-    #[inline(always)]
-    fn sock(self) -> *mut bpf_sock {
-        // SAFETY: the union has this one field.
-        unsafe { self.fields().__bindgen_anon_1.sk }
-    }
-
-    #[inline(always)]
-    fn port(self) -> u16 {
-        u16::from_be(volatile(&self.fields().user_port) as u16)
-    }
-
-    #[inline(always)]
-    fn address(self) -> Address {
-        let fields = self.fields();
-        if V6 { read_address(&fields.user_ip6) } else { Address::v4(volatile(&fields.user_ip4)) }
-    }
-
-    /// VERIFIER: the context is written a word at a time, at constant offsets.
-    #[inline(always)]
-    fn redirect(self, address: &Address, port: u16) {
-        let fields = self.fields();
-        // SAFETY: a reference is valid and aligned.
-        let put = |field: &mut u32, value| unsafe { core::ptr::write_volatile(field, value) };
-        put(&mut fields.user_port, port.to_be().into());
-        if V6 {
-            let [a, b, c, d] = &mut fields.user_ip6;
-            put(a, address.0[0]);
-            put(b, address.0[1]);
-            put(c, address.0[2]);
-            put(d, address.0[3]);
-        } else {
-            put(&mut fields.user_ip4, address.0[3]);
-        }
-    }
-
-    /// Whether the resolver and the proxy can be reached from this socket's network namespace.
-    #[inline(always)]
-    fn can_steer(self, run: &Run) -> bool {
-        // SAFETY: the helper takes this context.
-        run.resolver_port != 0
-            && unsafe { helper::bpf_get_netns_cookie(self.0.cast()) } == run.net_cookie
-    }
-
-    #[inline(always)]
-    fn steer(self, socket: &mut Socket, port: u64) {
-        let address = self.address();
-        let Caller { started, pid } = socket.owner;
-        socket.origin = Origin { started, pid, port: self.port(), address, ..socket.origin };
-        socket.unannounced = 1;
-        self.redirect(&listeners::loopback_like(&address), port as u16);
-    }
-
-    #[inline(always)]
-    fn steer_lookups(self, run: &Run, socket: &mut Socket) -> bool {
-        let is_lookup = self.port() == DNS_PORT && self.can_steer(run);
-        if is_lookup {
-            self.steer(socket, run.resolver_port);
-        }
-        is_lookup
-    }
-
-    /// UDP is judged when it sends.
-    #[inline(always)]
-    fn connect(self) -> i32 {
-        bounded(with_socket(self.sock(), |run, socket| {
-            (socket.action, socket.cut, socket.origin) = (0, 0, bytemuck::zeroed());
-            if self.steer_lookups(run, socket) || volatile(&self.fields().protocol) != IPPROTO_TCP {
-                return ALLOW;
-            }
-            self.connect_stream(run, socket)
-        }))
-    }
-
-    #[inline(always)]
-    fn connect_stream(self, run: &'static mut Run, socket: &mut Socket) -> i32 {
-        const ECONNREFUSED: i32 = 111;
-        (socket.action, socket.epoch) = (Action::Connect as u32, epoch(run));
-        let error = Judge::sit(run, socket.owner, |judge| {
-            let (address, port) = (listeners::real_destination(self.address()), self.port());
-            judge.work.choice.endpoint =
-                Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
-            let listener = judge.find_listener(self.0.cast(), &Address([0; 4]), 0);
-            judge.decide_endpoint(Action::Connect);
-            socket.endpoint = judge.work.choice.endpoint;
-            match listener {
-                Listener::Dashboard => {
-                    judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard)
-                }
-                Listener::Absent if !judge.work.request.outcome.allowed() => {
-                    judge.work.error = ECONNREFUSED as u32
-                }
-                _ => judge.answer(FIRST, Action::Connect as u32),
-            }
-            let choice = &judge.work.choice;
-            let checks_name = choice.needs_no_name == 0 || judge.run.flags & flag::INSPECT_WEB != 0;
-            let is_web = (port == 80 || port == 443) && checks_name && !choice.endpoint.same_run;
-            let inspected = choice.inspected != 0 && !choice.endpoint.same_run;
-            if judge.denied() || !(is_web || inspected) {
-                return;
-            }
-            socket.origin.name = choice.name as u16;
-            if self.can_steer(judge.run) {
-                self.steer(socket, judge.run.proxy_port);
-            } else {
-                judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
-            }
-        });
-        if error == ECONNREFUSED as u32 { deny_with(ECONNREFUSED) } else { verdict(error) }
-    }
-
-    #[inline(always)]
-    fn send(self) -> i32 {
-        bounded(with_socket(self.sock(), |run, socket| {
-            self.steer_lookups(run, socket);
-            ALLOW
-        }))
-    }
-
-    /// Shows a steered socket the address that it asked for.
-    #[inline(always)]
-    fn restore(self) -> i32 {
-        let Some(socket) = storage(self.sock(), 0).filter(|socket| socket.origin.port != 0) else {
-            return ALLOW;
-        };
-        let Some(run) = RUNS.get(socket.slot as u32) else { return ALLOW };
-        let port = u64::from(self.port());
-        if (port == run.resolver_port || port == run.proxy_port)
-            && listeners::is_loopback(&self.address())
-        {
-            self.redirect(&socket.origin.address, socket.origin.port);
-        }
-        ALLOW
-    }
-
-    /// A UDP socket that asks for a port means to accept traffic there.
-    #[inline(always)]
-    fn bind(self) -> i32 {
-        if volatile(&self.fields().protocol) != IPPROTO_UDP || self.port() == 0 {
-            return ALLOW;
-        }
-        bounded(with_socket(self.sock(), |run, socket| {
-            verdict(Judge::sit(run, socket.owner, |judge| {
-                let (address, port) = (self.address(), self.port());
-                judge.work.choice.endpoint =
-                    Endpoint { address, port, protocol: Protocol::Udp, same_run: false };
-                judge.decide_endpoint(Action::Listen);
-                judge.answer(FIRST, Action::Listen as u32);
-            }))
-        }))
-    }
-}
-
 #[inline(always)]
-fn read_address([a, b, c, d]: &[u32; 4]) -> Address {
+pub fn read_address([a, b, c, d]: &[u32; 4]) -> Address {
     Address([volatile(a), volatile(b), volatile(c), volatile(d)])
-}
-
-macro_rules! address_hooks {
-    ($($method:ident: $v4:ident, $v6:ident;)*) => {$(
-        #[cgroup_sock_addr($v4)]
-        pub fn $v4(context: SockAddrContext) -> i32 {
-            Call::<false>(context.sock_addr).$method()
-        }
-
-        #[cgroup_sock_addr($v6)]
-        pub fn $v6(context: SockAddrContext) -> i32 {
-            Call::<true>(context.sock_addr).$method()
-        }
-    )*};
-}
-
-address_hooks! {
-    connect: connect4, connect6;
-    send: sendmsg4, sendmsg6;
-    bind: bind4, bind6;
-    restore: recvmsg4, recvmsg6;
-    restore: getpeername4, getpeername6;
 }
 
 /// Keeps a TCP server's address, so that new marks can cut the connections that it accepts.

@@ -1,5 +1,6 @@
 //! The programs, a file per family.
 
+mod addresses;
 mod exec;
 mod files;
 mod inet;

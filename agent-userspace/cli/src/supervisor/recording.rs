@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cerco_guard::Ring;
 use cerco_policy::{Effect, Policy};
-use cerco_trace::{PolicyVersion, Recorder, Result, Rule, Severity};
+use cerco_trace::{PolicyVersion, Recorder, Result, Rule};
 
 /// How long a record can wait in a ring that isn't filling up.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -69,7 +69,7 @@ pub(super) fn describe(policy: &Policy, version: u32, author: &str, change: &str
         id: rule.id.clone(),
         forbid: rule.effect == Effect::Forbid,
         reason: rule.reason.clone(),
-        severity: rule.severity.and_then(|severity| Severity::from_name(severity.name())),
+        severity: rule.severity,
         text: rule.text.clone(),
         ..Rule::default()
     };

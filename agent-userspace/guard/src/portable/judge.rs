@@ -118,7 +118,7 @@ impl Call<'_> {
             return Err(Errno::ACCESS);
         }
         let mut request = Request::default();
-        describe(&mut request, table, &resource);
+        request.set_resource(table, &resource);
         let marks = session.marks() | pending;
         decide(table, action, marks, &mut request);
         // Naming the caller's program is slow, and few decisions turn on it.
@@ -208,25 +208,6 @@ impl Call<'_> {
             marks: self.run.session.marks(),
             gained: 0,
         }
-    }
-}
-
-fn describe(request: &mut Request, table: &[u32], resource: &Resource) {
-    match resource {
-        Resource::File { path } => request.set_path(table, path),
-        Resource::Program { path, command, arguments } => {
-            request.set_path(table, path);
-            request.set_command(table, command, arguments);
-        }
-        Resource::Socket { path, same_run } => {
-            request.set_path(table, path);
-            request.set_same_run(*same_run);
-        }
-        Resource::Endpoint { host, ip, port, protocol, .. } => {
-            request.set_text(table, cerco_core::table::Attribute::Host, host.as_bytes());
-            request.set_endpoint(&(*ip).into(), *port, *protocol);
-        }
-        Resource::Http { .. } | Resource::Name { .. } | Resource::Other { .. } => {}
     }
 }
 

@@ -11,7 +11,7 @@ use miette::Diagnostic;
 
 use super::source::{Origin, Source};
 use super::tokens::screen;
-use crate::{Effect, Error, Rule, Severity, limits};
+use crate::{Effect, Error, Rule, limits};
 
 const ANNOTATIONS: [&str; 5] = ["id", "reason", "severity", "mark", "onlyMarks"];
 
@@ -146,7 +146,7 @@ fn annotate(parsed: &mut Parsed, key: &str, value: &str, origin: Origin) -> Resu
         "mark" => rule.mark = Some(value.into()),
         "onlyMarks" => parsed.only_marks = true,
         "severity" => {
-            let known = Severity::ALL.into_iter().find(|severity| severity.name() == value);
+            let known = cerco_core::Severity::from_name(value);
             rule.severity = Some(known.ok_or_else(|| {
                 Error::new(format!("`{value}` is not a severity"))
                     .hint("write \"low\", \"medium\", \"high\" or \"critical\"")

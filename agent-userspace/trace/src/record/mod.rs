@@ -1,5 +1,6 @@
 //! Writes one run.
 
+mod credentials;
 mod describe;
 mod hashing;
 mod lineage;

@@ -4,12 +4,18 @@
 //! It leaves a filesystem only through an *anchor*: a host mount that the supervisor has listed.
 //! It then climbs again to see that no dentry was renamed meanwhile, and starts over if one was.
 
-use aya_log_ebpf::debug;
-use cerco_core::kernel::{Anchor, AnchorKey, HEAD, Name, flag};
-use cerco_core::{MAX_PATH, Step, index, repeat};
+pub mod folders;
+mod location;
+pub mod magic;
+mod mounts;
+mod text;
 
+use aya_log_ebpf::debug;
+use cerco_core::kernel::{HEAD, flag};
+use cerco_core::{MAX_PATH, Step, repeat};
+
+pub use self::location::Location;
 use crate::judge::Judge;
-use crate::maps::{ANCHORS, PRIVATE, found};
 use crate::memory::{Pointer, Typed, offset};
 use crate::run;
 
@@ -17,63 +23,6 @@ use crate::run;
 const ATTEMPTS: u32 = 1 << 16;
 /// A turn climbs one part, of two bytes at least, or crosses one mount; and there are two climbs.
 const TURNS: u32 = 4 * MAX_PATH as u32;
-
-pub mod magic {
-    pub const PROC: u32 = 0x9fa0;
-    pub const SYSFS: u32 = 0x6265_6572;
-    pub const MQUEUE: u32 = 0x1980_0202;
-    pub const CGROUP: u32 = 0x0027_e0eb;
-    pub const CGROUP2: u32 = 0x6367_7270;
-    pub const BPF: u32 = 0xcafe_4a11;
-    pub const TRACE: u32 = 0x7472_6163;
-    pub const DEBUG: u32 = 0x6462_6720;
-
-    /// Whether writing to this kind of filesystem changes the kernel or the firmware.
-    #[inline(always)]
-    pub const fn holds_settings(magic: u32) -> bool {
-        const SECURITY: u32 = 0x7363_6673;
-        const SELINUX: u32 = 0xf97c_ff8c;
-        const CONFIG: u32 = 0x6265_6570;
-        const EFI_VARIABLES: u32 = 0xde5e_81e4;
-        const BINARY_FORMATS: u32 = 0x4249_4e4d;
-        const RESOURCE_CONTROL: u32 = 0x0765_5821;
-        matches!(
-            magic,
-            SYSFS | SECURITY | SELINUX | CONFIG | EFI_VARIABLES | BINARY_FORMATS | RESOURCE_CONTROL
-        )
-    }
-}
-
-/// A dentry, and the `struct mount` that it was reached through, if that is known.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Location {
-    pub dentry: Pointer,
-    pub mount: Pointer,
-}
-
-impl Location {
-    #[inline(always)]
-    pub fn bare(dentry: Pointer) -> Self {
-        Self { dentry, mount: Pointer::NULL }
-    }
-
-    /// `dentry`, on the same mount as a `struct path`.
-    #[inline(always)]
-    pub fn beside(path: Pointer, dentry: Pointer) -> Self {
-        Self { dentry, mount: path.follow(offset!(path_mount)).container(offset!(mount_public)) }
-    }
-
-    #[inline(always)]
-    pub fn of_path(path: Pointer) -> Self {
-        Self::beside(path, path.follow(offset!(path_dentry)))
-    }
-
-    #[inline(always)]
-    pub fn of_file(file: Pointer) -> Self {
-        Self::of_path(file.at(offset!(file_path)))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
@@ -179,21 +128,6 @@ impl Judge {
     }
 
     #[inline(always)]
-    fn text(&mut self) -> &mut Name {
-        let line = self.work.walk.line;
-        &mut self.line(line).name
-    }
-
-    /// Starts a name that is put together without a walk.
-    #[inline(always)]
-    pub fn start_name(&mut self, line: u32, magic: u32) {
-        let walk = &mut self.work.walk;
-        (walk.line, walk.magic, walk.naming) = (line, magic, Naming::Climbing);
-        let name = &mut self.line(line).name;
-        (name.start, name.last) = (MAX_PATH as u32, 0);
-    }
-
-    #[inline(always)]
     fn start_attempt(&mut self) {
         let name = self.text();
         (name.start, name.last) = (MAX_PATH as u32, 0);
@@ -225,11 +159,6 @@ impl Judge {
         if name.last == 0 {
             name.last = name.start;
         }
-    }
-
-    #[inline(always)]
-    pub fn may_be_anchor(&self, dentry: u64) -> bool {
-        self.run.subtree_filter != 0 && self.run.subtree_filter & Anchor::filter_bit(dentry) != 0
     }
 
     #[inline(always)]
@@ -333,88 +262,6 @@ impl Judge {
         }
     }
 
-    #[inline(always)]
-    fn reach_root(&mut self) {
-        self.work.walk.naming = Naming::Named;
-        let name = self.text();
-        if name.start == MAX_PATH as u32 {
-            name.text[MAX_PATH - 1] = b'/';
-            (name.start, name.last) = (MAX_PATH as u32 - 1, MAX_PATH as u32);
-        }
-    }
-
-    #[inline(never)]
-    fn cross_anchor(&mut self) -> bool {
-        let dentry = self.work.walk.at.dentry;
-        let key = AnchorKey { slot: self.run.slot, dentry: dentry.0 };
-        let Some(&mut anchor) = found(ANCHORS.get_ptr_mut(key)) else { return false };
-        if anchor.mount == 0 {
-            self.reach_root();
-            return true;
-        }
-        self.cross(Pointer(anchor.mount), Pointer(anchor.point))
-    }
-
-    /// Moves to `point`, if `mount` still has the current dentry mounted there.
-    #[inline(always)]
-    fn cross(&mut self, mount: Pointer, point: Pointer) -> bool {
-        let walk = &mut self.work.walk;
-        mount.copy_to(walk.head.as_mut_ptr().cast(), HEAD);
-        let intact = walk.head_field::<u64>(offset!(mount_root)) == walk.at.dentry.0
-            && walk.head_field::<u64>(offset!(mount_point)) == point.0
-            && point != walk.at.dentry;
-        if intact {
-            walk.at =
-                Location { dentry: point, mount: Pointer(walk.head_field(offset!(mount_parent))) };
-            (walk.crossed, walk.topmost) = (1, 0);
-        }
-        intact
-    }
-
-    /// Goes on from the top of a filesystem that has no anchor.
-    #[inline(never)]
-    fn leave_unlisted_filesystem(&mut self) {
-        const KERNEL_ONLY: u64 = 1 << 22 | 1 << 31;
-        let Location { dentry, mount } = self.work.walk.at;
-        let filesystem = dentry.follow(offset!(dentry_filesystem));
-        if found(PRIVATE.get_ptr_mut(filesystem.0)).is_some_and(|run| *run == self.run.cgroup) {
-            return self.finish_with(Pointer::to(b"private:"), 8);
-        }
-        // Each namespace has its own copy of these.
-        match filesystem.u32(offset!(filesystem_magic)) {
-            magic::PROC => return self.finish_with(Pointer::to(b"/proc"), 5),
-            magic::SYSFS => return self.finish_with(Pointer::to(b"/sys"), 4),
-            magic::MQUEUE => return self.finish_with(Pointer::to(b"/dev/mqueue"), 11),
-            _ => {}
-        }
-        if filesystem.u64(offset!(filesystem_flags)) & KERNEL_ONLY != 0 {
-            let label = dentry.follow(offset!(dentry_name));
-            self.finish_with(label, dentry.u32(offset!(dentry_name_length)));
-            self.work.walk.naming = Naming::Anonymous;
-        } else if mount.is_null() {
-            self.work.walk.naming = Naming::Failed;
-        } else if !self.trusts_mounts_of(mount.u64(offset!(mount_namespace))) {
-            // The host may have mounted it a moment ago, and this be a copy that was propagated.
-            self.work.walk.at.mount = mount.follow(offset!(mount_master));
-        } else if !self.cross(mount, mount.follow(offset!(mount_point))) {
-            self.work.walk.naming = Naming::Failed;
-        }
-    }
-
-    /// A container can't mount in its own namespace, so what is there, its runtime put there.
-    #[inline(always)]
-    fn trusts_mounts_of(&self, namespace: u64) -> bool {
-        namespace != 0
-            && (namespace == self.run.host_mounts || namespace == self.run.container_mounts)
-    }
-
-    #[inline(never)]
-    fn finish_with(&mut self, prefix: Pointer, length: u32) {
-        if self.work.walk.second_climb != 0 || self.prepend(prefix, length) {
-            self.work.walk.naming = Naming::Named;
-        }
-    }
-
     /// Whether `dentry`, at the top of a procfs, is the folder of one of the run's processes.
     #[inline(always)]
     fn is_own_process(&mut self, dentry: Pointer) -> bool {
@@ -430,37 +277,6 @@ impl Judge {
             None => Owner::Host,
         };
         self.work.walk.owner == Owner::ThisRun
-    }
-
-    #[inline(always)]
-    pub fn prepend_part(&mut self, part: Pointer, length: u32) {
-        let name = self.text();
-        let start = name.start.wrapping_sub(length);
-        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
-        // Some network filesystems allow parts of up to 1,024 bytes.
-        if length >= name.start || length >= 2048 || !part.copy_to(target, index::<2048>(length)) {
-            self.work.walk.naming = Naming::Failed;
-            return;
-        }
-        if name.last == 0 {
-            name.last = start;
-        }
-        name.start = start - 1;
-        name.text[index::<MAX_PATH>(start - 1)] = b'/';
-    }
-
-    #[inline(always)]
-    pub fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
-        let name = self.text();
-        let start = name.start.wrapping_sub(length);
-        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
-        let fits = length <= name.start && bytes.copy_to(target, index::<512>(length));
-        if fits {
-            name.start = start;
-        } else {
-            self.work.walk.naming = Naming::Failed;
-        }
-        fits
     }
 }
 

@@ -7,9 +7,9 @@
 use cerco_core::table::{Attribute, LANES, Table, header};
 use cerco_core::{MAX_PATH, index};
 
+use super::Naming;
 use crate::judge::{FIRST, Judge, Window};
 use crate::memory::{Pointer, Typed, config, offset};
-use crate::naming::Naming;
 
 pub const REMEMBERED: usize = 32;
 const LONGEST: usize = 256;

@@ -1,0 +1,6 @@
+//! What only the crates in user space share. None of it goes into the eBPF object.
+
+pub(crate) mod describe;
+pub mod event;
+pub(crate) mod severity;
+pub(crate) mod tokens;

@@ -1,0 +1,31 @@
+//! What gives a credential away, both in the environment and in the trace.
+
+/// How well-known issuers start their tokens.
+pub const TOKEN_PREFIXES: [&str; 26] = [
+    "sk-",
+    "sk_live_",
+    "sk_test_",
+    "rk_live_",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "xoxa-",
+    "xapp-",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "ya29.",
+    "hf_",
+    "npm_",
+    "pypi-",
+    "dop_v1_",
+    "hvs.",
+    "AGE-SECRET-KEY-",
+    "eyJ",
+];

@@ -1,0 +1,73 @@
+//! Writing a path into a line, from its last part to its first.
+
+use cerco_core::kernel::Name;
+use cerco_core::{MAX_PATH, index};
+
+use super::Naming;
+use crate::judge::Judge;
+use crate::memory::Pointer;
+
+impl Judge {
+    #[inline(always)]
+    pub(super) fn text(&mut self) -> &mut Name {
+        let line = self.work.walk.line;
+        &mut self.line(line).name
+    }
+
+    /// Starts a name that is put together without a walk.
+    #[inline(always)]
+    pub fn start_name(&mut self, line: u32, magic: u32) {
+        let walk = &mut self.work.walk;
+        (walk.line, walk.magic, walk.naming) = (line, magic, Naming::Climbing);
+        let name = &mut self.line(line).name;
+        (name.start, name.last) = (MAX_PATH as u32, 0);
+    }
+
+    #[inline(always)]
+    pub(super) fn reach_root(&mut self) {
+        self.work.walk.naming = Naming::Named;
+        let name = self.text();
+        if name.start == MAX_PATH as u32 {
+            name.text[MAX_PATH - 1] = b'/';
+            (name.start, name.last) = (MAX_PATH as u32 - 1, MAX_PATH as u32);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn finish_with(&mut self, prefix: Pointer, length: u32) {
+        if self.work.walk.second_climb != 0 || self.prepend(prefix, length) {
+            self.work.walk.naming = Naming::Named;
+        }
+    }
+
+    #[inline(always)]
+    pub fn prepend_part(&mut self, part: Pointer, length: u32) {
+        let name = self.text();
+        let start = name.start.wrapping_sub(length);
+        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
+        // Some network filesystems allow parts of up to 1,024 bytes.
+        if length >= name.start || length >= 2048 || !part.copy_to(target, index::<2048>(length)) {
+            self.work.walk.naming = Naming::Failed;
+            return;
+        }
+        if name.last == 0 {
+            name.last = start;
+        }
+        name.start = start - 1;
+        name.text[index::<MAX_PATH>(start - 1)] = b'/';
+    }
+
+    #[inline(always)]
+    pub fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
+        let name = self.text();
+        let start = name.start.wrapping_sub(length);
+        let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
+        let fits = length <= name.start && bytes.copy_to(target, index::<512>(length));
+        if fits {
+            name.start = start;
+        } else {
+            self.work.walk.naming = Naming::Failed;
+        }
+        fits
+    }
+}
