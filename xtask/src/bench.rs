@@ -22,6 +22,9 @@ pub(crate) struct Options {
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(GUARDS))]
     #[arg(default_values = GUARDS)]
     guards: Vec<String>,
+    /// Also show which functions cerco's instructions go to, in the guest
+    #[arg(long)]
+    breakdown: bool,
     #[arg(long, default_value = "6.12")]
     kernel: Series,
     /// The cargo profile. The guest's in-line figures hardly depend on it
@@ -30,14 +33,15 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    host::install(&["curl", "e2fsprogs", "gcc", "iproute2", "libc6-dev", "strace"])?;
+    host::install(&["curl", "e2fsprogs", "gcc", "iproute2", "libc6-dev", "linux-perf", "strace"])?;
     let packages = ["--package", "cerco", "--package", "cerco-tests"];
     let built = host::build(&[&packages[..], &["--bins", "--profile", &options.profile]].concat())?;
     let mut programs: Vec<_> = built.into_values().collect();
     let everything = options.guest.is_empty() && options.native.is_empty();
     let command = |place: &str, measures: &[String]| {
-        let guards = format!("CERCO_BENCH_GUARDS={}", options.guards.join(","));
-        [&[guards, "/usr/local/bin/bench".into(), place.into()], measures].concat()
+        let mut variables = vec![format!("CERCO_BENCH_GUARDS={}", options.guards.join(","))];
+        variables.extend(options.breakdown.then(|| "CERCO_BENCH_BREAKDOWN=1".to_owned()));
+        [&variables[..], &["/usr/local/bin/bench".into(), place.into()], measures].concat()
     };
 
     if everything || !options.native.is_empty() {

@@ -24,7 +24,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    host::install(&["curl", "dpkg-dev"])?;
+    host::install(&["binutils", "curl", "dpkg-dev"])?;
     let built = host::build(&["--locked", "--package", "cerco", "--profile", &options.profile])?;
     let dist = host::checkout().join("target/dist");
     cache::recreate(&dist)?;
@@ -48,7 +48,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 fn lay_out(binary: &str, prefix: &Path) -> Result<()> {
     let documents = prefix.join("share/doc/cerco");
     fs::create_dir_all(&documents)?;
-    Command::new("install").args(["-D", binary]).arg(prefix.join("bin/cerco")).run()?;
+    Command::new("install").args(["-D", "--strip", binary]).arg(prefix.join("bin/cerco")).run()?;
     Command::new(binary).arg("manual").arg(prefix.join("share")).run()?;
     Command::new("gzip")
         .args(["-9", "--no-name", "--recursive"])

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cerco_tests::{Actor, Finish, Scene, User};
 
+use crate::profile::Profile;
 use crate::rivals::{AppArmor, Auditd, Bare, Cerco, Guard, Strace};
 use crate::{many_rules, work};
 
@@ -74,6 +75,10 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
     }
     for backend in ["lsm", "fmod-ret"].into_iter().filter(|backend| compared(backend)) {
         report(&Cerco { backend, policy: None });
+        if std::env::var_os("CERCO_BENCH_BREAKDOWN").is_some() {
+            let measured = workloads.iter().filter(|load| wanted(load.kind));
+            measured.for_each(|&load| break_down(scene, backend, load));
+        }
         if wanted("rules") {
             many_rules_against_few(scene, backend);
         }
@@ -89,6 +94,18 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
 
 fn ratio(cost: f64, base: f64) -> String {
     format!("{cost:.0} {:>6.3}x", cost / base)
+}
+
+fn break_down(scene: &Scene, backend: &'static str, load: Workload) {
+    let profile = |guard: &dyn Guard| {
+        let [busy, idle] = [load.count, 0].map(|count| {
+            work::reset(scene);
+            Profile::of(scene, || _ = run(scene, guard, load.kind, count))
+        });
+        busy.minus(&idle)
+    };
+    println!("\nWhat {backend} adds to each {}, by thread and function:\n", load.kind);
+    profile(&Cerco { backend, policy: None }).minus(&profile(&Bare)).print(load.count);
 }
 
 fn many_rules_against_few(scene: &Scene, backend: &'static str) {

@@ -6,6 +6,7 @@
 mod guest;
 mod native;
 mod network;
+mod profile;
 mod recorder;
 mod rivals;
 mod work;
