@@ -1,4 +1,4 @@
-//! The hooks remember folders between opens. No verdict may outlive what it rested on.
+//! The hooks remember folders and outcomes between calls. No verdict may outlive what it rested on.
 
 use std::fs;
 
@@ -50,4 +50,58 @@ fn a_folder_is_judged_afresh_after_a_rename_a_mark_or_a_reload() {
     always(&mut actor, "read open/x", "EACCES");
     always(&mut actor, "read closed/again/x", "ok x");
     actor.finish().exited(0);
+}
+
+const CHANGES: &str = r#"
+    permit (principal, action in [Action::"read", Action::"modify"], resource in Path::"./open");"#;
+
+#[test]
+fn changes_in_a_remembered_folder_follow_its_renames() {
+    let mut scene = Scene::new(User::Root);
+    // These folders' paths are short, longer than half of what is remembered, and longer than all.
+    let folders = [10, 150, 250].map(|length| "f".repeat(length));
+    scene.files(folders.iter().map(|folder| format!("open/{folder}/x")).chain(["closed/".into()]));
+    scene.policy(&[CHANGES]);
+    let mut actor = scene.actor();
+    for folder in &folders {
+        let (open, closed) = (format!("open/{folder}"), format!("closed/{folder}"));
+        actor.ask(&format!("chdir {}", scene.path(&open)));
+        let changes = ["chmod x 420", "save y text ; unlink y", "mkdir d 493 ; rmdir d"];
+        changes.iter().for_each(|line| always(&mut actor, line, "ok"));
+        fs::rename(scene.path(&open), scene.path(&closed)).unwrap();
+        for line in ["chmod x 420", "save y text", "mkdir d 493", "unlink x"] {
+            always(&mut actor, line, "EACCES");
+        }
+    }
+    actor.finish().exited(0);
+
+    let events = scene.events("last");
+    let count = |decision, path: String| -> u64 {
+        let same = events.iter().filter(|it| it.is(decision, "setAttributes", &scene.path(&path)));
+        same.map(|event| event.count).sum()
+    };
+    for folder in &folders {
+        assert_eq!(count("allow", format!("open/{folder}/x")), 8);
+        assert_eq!(count("deny", format!("closed/{folder}/x")), 8);
+    }
+}
+
+#[test]
+fn what_one_run_or_program_was_told_says_nothing_of_another() {
+    let mut scene = Scene::new(User::Root);
+    scene.files(["open/x"]);
+    scene.policy(&[CHANGES]);
+    let mut generous = scene.actor();
+    let only_cat = r#"forbid (principal, action == Action::"read", resource in Path::"./open")
+        unless { context.program.name == "cat" };"#;
+    scene.policy(&[CHANGES, only_cat]);
+    let mut strict = scene.actor();
+    for _ in 0..3 {
+        always(&mut generous, "read open/x", "ok x");
+        always(&mut strict, "read open/x", "EACCES");
+        always(&mut strict, "run cat open/x", "ok x");
+    }
+    for actor in [generous, strict] {
+        actor.finish().exited(0);
+    }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::table::{DIAGRAMS, MAX_DEPTH, MAX_MARKS, Table, header, leaf, node, slot};
+use crate::table::{DIAGRAMS, MAX_DEPTH, MAX_MARKS, Node, Table, header, leaf, node, slot};
 use crate::{Action, Request, Step, index, repeat};
 
 /// Enough for every diagram, once for each mark that a request can add.
@@ -12,7 +12,7 @@ const MAX_TURNS: u32 = ((MAX_DEPTH + 1) * DIAGRAMS * (MAX_MARKS + 1)) as u32;
 const STRIDE: u32 = 6;
 
 /// What a policy says of one request.
-#[repr(C)]
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Outcome {
     /// The deciding rules, as numbers of rule sets. 0 is the empty set.
@@ -55,25 +55,24 @@ pub fn decide<T: Table + ?Sized>(table: &T, action: Action, marks: u32, request:
             return Step::Stop;
         }
         for _ in 0..STRIDE {
-            let test = table.word(at);
-            if test & node::LEAF != 0 {
-                return end_diagram(table, roots, marks, at, request);
+            let node = table.node(at);
+            if node[0] & node::LEAF != 0 {
+                return end_diagram(table, roots, marks, node, request);
             }
-            request.outcome.consulted |= slot::group(test as usize);
-            at = follow(table, at, request);
+            request.outcome.consulted |= slot::group(node[0] as usize);
+            at = follow(node, request);
         }
         request.cursor.at = at;
         Step::Next
     });
 }
 
-/// The child of the inner node at `at` that the request leads to.
+/// The child of an inner node that the request leads to.
 #[inline(always)]
-pub(crate) fn follow<T: Table + ?Sized>(table: &T, at: u32, request: &mut Request) -> u32 {
-    let (test, operand) = (table.word(at), table.word(at + 1));
+pub(crate) fn follow([test, operand, if_false, if_true]: Node, request: &mut Request) -> u32 {
     let value = *request.value(test);
     let holds = if test & node::ANY_BIT == 0 { value >= operand } else { value & operand != 0 };
-    table.word(at + 2 + u32::from(holds))
+    if holds { if_true } else { if_false }
 }
 
 #[inline(always)]
@@ -91,10 +90,10 @@ fn end_diagram<T: Table + ?Sized>(
     table: &T,
     roots: u32,
     held: u32,
-    leaf: u32,
+    leaf: Node,
     request: &mut Request,
 ) -> Step {
-    add_leaf(table, leaf, request);
+    add_leaf(leaf, request);
     let next = request.cursor.index + 1;
     let root = if next < DIAGRAMS as u32 { table.word(roots + next) } else { 0 };
     (request.cursor.index, request.cursor.at) = (next, root);
@@ -102,8 +101,7 @@ fn end_diagram<T: Table + ?Sized>(
 }
 
 #[inline(always)]
-fn add_leaf<T: Table + ?Sized>(table: &T, at: u32, request: &mut Request) {
-    let flags = table.word(at + 1);
+fn add_leaf([_, flags, marks, rule_set]: Node, request: &mut Request) {
     let forbidden_before = request.cursor.flags & leaf::FORBID != 0;
     let forbids = flags & leaf::FORBID != 0;
     if forbids && !forbidden_before {
@@ -111,10 +109,10 @@ fn add_leaf<T: Table + ?Sized>(table: &T, at: u32, request: &mut Request) {
     }
     if forbids || !forbidden_before {
         let diagram = index::<DIAGRAMS>(request.cursor.index);
-        request.outcome.rule_sets[diagram] = table.word(at + 3) as u16;
+        request.outcome.rule_sets[diagram] = rule_set as u16;
     }
     request.cursor.flags |= flags;
-    request.cursor.marks |= table.word(at + 2);
+    request.cursor.marks |= marks;
 }
 
 #[inline(always)]

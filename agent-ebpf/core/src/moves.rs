@@ -47,7 +47,7 @@ impl Place {
             let at = &mut self.rights[crate::index::<8>(self.turn)];
             let test = table.word(*at);
             if *at != 0 && test & node::LEAF == 0 && slot::group(test as usize) & PATH_GROUPS != 0 {
-                *at = follow(table, *at, request);
+                *at = follow(table.node(*at), request);
                 return Step::Next;
             }
             self.turn += 1;

@@ -131,13 +131,16 @@ pub mod header {
     pub const ROOTS: usize = STARTS + Attribute::COUNT * LANES;
     /// Per action, the root of its rights; 0 for actions on endpoints.
     pub const RIGHTS: usize = ROOTS + Action::COMPILED * DIAGRAMS;
-    /// Per action, the slot groups that any of its diagrams tests.
-    pub const TESTED: usize = RIGHTS + Action::COMPILED;
-    pub const END: usize = TESTED + Action::COMPILED;
+    pub const END: usize = RIGHTS + Action::COMPILED;
 }
+
+/// An inner node or a leaf.
+pub type Node = [u32; node::WORDS];
 
 /// The kinds of diagram node.
 pub mod node {
+    /// A node's size. Its offset is a multiple of this.
+    pub const WORDS: usize = 4;
     /// True when the value is at least the operand.
     pub const AT_LEAST: u32 = 0;
     /// True when the value shares a bit with the operand.
@@ -158,10 +161,10 @@ pub trait Table {
     /// The word at `offset` modulo [`WORDS`]; 0 past the table's end.
     fn word(&self, offset: u32) -> u32;
 
-    /// The slot groups that rules for `action` test. The others need no value.
+    /// The node or leaf at `offset`.
     #[inline(always)]
-    fn tested(&self, action: crate::Action) -> u32 {
-        self.word(header::TESTED as u32 + action as u32)
+    fn node(&self, offset: u32) -> Node {
+        [0, 1, 2, 3].map(|index| self.word(offset + index))
     }
 }
 

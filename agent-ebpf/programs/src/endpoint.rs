@@ -46,7 +46,6 @@ impl Judge {
         tail.numbers = [endpoint.port.into(), endpoint.protocol as u32];
         (work.choice.turn, work.choice.gained) = (0, 0);
         work.choice.inspected = (self.run.flags & flag::INSPECT_ALL) as u32;
-        self.classify_program(&[Action::Connect, Action::Listen]);
         repeat(if action == Action::Connect { 1 + MAX_NAMES } else { 1 }, || {
             if !self.load_name(self.work.choice.turn) {
                 return Step::Stop;

@@ -5,8 +5,8 @@
 
 use aya_log_ebpf::warn;
 use cerco_core::kernel::{Attempt, Kind, Line, Run, flag, verdict};
-use cerco_core::table::{Attribute, Table, WORDS, slot};
-use cerco_core::{Action, Builtin, MAX_PATH, Outcome, Step, Text, decide, index, repeat};
+use cerco_core::table::{Attribute, Node, Table, WORDS, node, slot};
+use cerco_core::{Action, Builtin, MAX_PATH, Outcome, Step, Text, index, repeat};
 
 use crate::atomic;
 use crate::hooks::{EACCES, EXDEV};
@@ -44,6 +44,15 @@ pub struct Answer {
     verdict: u8,
 }
 
+/// What the request holds of the caller's program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Program {
+    Unasked,
+    Classified,
+    Unknown,
+}
+
 #[repr(transparent)]
 pub struct Words([u32; WORDS]);
 
@@ -51,6 +60,11 @@ impl Table for Words {
     #[inline(always)]
     fn word(&self, offset: u32) -> u32 {
         self.0[index::<WORDS>(offset)]
+    }
+
+    #[inline(always)]
+    fn node(&self, offset: u32) -> Node {
+        self.0.as_chunks().0[index::<{ WORDS / node::WORDS }>(offset / node::WORDS as u32)]
     }
 }
 
@@ -92,7 +106,7 @@ impl Judge {
         let Some(work) = Work::claim() else { return fail(run, Fault::NoMemory) };
         work.caller = caller;
         work.marks = volatile(&run.marks) as u32;
-        (work.gained, work.answered, work.error, work.program_unknown) = (0, 0, 0, 0);
+        (work.gained, work.answered, work.error, work.program) = (0, 0, 0, Program::Unasked);
         let mut judge = Self { work, run, table };
         body(&mut judge);
         judge.conclude();
@@ -126,21 +140,13 @@ impl Judge {
         request.classify(table, Attribute::Name, text, (last, MAX_PATH as u32));
     }
 
-    /// Classifies the caller's program, if a rule for one of `actions` tests it.
-    #[inline(always)]
-    pub fn classify_program(&mut self, actions: &[Action]) {
-        let tested = actions.iter().fold(0, |groups, &action| groups | self.table.tested(action));
-        if tested & slot::PROGRAM_GROUPS != 0 {
-            self.classify_known_program();
-        }
-    }
-
     #[inline(never)]
-    fn classify_known_program(&mut self) {
+    fn classify_program(&mut self) {
         let Some(process) = task::process(self.run, self.work.caller.pid) else {
-            self.work.program_unknown = 1;
+            self.work.program = Program::Unknown;
             return;
         };
+        self.work.program = Program::Classified;
         let (name, table, request) = (&process.name, self.table, &mut self.work.request);
         let text = Window::on(name.text.as_ptr());
         request.classify(table, Attribute::ProgramPath, text, (name.start, MAX_PATH as u32));
@@ -148,12 +154,20 @@ impl Judge {
     }
 
     /// Leaves the policy's word on the classified request in its `outcome`.
-    #[inline(never)]
+    ///
+    /// Few decisions turn on the caller's program, so it is looked up only once one has.
+    #[inline(always)]
     pub fn decide(&mut self, action: u32) {
-        let marks = self.work.marks | self.work.gained;
-        // SAFETY: callers pass the number of an action.
-        let action = unsafe { core::mem::transmute::<u8, Action>(action as u8) };
-        decide(self.table, action, marks, &mut self.work.request);
+        self.consult(action);
+        if self.turns_on_program() && self.work.program == Program::Unasked {
+            self.classify_program();
+            self.consult(action);
+        }
+    }
+
+    #[inline(always)]
+    fn turns_on_program(&self) -> bool {
+        self.work.request.outcome.consulted & slot::PROGRAM_GROUPS != 0
     }
 
     /// Asks about each of `actions` on the classified resource, whose name is in `line`.
@@ -179,7 +193,7 @@ impl Judge {
     #[inline(never)]
     pub fn answer(&mut self, line: u32, action: u32) {
         let outcome = self.work.request.outcome;
-        if self.work.program_unknown != 0 && outcome.consulted & slot::PROGRAM_GROUPS != 0 {
+        if self.work.program == Program::Unknown && self.turns_on_program() {
             return self.push(line, action, Builtin::InternalError as u8, verdict::DENY);
         }
         let verdict = if outcome.allowed() {

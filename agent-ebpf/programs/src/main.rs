@@ -13,6 +13,7 @@ mod judge;
 mod maps;
 mod memory;
 mod naming;
+mod precedent;
 mod ring;
 mod run;
 mod task;

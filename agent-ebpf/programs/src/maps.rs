@@ -9,6 +9,7 @@ use cerco_core::kernel::{
 use cerco_core::table::WORDS;
 
 use crate::hooks::Socket;
+use crate::naming::folders::{Folder, REMEMBERED};
 use crate::work::{POOL, Work};
 
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
@@ -33,6 +34,9 @@ pub static RINGS: ArrayOfMaps<RingBuf<(), { 1 << 16 }>, MAX_RUNS> = ArrayOfMaps:
 
 #[btf_map]
 pub static WORK: Array<Work, POOL> = Array::new();
+
+#[btf_map]
+pub static FOLDERS: Array<Folder, REMEMBERED> = Array::new();
 
 #[btf_map]
 pub static ANCHORS: HashMap<AnchorKey, Anchor, { 1 << 17 }, SPARSE> = HashMap::new();

@@ -12,10 +12,11 @@ use crate::arguments::Scan;
 use crate::atomic;
 use crate::endpoint::Choice;
 use crate::hooks::End;
-use crate::judge::{Answer, MAX_ANSWERS};
+use crate::judge::{Answer, MAX_ANSWERS, Program};
 use crate::maps::{WORK, found};
 use crate::naming::Walk;
-use crate::naming::folders::{self, Folder, REMEMBERED};
+use crate::naming::folders;
+use crate::precedent::{PRECEDENTS, Precedent};
 use crate::task::Caller;
 
 pub const POOL: usize = 512;
@@ -29,8 +30,7 @@ pub struct Work {
     /// The run's marks when the call began, and those that the answers so far would add.
     pub marks: u32,
     pub gained: u32,
-    /// Whether a rule tests the caller's program, and it is not known.
-    pub program_unknown: u32,
+    pub program: Program,
     /// The actions left to ask about, a bit each.
     pub pending: u32,
     pub answered: u32,
@@ -48,13 +48,13 @@ pub struct Work {
     pub ends: [End; 2],
     pub places: [Place; 2],
     pub request: Request,
-    /// The folder of the file being opened.
+    /// The folder of the file being named.
     pub folder: folders::Key,
     /// The object, and a second name or passing text.
     pub lines: [Line; 2],
     /// VERIFIER: it bounds a record's start and length apart, so another line's worth must follow
     /// the lines. These are large enough.
-    pub folders: [Folder; REMEMBERED],
+    pub precedents: [Precedent; PRECEDENTS],
 }
 
 impl Work {

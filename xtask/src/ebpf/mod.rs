@@ -96,6 +96,8 @@ fn cargo(subcommand: &str) -> Result<Command> {
 
     let mut flags =
         ["-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from).to_vec();
+    // Otherwise even a small `memset` is a loop over bytes.
+    flags.push("-Clink-arg=--disable-expand-memcpy-in-order".into());
     // The last match wins. Our own files stay within the linker's reach, from the programs'
     // folder, so that the verifier's log can quote them.
     for (folder, name) in [

@@ -34,7 +34,6 @@ hook! {
             judge.name(FIRST, Location::of_file(exec.follow(offset!(exec_file))));
             judge.name_command(exec);
             if judge.admit_program() {
-                judge.classify_program(&[Action::Exec]);
                 judge.start_scan(Source::proposed(vector));
                 let complete = judge.decide_stage(is_first && vector != 0);
                 let outcome = &judge.work.request.outcome;
@@ -265,7 +264,6 @@ impl Judge {
         self.name(SECOND, Location::of_path(task.follow(offset!(task_fs)).at(offset!(fs_folder))));
         self.open_pieces(Priority::Process);
         self.send_received_arguments(mm);
-        self.classify_program(&[Action::Exec]);
         self.work.turn = 1;
         repeat(MAX_STAGES, || self.confirm_stage(exec, mm));
         forget_stages(self.run, pid);
@@ -319,7 +317,6 @@ impl Judge {
         self.send_received_arguments(mm);
         self.name(FIRST, Location::of_file(file));
         self.command_from_name();
-        self.classify_program(&[Action::Exec]);
         self.start_scan(Source::passed_on(mm));
         self.settle_stage();
         if let Some(process) =

@@ -13,8 +13,6 @@ use crate::naming::{Location, Naming, Owner, magic};
 use crate::run;
 use crate::task::{self, Caller};
 
-pub const FILE_ACTIONS: &[Action] = &[Read, Write, Create, Delete, SetAttributes];
-
 pub mod mode {
     pub const TYPE: u16 = 0o170_000;
     pub const SOCKET: u16 = 0o140_000;
@@ -68,24 +66,16 @@ impl Judge {
         self.refuse(line, lowest_bit(if changing == 0 { actions } else { changing }), builtin);
         false
     }
-
-    /// Asks for `actions` on the file just named in the first line.
-    #[inline(always)]
-    fn ask_for_file(&mut self, actions: Actions) {
-        if self.admit(FIRST, actions) {
-            self.classify_program(FILE_ACTIONS);
-            self.classify_path(FIRST);
-            self.ask(FIRST, actions);
-        }
-    }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -> u32 {
     let caller = Caller::current(run);
     Judge::sit(run, caller, |judge| {
-        judge.name(FIRST, location);
-        judge.ask_for_file(actions);
+        judge.name_and_classify(location);
+        if judge.admit(FIRST, actions) {
+            judge.ask(FIRST, actions);
+        }
     })
 }
 
@@ -105,13 +95,12 @@ pub fn file_open(context: LsmContext) -> i32 {
         let is_new =
             file.load::<u32>(offset!(file_mode)) & CREATED | flags & config!(tmpfile_flag) != 0;
         let actions = rights_to_open(flags);
-        judge.name_and_classify(file);
+        judge.name_and_classify_open(file);
         let kind = file.follow(offset!(file_inode)).load::<u16>(offset!(inode_mode)) & mode::TYPE;
         if kind == mode::BLOCK {
             return judge.refuse(FIRST, lowest_bit(actions), Builtin::Device);
         }
         if judge.admit(FIRST, actions) {
-            judge.classify_program(&[Read, Write, Create]);
             if is_new {
                 judge.ask(FIRST, just(Create));
             }
@@ -140,14 +129,12 @@ hook! {
         let opening = rights_of_coming_open(kind);
         let caller = Caller::current(run);
         Judge::sit(run, caller, |judge| {
-            judge.name(FIRST, location);
+            judge.name_and_classify(location);
             if is_device {
                 judge.refuse(FIRST, Create as u32, Builtin::Device);
             } else if opening != 0 && judge.work.walk.magic == magic::PROC {
                 judge.work.error = EACCES;
             } else if judge.admit(FIRST, just(Create)) {
-                judge.classify_program(FILE_ACTIONS);
-                judge.classify_path(FIRST);
                 judge.ask(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
                 judge.ask(FIRST, quietly(opening));
                 if opening != 0 {

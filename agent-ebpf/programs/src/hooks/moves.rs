@@ -5,7 +5,7 @@ use cerco_core::kernel::Run;
 use cerco_core::moves::{Kind, UNMENTIONED_NAME};
 use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
 
-use super::files::{FILE_ACTIONS, mode};
+use super::files::mode;
 use super::hook;
 use crate::judge::{Actions, FIRST, Judge, Window, just};
 use crate::memory::{Pointer, offset};
@@ -61,10 +61,8 @@ hook! {
     fn path_symlink(run, folder, dentry) {
         let caller = Caller::current(run);
         Judge::sit(run, caller, |judge| {
-            judge.name(FIRST, Location::beside(folder, dentry));
+            judge.name_and_classify(Location::beside(folder, dentry));
             if judge.admit(FIRST, just(Create)) {
-                judge.classify_program(FILE_ACTIONS);
-                judge.classify_path(FIRST);
                 judge.ask(FIRST, just(Create));
                 judge.check_link(FIRST);
             }
@@ -77,7 +75,6 @@ fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [End; 2])) -> u3
     let caller = Caller::current(run);
     Judge::sit(run, caller, |judge| {
         describe(&mut judge.work.ends);
-        judge.classify_program(FILE_ACTIONS);
         // VERIFIER: a loop is checked once, where two calls would be checked twice.
         judge.work.turn = 0;
         repeat(6, || {

@@ -1,9 +1,10 @@
 //! Programs that are attached to nothing. A supervisor calls them, through `BPF_PROG_TEST_RUN`, to
 //! do what only the kernel side can.
+//!
+//! They don't use aya's `raw_tracepoint` attribute, which turns every result into 0.
 
-use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use core::ffi::c_void;
+
 use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Tail, verdict};
 use cerco_core::{MAX_PATH, index};
 
@@ -26,9 +27,10 @@ fn open_file(descriptor: Pointer) -> Pointer {
 
 /// Notes the caller's namespaces as the host's, and the depth of the run's cgroup. Takes a slot,
 /// and the caller's descriptor for the cgroup.
-#[raw_tracepoint]
-pub fn learn_host(context: RawTracePointContext) -> i32 {
-    let [slot, descriptor] = hook_arguments(context.as_ptr());
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn learn_host(context: *const c_void) -> i32 {
+    let [slot, descriptor] = hook_arguments(context);
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
     let task = task::current();
     let namespaces = task.follow(offset!(task_namespaces));
@@ -43,9 +45,10 @@ pub fn learn_host(context: RawTracePointContext) -> i32 {
 
 /// Makes a mount an anchor. Takes a slot, the caller's descriptor for the
 /// mount's root, and its [`AnchorRole`].
-#[raw_tracepoint]
-pub fn learn_anchor(context: RawTracePointContext) -> i32 {
-    let [slot, descriptor, role] = hook_arguments(context.as_ptr());
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn learn_anchor(context: *const c_void) -> i32 {
+    let [slot, descriptor, role] = hook_arguments(context);
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
     let Location { dentry, mount } = Location::of_file(open_file(descriptor));
     let mut anchor = Anchor { mount: 0, point: 0 };
@@ -65,9 +68,10 @@ pub fn learn_anchor(context: RawTracePointContext) -> i32 {
 
 /// Puts a record of the caller's in a run's ring, so that all records share one order and one
 /// account of losses. Takes a slot, and the address and length of the record.
-#[raw_tracepoint]
-pub fn submit_record(context: RawTracePointContext) -> i32 {
-    let [slot, address, length] = hook_arguments(context.as_ptr());
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn submit_record(context: *const c_void) -> i32 {
+    let [slot, address, length] = hook_arguments(context);
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
     let Some(work) = Work::claim() else {
         ring::count_loss(run, Priority::Allowed);

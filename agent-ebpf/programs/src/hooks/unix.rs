@@ -42,7 +42,6 @@ fn judge_peer(run: &'static mut Run, peer: Pointer) -> u32 {
             }
         }
         judge.work.request.set_same_run(same_run);
-        judge.classify_program(&[Action::ConnectUnix]);
         judge.classify_path(FIRST);
         judge.ask(FIRST, just(Action::ConnectUnix));
     })

@@ -1,5 +1,5 @@
-//! Remembering the folders that files were last opened in, since naming and scanning a folder is
-//! most of the cost of an open. No verdict is remembered: only the path, and where its scan ended.
+//! Remembering folders, since naming and scanning a folder is most of the cost of judging a file in
+//! it. What is remembered is the path, and where its scan ended.
 //!
 //! The kernel counts renames, all of them, in `rename_lock`. While that count stands still no
 //! dentry has moved, so a folder has the path that it had.
@@ -7,11 +7,14 @@
 use cerco_core::table::{Attribute, LANES, Table, header};
 use cerco_core::{MAX_PATH, index};
 
-use super::Naming;
+use super::{Location, Naming};
+use crate::atomic;
 use crate::judge::{FIRST, Judge, Window};
+use crate::maps::{FOLDERS, found};
 use crate::memory::{Pointer, Typed, config, offset};
 
-pub const REMEMBERED: usize = 32;
+/// For all runs together.
+pub const REMEMBERED: usize = 8192;
 const LONGEST: usize = 256;
 
 /// A dentry's address can be used again, but not with the same inode and the same hash, which
@@ -30,19 +33,24 @@ pub struct Key {
 
 #[repr(C)]
 pub struct Folder {
+    /// Whoever finds it busy does without.
+    busy: u64,
     key: Key,
+    states: [u32; LANES],
     renames: u32,
     length: u32,
     magic: u32,
-    states: [u32; LANES],
-    /// Without the last `/`.
-    text: [u8; LONGEST],
+    /// Ends with the path, without its last `/`.
+    text: [u64; LONGEST / 8],
 }
 
 impl Key {
+    /// The entry that this key may be in, to be released.
     #[inline(always)]
-    fn place(&self) -> usize {
-        index::<REMEMBERED>((self.dentry.wrapping_mul(0x61c8_8647) >> 27) as u32)
+    fn claim(&self) -> Option<&'static mut Folder> {
+        let hash = (self.dentry ^ self.view).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        let folder = found(FOLDERS.get_ptr_mut(hash as u32 % REMEMBERED as u32))?;
+        (atomic::swap(&mut folder.busy, 1) == 0).then_some(folder)
     }
 
     #[inline(always)]
@@ -54,6 +62,28 @@ impl Key {
     }
 }
 
+impl Folder {
+    #[inline(always)]
+    fn release(&mut self) {
+        atomic::swap(&mut self.busy, 0);
+    }
+
+    /// Copies the path to end at `end`, and spoils up to [`LONGEST`] bytes before that.
+    #[inline(always)]
+    fn copy_to(&self, text: &mut [u8; MAX_PATH], end: u32) {
+        const HALF: usize = LONGEST / 16;
+        let start = index::<MAX_PATH>(end.wrapping_sub(LONGEST as u32));
+        let target = text.as_mut_ptr().wrapping_add(start).cast::<u64>();
+        // SAFETY: the verifier checks that this is within the map's value. BPF stores need no
+        // alignment, but LLVM would split an unaligned one.
+        let copy = |word: usize| unsafe { target.add(word).write_volatile(self.text[word]) };
+        (HALF..2 * HALF).for_each(copy);
+        if self.length as usize > LONGEST / 2 {
+            (0..HALF).for_each(copy);
+        }
+    }
+}
+
 /// Odd during a rename.
 #[inline(always)]
 fn renames() -> u32 {
@@ -61,23 +91,50 @@ fn renames() -> u32 {
 }
 
 impl Judge {
-    /// Names an open file in the first line, and classifies it as the resource.
+    /// Names a file in the first line, and classifies it as the resource.
+    ///
+    /// VERIFIER: calls nest eight deep at most, and a walk needs all but the hook's own.
     #[inline(always)]
-    pub fn name_and_classify(&mut self, file: Typed) {
-        let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
-        if config!(rename_count) == 0 || !self.recall(dentry) {
-            self.name_afresh(file, dentry);
+    pub fn name_and_classify(&mut self, location: Location) {
+        let dentry = location.dentry;
+        self.note_folder_of(dentry);
+        let part = dentry.follow(offset!(dentry_name));
+        if !self.recall(dentry, part, dentry.u32(offset!(dentry_name_length))) {
+            let before = renames();
+            self.note_folder_of(dentry);
+            self.name(FIRST, location);
+            self.scan_and_remember(before);
         }
-        let name = &self.work.lines[FIRST as usize].name;
-        let (text, last) = (Window::on(name.text.as_ptr()), (name.last, MAX_PATH as u32));
-        let (table, request) = (self.table, &mut self.work.request);
-        request.feed(table, Attribute::Path, text, last);
-        request.finish(table, Attribute::Path);
-        request.classify(table, Attribute::Name, text, last);
+        self.classify_last_part();
+    }
+
+    /// [`Self::name_and_classify`] for the hot path, which has typed pointers.
+    #[inline(always)]
+    pub fn name_and_classify_open(&mut self, file: Typed) {
+        let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
+        self.note_typed_folder_of(dentry);
+        let here = dentry.untyped(&mut self.work.spare);
+        let part = Pointer(dentry.load(offset!(dentry_name)));
+        if !self.recall(here, part, dentry.load(offset!(dentry_name_length))) {
+            let before = renames();
+            self.note_typed_folder_of(dentry);
+            self.name_open_file(file);
+            self.scan_and_remember(before);
+        }
+        self.classify_last_part();
     }
 
     #[inline(always)]
-    fn note_folder_of(&mut self, dentry: Typed) {
+    fn note_folder_of(&mut self, dentry: Pointer) {
+        let folder = dentry.follow(offset!(dentry_parent));
+        let inode = folder.follow(offset!(dentry_inode));
+        let key = &mut self.work.folder;
+        (key.dentry, key.inode, key.number) = (folder.0, inode.0, inode.u64(offset!(inode_number)));
+        self.complete_key(folder.u32(offset!(dentry_hash)));
+    }
+
+    #[inline(always)]
+    fn note_typed_folder_of(&mut self, dentry: Typed) {
         let folder = dentry.follow(offset!(dentry_parent));
         let inode = folder.follow(offset!(dentry_inode));
         let key = &mut self.work.folder;
@@ -85,63 +142,76 @@ impl Judge {
         inode.untyped(&mut key.inode);
         // VERIFIER: newer ones know that a dentry may have no inode.
         key.number = if inode.0.is_null() { 0 } else { inode.load(offset!(inode_number)) };
+        self.complete_key(folder.load(offset!(dentry_hash)));
+    }
+
+    #[inline(always)]
+    fn complete_key(&mut self, hash: u32) {
+        let key = &mut self.work.folder;
         key.view = self.run.secret ^ self.run.root;
-        let hash: u32 = folder.load(offset!(dentry_hash));
         key.hash_and_version =
             u64::from(hash) << 32 | u64::from(self.table.word(header::VERSION as u32));
     }
 
+    /// Names `dentry`, whose last part is given, if its folder is remembered.
     #[inline(always)]
-    fn recall(&mut self, dentry: Typed) -> bool {
-        self.note_folder_of(dentry);
-        let here = dentry.untyped(&mut self.work.spare).0;
-        let place = self.work.folder.place();
-        let is_top =
-            here == self.work.folder.dentry || here == self.run.root || self.may_be_anchor(here);
-        if is_top || !self.work.folders[place].key.is(&self.work.folder) {
+    fn recall(&mut self, dentry: Pointer, part: Pointer, length: u32) -> bool {
+        let is_top = dentry.0 == self.work.folder.dentry
+            || dentry.0 == self.run.root
+            || self.may_be_anchor(dentry.0);
+        if is_top || config!(rename_count) == 0 {
             return false;
         }
-        self.start_name(FIRST, self.work.folders[place].magic);
-        self.prepend_part(
-            Pointer(dentry.load(offset!(dentry_name))),
-            dentry.load(offset!(dentry_name_length)),
-        );
-        let folder = &self.work.folders[place];
-        // Read last, so that it vouches for the dentry's own parent and name too.
-        if renames() != folder.renames || self.work.walk.naming != Naming::Climbing {
-            return false;
+        self.start_name(FIRST);
+        self.prepend_part(part, length);
+        let work = &mut *self.work;
+        let Some(folder) = work.folder.claim() else { return false };
+        // The count is read last, so that it vouches for the dentry's own parent and name too.
+        let is_known = work.walk.naming == Naming::Climbing
+            && folder.key.is(&work.folder)
+            && renames() == folder.renames;
+        if is_known {
+            let name = &mut work.lines[FIRST as usize].name;
+            folder.copy_to(&mut name.text, name.start);
+            name.start -= folder.length;
+            work.request.values[..LANES].copy_from_slice(&folder.states);
+            (work.walk.naming, work.walk.magic) = (Naming::Named, folder.magic);
         }
-        self.work.request.values[..LANES].copy_from_slice(&folder.states);
-        self.work.walk.naming = Naming::Named;
-        self.prepend(Pointer::to(&folder.text), folder.length)
+        folder.release();
+        is_known
     }
 
-    /// Names the file, scans its folder, and remembers that if it can.
+    /// Scans the folder of the file just named. `before` is the count of renames before that.
     #[inline(never)]
-    fn name_afresh(&mut self, file: Typed, dentry: Typed) {
-        let before = renames();
-        self.note_folder_of(dentry);
-        self.name_open_file(file);
+    fn scan_and_remember(&mut self, before: u32) {
         let work = &mut *self.work;
         let name = &work.lines[FIRST as usize].name;
+        let text = Window::on(name.text.as_ptr());
         work.request.begin(self.table, Attribute::Path);
-        work.request.feed(
-            self.table,
-            Attribute::Path,
-            Window::on(name.text.as_ptr()),
-            (name.start, name.last),
-        );
+        work.request.feed(self.table, Attribute::Path, text, (name.start, name.last));
 
         let length = name.last.wrapping_sub(name.start + 1);
         let is_sure = work.walk.went_through_parent() && before & 1 == 0 && before == renames();
-        if is_sure && length < LONGEST as u32 {
-            let folder = &mut work.folders[work.folder.place()];
-            (folder.key, folder.renames, folder.length, folder.magic) =
-                (work.folder, before, length, work.walk.magic);
-            folder.states.copy_from_slice(&work.request.values[..LANES]);
-            Pointer::to(&name.text[index::<MAX_PATH>(name.start)])
-                .copy_to(folder.text.as_mut_ptr(), index::<LONGEST>(length));
+        if !is_sure || length > LONGEST as u32 {
+            return;
         }
+        let Some(folder) = work.folder.claim() else { return };
+        (folder.key, folder.renames, folder.length) = (work.folder, before, length);
+        folder.magic = work.walk.magic;
+        folder.states.copy_from_slice(&work.request.values[..LANES]);
+        let start = index::<MAX_PATH>(name.last.wrapping_sub(1 + LONGEST as u32));
+        Pointer::to(&name.text[start]).copy_to(folder.text.as_mut_ptr().cast(), LONGEST);
+        folder.release();
+    }
+
+    #[inline(always)]
+    fn classify_last_part(&mut self) {
+        let name = &self.work.lines[FIRST as usize].name;
+        let (text, last) = (Window::on(name.text.as_ptr()), (name.last, MAX_PATH as u32));
+        let (table, request) = (self.table, &mut self.work.request);
+        request.feed(table, Attribute::Path, text, last);
+        request.finish(table, Attribute::Path);
+        request.classify(table, Attribute::Name, text, last);
     }
 }
 

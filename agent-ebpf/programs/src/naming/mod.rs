@@ -65,6 +65,8 @@ pub struct Walk {
     crossed: u32,
     topmost: u32,
     second_climb: u32,
+    /// Whether the probing part began with the origin's own name.
+    from_origin: u32,
     line: u32,
     pub naming: Naming,
     pub magic: u32,
@@ -95,7 +97,7 @@ impl Judge {
     /// [`Self::name`] for an open file. It is the hot path, so within the file's own filesystem it
     /// follows typed pointers.
     #[inline(never)]
-    pub fn name_open_file(&mut self, file: Typed) {
+    fn name_open_file(&mut self, file: Typed) {
         let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
         let mount = file.follow(offset!(file_path) + offset!(path_mount));
         self.work.walk.origin = Location {
@@ -134,7 +136,7 @@ impl Judge {
         let walk = &mut self.work.walk;
         (walk.at, walk.digest, walk.naming) = (walk.origin, 0, Naming::Climbing);
         (walk.direct, walk.movable, walk.second_climb) = (0, 0, 0);
-        (walk.crossed, walk.topmost) = (0, 0);
+        (walk.crossed, walk.topmost, walk.from_origin) = (0, 0, 0);
     }
 
     #[inline(always)]
@@ -250,7 +252,11 @@ impl Judge {
         let length = walk.head_field(offset!(dentry_name_length));
         (walk.at.dentry, walk.crossed) = (parent, 0);
         if first_climb {
-            if parent == walk.proc_root && self.is_own_process(dentry) {
+            let proc_root = walk.proc_root;
+            if self.text().last == 0 && !crossed && proc_root.is_null() {
+                self.work.walk.from_origin = 1;
+            }
+            if parent == proc_root && self.is_own_process(dentry) {
                 self.prepend_part(Pointer::to(b"self"), 4);
             } else {
                 self.prepend_part(part, length);
@@ -283,8 +289,8 @@ impl Judge {
 impl Walk {
     /// Whether the path is that of the dentry's parent and then its name. That is never so in `/proc`.
     #[inline(always)]
-    pub fn went_through_parent(&self) -> bool {
-        self.naming == Naming::Named && self.direct != 0
+    fn went_through_parent(&self) -> bool {
+        self.naming == Naming::Named && self.direct | self.from_origin != 0
     }
 
     /// A field of the structure whose head was copied. The loader checks that it lies within.

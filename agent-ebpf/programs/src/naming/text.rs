@@ -16,9 +16,8 @@ impl Judge {
 
     /// Starts a name that is put together without a walk.
     #[inline(always)]
-    pub fn start_name(&mut self, line: u32, magic: u32) {
-        let walk = &mut self.work.walk;
-        (walk.line, walk.magic, walk.naming) = (line, magic, Naming::Climbing);
+    pub(super) fn start_name(&mut self, line: u32) {
+        (self.work.walk.line, self.work.walk.naming) = (line, Naming::Climbing);
         let name = &mut self.line(line).name;
         (name.start, name.last) = (MAX_PATH as u32, 0);
     }
@@ -41,7 +40,7 @@ impl Judge {
     }
 
     #[inline(always)]
-    pub fn prepend_part(&mut self, part: Pointer, length: u32) {
+    pub(super) fn prepend_part(&mut self, part: Pointer, length: u32) {
         let name = self.text();
         let start = name.start.wrapping_sub(length);
         let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
@@ -58,7 +57,7 @@ impl Judge {
     }
 
     #[inline(always)]
-    pub fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
+    fn prepend(&mut self, bytes: Pointer, length: u32) -> bool {
         let name = self.text();
         let start = name.start.wrapping_sub(length);
         let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));

@@ -87,7 +87,8 @@ fn load_program(name: &str, program: &mut Program, pins: &Path) -> Result<()> {
 
 /// The verifier gives its reason at the end of its log.
 fn refusal(program: &str, error: &std::io::Error, log: &str) -> anyhow::Error {
-    let lines: Vec<_> = log.trim_end_matches('\0').lines().collect();
+    // Past the first NUL lie parts of the log that it took back.
+    let lines: Vec<_> = log.split('\0').next().unwrap_or(log).lines().collect();
     let last = |count: usize| lines[lines.len().saturating_sub(count)..].join("\n");
     log::debug!("the verifier's log for {program} ends:\n{}", last(60));
     anyhow!(

@@ -164,7 +164,8 @@ impl Emitter {
         Some(number)
     }
 
-    fn push(&mut self, node: [u32; 4]) -> Option<u32> {
+    fn push(&mut self, node: [u32; node::WORDS]) -> Option<u32> {
+        self.words.resize(self.words.len().next_multiple_of(node::WORDS), VACANT);
         self.words.extend(node);
         (self.words.len() <= WORDS).then(|| (self.words.len() - node.len()) as u32)
     }

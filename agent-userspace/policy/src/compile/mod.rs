@@ -234,7 +234,6 @@ impl Compiler<'_> {
                 let offset = emitter.diagram(&self.space.diagrams, rights)?;
                 emitter.words[header::RIGHTS + action] = offset;
             }
-            emitter.words[header::TESTED + action] = self.tested(roots);
         }
         Some(emitter)
     }
