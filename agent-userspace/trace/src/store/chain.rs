@@ -157,6 +157,8 @@ impl Chain {
         let columns = self.table.columns();
         let mut number = self.rows - self.tags.len() as u64;
         let mut encoded = &self.buffer[..];
+        // SQLite searches for a row's place only if it is given the id.
+        let appends = self.tags.len() >= ROWS_AT_ONCE && self.ends_table(connection, number)?;
         let (groups, singles) = self.tags.split_at(self.tags.len() / ROWS_AT_ONCE * ROWS_AT_ONCE);
         for (tags, size) in [(groups, ROWS_AT_ONCE), (singles, 1)] {
             if tags.is_empty() {
@@ -169,7 +171,7 @@ impl Chain {
             for group in tags.chunks(size) {
                 for (&tag, first) in group.iter().zip((1..).step_by(columns + 2)) {
                     number += 1;
-                    insert.raw_bind_parameter(first, self.ids.of(number))?;
+                    insert.raw_bind_parameter(first, (!appends).then(|| self.ids.of(number)))?;
                     for column in first + 1..=first + columns {
                         insert.raw_bind_parameter(column, decode(&mut encoded))?;
                     }
@@ -185,6 +187,13 @@ impl Chain {
         self.tags.clear();
         self.forget();
         Ok(())
+    }
+
+    /// Whether our row `number` is the last in the table, so that the next id is ours.
+    fn ends_table(&self, connection: &Connection, number: u64) -> Result<bool> {
+        let mut last =
+            connection.prepare_cached(&format!("SELECT max(id) FROM {}", self.table.name()))?;
+        Ok(last.query_row([], |row| row.get::<_, Option<i64>>(0))? == Some(self.ids.of(number)))
     }
 
     /// Follows the stored rows from here on, and fails unless they lead to `end`.
