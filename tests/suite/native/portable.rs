@@ -1,6 +1,6 @@
 //! What a backend that acts on its caller's behalf could get wrong.
 
-use cerco_tests::{Scene, User, WORKSPACE};
+use cerco_tests::{Finish, Scene, User, WORKSPACE};
 
 use crate::system_calls::{LIGHT, behave};
 
@@ -77,4 +77,23 @@ fn rewriting_the_path_from_another_thread_gains_nothing() {
         let events = scene.events("last");
         assert!(events.iter().any(|event| event.is("deny", action, &scene.path("secret"))));
     }
+}
+
+#[test]
+fn what_the_kernel_refuses_by_itself_is_no_denial() {
+    let scene = Scene::new(User::Normal);
+    let line = format!("read /proc/{}/environ", std::process::id());
+    for mut actor in [scene.unguarded_actor(), scene.actor()] {
+        assert_eq!(actor.ask(&line), "EACCES");
+        actor.finish().exited(0);
+    }
+    let events = scene.events("last");
+    assert!(!events.iter().any(|event| event.is_denial()), "{events:#?}");
+}
+
+#[test]
+fn doctor_holds_nothing_against_an_ordinary_user() {
+    let scene = Scene::new(User::Normal);
+    let report = scene.unguarded(&["cerco", "doctor"]).succeed();
+    assert!(report.contains("portable  ?"), "{report}");
 }

@@ -49,7 +49,11 @@ pub fn check() -> anyhow::Result<()> {
         | CapabilitySet::SYS_PTRACE
         | CapabilitySet::SYS_ADMIN;
     let missing = needed - rustix::thread::capabilities(None)?.permitted;
-    ensure!(missing.is_empty(), "cerco lacks the capabilities {missing:?}; run it as root");
+    // Anyone else becomes root before a run.
+    ensure!(
+        missing.is_empty() || !rustix::process::geteuid().is_root(),
+        "root lacks the capabilities {missing:?} here; run cerco on the host, or grant them"
+    );
     caller::probe().context(
         "cerco can't read other processes' memory; use a kernel built with \
          CONFIG_CROSS_MEMORY_ATTACH, and a kernel.yama.ptrace_scope below 3",

@@ -133,8 +133,13 @@ fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd>
         }
         _ => {}
     }
-    if name.area == Area::Ordinary {
-        check_permissions(call, object, flags)?;
+    match name.area {
+        Area::Ordinary => check_permissions(call, object, flags)?,
+        // `ps` tries the environment of every process, whoever owns it.
+        Area::Process(pid) if !call.is_own(pid) => {
+            call.actor.plainly(|| check_permissions(call, object, flags))?
+        }
+        _ => {}
     }
     let flags = flags - OFlags::CREATE - OFlags::NOFOLLOW;
     permit_access(call, &name, flags)?;
