@@ -98,6 +98,8 @@ impl Files {
             _ if path.starts_with("private:") => ("private:", Reach::Beneath),
             Action::Exec => (&*path, Reach::Itself),
             Action::Read if within(&path, ".") => (".", Reach::Beneath),
+            // Another process will have another number next time.
+            Action::Read if is_other_process(&path) => ("/proc", Reach::Beneath),
             _ if modifies && is_scratch(real, run) && !is_virtual(real) => self.temporary(&path),
             _ => self.place(&path),
         };
@@ -266,4 +268,8 @@ fn may_take(folder: &str, above: &BTreeSet<String>) -> bool {
         && !TEMPORARY_FOLDERS.contains(&folder)
         && !above.contains(folder)
         && !of_a_user
+}
+
+fn is_other_process(path: &str) -> bool {
+    path.strip_prefix("/proc/").is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
 }

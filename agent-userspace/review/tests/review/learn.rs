@@ -81,6 +81,15 @@ fn a_sprawling_run_still_gives_a_short_policy() {
 }
 
 #[test]
+fn listing_processes_works_again_with_other_pids() {
+    let (place, none) = (Place::new(), text(""));
+    let run = Judged::start(&place, &none, true).play("read /proc/41/stat");
+    let (_, policy) = learn_from(&place, run);
+    expect(&policy, true, "read /proc/977/stat");
+    expect(&policy, false, "write /proc/41/stat");
+}
+
+#[test]
 fn hostile_names_stay_names() {
     let (place, none) = (Place::new(), text(""));
     let mut run = Judged::start(&place, &none, true);
