@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 
-use crate::process::{Finished, PATIENCE, Running};
+use crate::process::{Finished, Running, patience};
 
 pub struct Actor {
     /// What was started: for a guarded actor, its supervisor.
@@ -42,7 +42,7 @@ impl Actor {
 
     #[track_caller]
     pub fn answer(&mut self) -> String {
-        match self.answers.recv_timeout(PATIENCE) {
+        match self.answers.recv_timeout(patience()) {
             Ok(answer) => answer,
             Err(why) => panic!("no answer ({why}); stderr:\n{}", self.process.last_words()),
         }

@@ -9,7 +9,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 /// Long enough for anything on a busy emulator. Only a failing test waits it out.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) fn patience() -> Duration {
+    // The clock of a guest that counts instructions races ahead whenever it waits for a file.
+    let is_benchmark = std::env::var_os("CERCO_BENCH_GUARDS").is_some();
+    Duration::from_secs(if is_benchmark { 1 << 30 } else { 600 })
+}
 
 /// A command that has ended.
 #[derive(Debug)]
@@ -90,7 +94,7 @@ impl Running {
     /// Waits for it, and for whatever shares its output, to end.
     pub fn finish(&mut self) -> Finished {
         drop(self.child.stdin.take());
-        let text = |stream: &Receiver<String>| stream.recv_timeout(PATIENCE).ok();
+        let text = |stream: &Receiver<String>| stream.recv_timeout(patience()).ok();
         let stderr = text(&self.stderr).unwrap_or_else(|| panic!("the command didn't end"));
         let stdout = self.stdout.as_ref().and_then(text).unwrap_or_default();
         let status = self.child.wait().unwrap();
@@ -127,7 +131,7 @@ fn collect(mut stream: impl Read + Send + 'static) -> Receiver<String> {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE / 5, "gave up waiting until {what}");
+        assert!(start.elapsed() < patience() / 5, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -9,7 +9,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::Scene;
-use crate::process::PATIENCE;
+use crate::process::patience;
 
 pub struct Terminal {
     keyboard: File,
@@ -65,7 +65,7 @@ impl Terminal {
                 self.unread = after.to_owned();
                 return before;
             }
-            match self.screen.recv_timeout(PATIENCE / 5) {
+            match self.screen.recv_timeout(patience() / 5) {
                 Ok(bytes) => self.unread += &String::from_utf8_lossy(&bytes),
                 Err(why) => panic!("{text:?} didn't appear ({why}) in {:?}", self.unread),
             }

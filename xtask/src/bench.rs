@@ -6,7 +6,8 @@ use clap::builder::PossibleValuesParser;
 use crate::vm::{Guest, Series};
 use crate::{cache, disposable, host};
 
-const IN_GUEST: [&str; 7] = ["open", "exec", "connect", "build", "unpack", "rules", "outside"];
+const IN_GUEST: [&str; 8] =
+    ["open", "scatter", "exec", "connect", "build", "unpack", "rules", "outside"];
 const NATIVE: [&str; 7] = ["start", "compile", "recorder", "open", "build", "memory", "network"];
 const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
 
@@ -39,7 +40,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut programs: Vec<_> = built.into_values().collect();
     let everything = options.guest.is_empty() && options.native.is_empty();
     let command = |place: &str, measures: &[String]| {
-        let mut variables = vec![format!("CERCO_BENCH_GUARDS={}", options.guards.join(","))];
+        let guards = format!("CERCO_BENCH_GUARDS={}", options.guards.join(","));
+        let mut variables = vec![guards, "CERCO_TEST_BACKEND=portable".into()];
         variables.extend(options.breakdown.then(|| "CERCO_BENCH_BREAKDOWN=1".to_owned()));
         [&variables[..], &["/usr/local/bin/bench".into(), place.into()], measures].concat()
     };

@@ -21,9 +21,10 @@ struct Workload {
 }
 
 const OPEN: Workload = Workload { kind: "open", count: work::FILES, events: work::FILES };
-const WORKLOADS: [Workload; 5] = [
+const WORKLOADS: [Workload; 6] = [
     OPEN,
-    Workload { kind: "exec", count: 200, events: 200 },
+    Workload { kind: "scatter", ..OPEN },
+    Workload { kind: "exec", count: 1_000, events: 1_000 },
     Workload { kind: "connect", count: 2_000, events: 2_000 },
     Workload { kind: "build", count: 4, events: 100 },
     Workload { kind: "unpack", count: 1, events: work::PACKAGE_FILES },
@@ -58,8 +59,8 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
         for (&load, &bare) in workloads.iter().zip(&bare).filter(|(load, _)| wanted(load.kind)) {
             let cost = if guard.name() == Bare.name() { bare } else { cost(scene, guard, load) };
             // The others do their work in child processes.
-            let in_line =
-                matches!(load.kind, "open" | "connect").then(|| ratio(cost.in_line, bare.in_line));
+            let in_line = matches!(load.kind, "open" | "scatter" | "connect")
+                .then(|| ratio(cost.in_line, bare.in_line));
             let (in_line, total) = (in_line.unwrap_or_default(), ratio(cost.total, bare.total));
             println!("{:<10}{:<10}{in_line:>24}{total:>24}", guard.name(), load.kind);
         }

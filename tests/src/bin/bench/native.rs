@@ -52,7 +52,7 @@ fn compile(scene: &Scene) {
         };
         println!(
             "`cerco check`, which compiles {what}: {:.1} ms",
-            median((0..5).map(once).collect()) * 1e3
+            median((0..21).map(once).collect()) * 1e3
         );
     }
 }

@@ -4,7 +4,7 @@ use cerco_test_servers::Web;
 use cerco_tests::{Finish, Internet, Scene, User, WORKSPACE};
 
 /// Guarded and unguarded runs take turns, so that both meet the same noise.
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 21;
 const DOWNLOAD_BYTES: u64 = 300_000_000;
 const REQUESTS: usize = 300;
 /// Connections to any port but 80 and 443 are left to the kernel.

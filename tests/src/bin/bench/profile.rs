@@ -1,12 +1,12 @@
 //! Which functions a guest spends its instructions in, sampled by `perf`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cerco_tests::{Finish, Scene, eventually};
 use rustix::process::Signal;
 
 /// Instructions between two samples. A prime keeps the samples out of step with any loop.
-const PERIOD: u32 = 10_007;
+const PERIOD: u32 = 20_011;
 const ROWS: usize = 45;
 
 /// Instructions by thread name and function.
@@ -16,6 +16,8 @@ impl Profile {
     pub(crate) fn of(scene: &Scene, work: impl FnOnce()) -> Self {
         let data = scene.path("~/perf.data");
         let _ = std::fs::remove_file(&data);
+        // Otherwise the kernel finds that sampling costs too much, and leaves samples out.
+        std::fs::write("/proc/sys/kernel/perf_cpu_time_max_percent", "0").unwrap();
         let mut perf = scene
             .command("perf")
             .args(["record", "--all-cpus", "--event=cpu-clock:I", "--no-buildid", "-m", "16M"])
@@ -46,9 +48,14 @@ impl Profile {
         self
     }
 
-    /// Prints the costliest functions, per one of `operations`.
+    /// Prints each thread's cost and the costliest functions, per one of `operations`.
     pub(crate) fn print(&self, operations: u64) {
         let mut rows: Vec<_> = self.0.iter().filter(|((thread, _), _)| thread != "perf").collect();
+        let mut threads = BTreeMap::new();
+        rows.iter().for_each(|((thread, _), cost)| *threads.entry(thread).or_insert(0.0) += *cost);
+        for (thread, cost) in threads {
+            println!("{:>16.0}  {thread:<16}in all", cost / operations as f64);
+        }
         rows.sort_by(|a, b| b.1.total_cmp(a.1));
         for ((thread, function), cost) in rows.into_iter().take(ROWS) {
             println!("{:>16.0}  {thread:<16}{function:.120}", cost / operations as f64);

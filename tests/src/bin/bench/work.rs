@@ -17,6 +17,11 @@ pub(crate) fn file(number: u64) -> String {
     format!("src/module-{:03}/file-{:06}.rs", number / 200, number)
 }
 
+/// As long as [`file`], but in a folder of its own.
+fn lone_file(number: u64) -> String {
+    format!("src/lone-{number:05}/file-{number:06}.rs")
+}
+
 fn source(number: u64) -> String {
     let headers =
         ["stdio", "stdlib", "string", "math"].map(|name| format!("#include <{name}.h>\n"));
@@ -34,6 +39,7 @@ fn source(number: u64) -> String {
 pub(crate) fn prepare(scene: &Scene, kind: &str, count: u64) {
     match kind {
         "open" => (0..FILES).for_each(|number| scene.write(&file(number), "")),
+        "scatter" => (0..FILES).for_each(|number| scene.write(&lone_file(number), "")),
         "build" => {
             (0..count).for_each(|number| scene.write(&format!("c/{number}.c"), source(number)))
         }
@@ -64,7 +70,8 @@ pub(crate) fn perform(kind: &str, count: u64) {
     let run = |command: &mut Command| assert!(command.status().unwrap().success());
     let operation: Box<dyn Fn(u64)> = match kind {
         "clock" => return println!("{}", now(ClockId::Monotonic)),
-        "open" => {
+        "open" | "scatter" => {
+            let file = if kind == "open" { file } else { lone_file };
             let here = std::env::current_dir().unwrap().display().to_string();
             let path = |number| CString::new(format!("{here}/{}", file(number))).unwrap();
             let paths: Vec<_> = (0..FILES).map(path).collect();
