@@ -105,9 +105,8 @@ impl<'a> RuleSet<'a> {
     /// Notes a rule's id, and says whether the rule is wanted.
     fn admit(&mut self, id: &str, source: &Rc<Source>) -> Result<bool, Error> {
         if let Some(first) = self.ids.insert(id.into(), source.clone()) {
-            // A file that replaces a dropped rule may take its id.
-            if self.dropped.iter().any(|dropped| dropped == id) && first.origin == Origin::Cerco {
-                return Ok(true);
+            if first.origin == Origin::Cerco && source.origin.is_handwritten() {
+                return self.yield_id(id, &first).map(|()| true);
             }
             return Err(Error::new(format!("the id `{id}` is also used in {}", first.name))
                 .hint("give each rule an id of its own"));
@@ -124,6 +123,23 @@ impl<'a> RuleSet<'a> {
                 .hint("built-in rules and those in /etc/cerco/policies hold for every run"));
         }
         Ok(!dropped)
+    }
+
+    /// Gives a preset's rule another id, since a file has taken its own. Otherwise a preset that
+    /// gained a rule could stop an existing file from loading.
+    fn yield_id(&mut self, id: &str, preset: &Rc<Source>) -> Result<(), Error> {
+        let Some(index) = self.entries.iter().position(|entry| entry.rule.id == id) else {
+            return Ok(());
+        };
+        let renamed = format!("preset:{id}");
+        let mut entry = self.entries.remove(index);
+        if self.admit(&renamed, preset)? {
+            let [old, new] = [id, &renamed].map(|id| format!("@id({})", write::string(id)));
+            entry.rule =
+                Rule { id: renamed, text: entry.rule.text.replacen(&old, &new, 1), ..entry.rule };
+            self.entries.insert(index, entry);
+        }
+        Ok(())
     }
 
     fn entry(&self, parsed: Parsed, source: &Rc<Source>) -> Result<Entry, Error> {

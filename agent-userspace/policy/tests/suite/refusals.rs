@@ -216,3 +216,24 @@ fn options() {
     assert!(reads(&load(&[], &[], &["no-dotenv"]).unwrap(), "/no/home/project/.env"));
     assert!(reads(&load(&["danger-full-access"], &["A.test.", "a.test."], &[]).unwrap(), "/a"));
 }
+
+#[test]
+fn a_file_may_use_a_presets_id() {
+    let load = |dropped: &[&str]| {
+        let rule = r#"@id("no-dotenv") forbid (principal, action, resource in Path::"./keys");"#;
+        let texts = vec![("mine.cedar".into(), rule.into())];
+        let drop_rules = dropped.iter().map(|id| id.to_string()).collect();
+        Policy::load(&Selection { texts, drop_rules, ..Default::default() }, &setting()).unwrap()
+    };
+    let by = |policy: &Policy, path| crate::on_file(policy, cerco_core::Action::Read, path).rules;
+    let both = load(&[]);
+    assert_eq!(by(&both, "/no/home/project/keys/a"), ["no-dotenv"]);
+    assert_eq!(by(&both, "/no/home/project/.env"), ["preset:no-dotenv"]);
+    assert!(both.text().contains(r#"@id("preset:no-dotenv")"#));
+    for dropped in ["no-dotenv", "preset:no-dotenv"] {
+        let policy = load(&[dropped]);
+        assert!(
+            reads(&policy, "/no/home/project/.env") && !reads(&policy, "/no/home/project/keys/a")
+        );
+    }
+}
