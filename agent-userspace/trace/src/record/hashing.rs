@@ -25,7 +25,9 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 const LARGEST: u64 = 2 << 30;
 /// From this size on, it pays to look for the hash in earlier runs.
 const WORTH_KEEPING: u64 = 256 << 10;
-const QUEUE: usize = 4096;
+/// How many commits can wait for their programs to be hashed.
+const QUEUE: usize = 64;
+const REMEMBERED: usize = 4096;
 
 pub(super) struct Job {
     pub(super) subject: i64,
@@ -44,7 +46,7 @@ pub(super) struct Hashed {
 pub(super) struct Hashing {
     trace: PathBuf,
     attached: bool,
-    worker: Option<(SyncSender<Job>, Receiver<Hashed>)>,
+    worker: Option<(SyncSender<Vec<Job>>, Receiver<Hashed>)>,
     /// Results that are yet to be committed.
     done: Vec<Hashed>,
 }
@@ -65,8 +67,8 @@ impl Hashing {
         if self.worker.is_none() && !jobs.is_empty() {
             self.worker = self.spawn();
         }
-        if let Some((queue, _)) = &self.worker {
-            jobs.into_iter().for_each(|job| drop(queue.try_send(job)));
+        if let Some((queue, _)) = self.worker.as_ref().filter(|_| !jobs.is_empty()) {
+            drop(queue.try_send(jobs));
         }
     }
 
@@ -79,16 +81,17 @@ impl Hashing {
         }
     }
 
-    fn spawn(&self) -> Option<(SyncSender<Job>, Receiver<Hashed>)> {
-        let (queue, jobs) = mpsc::sync_channel::<Job>(QUEUE);
+    fn spawn(&self) -> Option<(SyncSender<Vec<Job>>, Receiver<Hashed>)> {
+        let (queue, batches) = mpsc::sync_channel::<Vec<Job>>(QUEUE);
         let (finished, results) = mpsc::channel();
         let (trace, attached) = (self.trace.clone(), self.attached);
         let work = move || {
             let mut worker = Worker { trace, earlier: None, attached, cache: FxHashMap::default() };
-            let _ = jobs
-                .iter()
-                .filter_map(|job| worker.hash(&job))
-                .try_for_each(|it| finished.send(it));
+            let _ = batches.iter().try_for_each(|jobs| {
+                let mut seen = Seen::default();
+                let mut hashes = jobs.iter().filter_map(|job| worker.hash(job, &mut seen));
+                hashes.try_for_each(|it| finished.send(it))
+            });
         };
         std::thread::Builder::new().name("hash".into()).spawn(work).ok()?;
         Some((queue, results))
@@ -103,17 +106,30 @@ struct Worker {
     cache: FxHashMap<String, String>,
 }
 
+/// By path, when a file last changed and its hash. All the programs of one commit ran before the
+/// first is looked at, so one look serves them all.
+type Seen<'a> = FxHashMap<&'a [u8], (i64, String)>;
+
 impl Worker {
-    fn hash(&mut self, job: &Job) -> Option<Hashed> {
-        let (handle, metadata) = self.by_path(job).or_else(|| by_process(job))?;
-        let identity = identity(&metadata);
+    fn hash<'a>(&mut self, job: &'a Job, seen: &mut Seen<'a>) -> Option<Hashed> {
+        if let Some((_, sha256)) = seen.get(&job.path[..]).filter(|seen| seen.0 <= job.time) {
+            return Some(Hashed { subject: job.subject, sha256: sha256.clone(), identity: None });
+        }
+        let Some(file) = self.by_path(job) else { return self.hash_file(job, &by_process(job)?) };
+        let hashed = self.hash_file(job, &file)?;
+        seen.insert(&job.path, (changed(&file.1), hashed.sha256.clone()));
+        Some(hashed)
+    }
+
+    fn hash_file(&mut self, job: &Job, (handle, metadata): &(File, Metadata)) -> Option<Hashed> {
+        let identity = identity(metadata);
         if let Some(sha256) = self.cache.get(&identity) {
             return Some(Hashed { subject: job.subject, sha256: sha256.clone(), identity: None });
         }
         let keep = metadata.len() >= WORTH_KEEPING;
         let known = keep.then(|| self.look_up(&identity)).flatten();
-        let sha256 = known.or_else(|| read(&handle, &metadata))?;
-        if self.cache.len() >= QUEUE {
+        let sha256 = known.or_else(|| read(handle, metadata))?;
+        if self.cache.len() >= REMEMBERED {
             self.cache.clear();
         }
         self.cache.insert(identity.clone(), sha256.clone());
@@ -156,10 +172,12 @@ fn by_process(job: &Job) -> Option<(File, Metadata)> {
 
 fn examine(handle: File, ran: i64) -> Option<(File, Metadata)> {
     let metadata = handle.metadata().ok()?;
-    let changed =
-        metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec());
     let fit = metadata.is_file() && metadata.mode() & 0o111 != 0 && metadata.len() <= LARGEST;
-    (fit && changed <= ran).then_some((handle, metadata))
+    (fit && changed(&metadata) <= ran).then_some((handle, metadata))
+}
+
+fn changed(file: &Metadata) -> i64 {
+    file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec())
 }
 
 fn identity(file: &Metadata) -> String {
