@@ -154,3 +154,10 @@ fn diff_gives_requests_that_check_confirms() {
         home.expect(&format!("check --preset none --policy b.cedar {request}"), 0, "allow");
     }
 }
+
+#[test]
+fn an_empty_file_loads_and_is_pointed_out() {
+    let home = Home::new();
+    home.write("rules.cedar", "");
+    home.expect("check --preset none --policy rules.cedar read notes", 1, "rules.cedar is empty");
+}

@@ -85,6 +85,12 @@ impl PolicyArgs {
         };
         let mut selection = Selection { standing_folders: true, ..Selection::default() };
         self.add_to(&mut selection, &caller.folder);
+        // An empty policy is valid, but a save that failed leaves one too.
+        let is_empty =
+            |path: &&PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        for path in selection.paths.iter().filter(is_empty) {
+            crate::messages::say!("{} is empty, so it adds no rules", path.display());
+        }
         Ok((selection, setting))
     }
 

@@ -1,6 +1,5 @@
 //! `cerco prune`
 
-use std::env;
 use std::io::ErrorKind;
 
 use anyhow::bail;
@@ -32,9 +31,9 @@ impl Args {
         runs.retain(|run| run.sealed && run.ended.is_some_and(|ended| ended < self.older_than));
         if !self.dry_run && !runs.is_empty() {
             let location = self.db.location();
-            let user = env::var("SUDO_USER").or_else(|_| env::var("USER")).unwrap_or_default();
-            let by = format!("{user} (uid {})", location.reader);
-            match cerco_trace::prune(&location, &runs, by.trim()) {
+            let user = cerco_guard::User::caller()?;
+            let by = format!("{} (uid {})", user.name, user.uid);
+            match cerco_trace::prune(&location, &runs, &by) {
                 Err(Error::File { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied => {
                     bail!("pruning is signed with root's key, so it needs sudo")
                 }

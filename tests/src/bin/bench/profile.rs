@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 /// Instructions between two samples. A prime keeps the samples out of step with any loop.
 const PERIOD: u32 = 20_011;
-const ROWS: usize = 45;
+const ROWS: usize = 30;
 
 /// Instructions by thread name and function.
 pub(crate) struct Profile(HashMap<(String, String), f64>);
@@ -53,7 +53,8 @@ impl Profile {
         let mut rows: Vec<_> = self.0.iter().filter(|((thread, _), _)| thread != "perf").collect();
         let mut threads = BTreeMap::new();
         rows.iter().for_each(|((thread, _), cost)| *threads.entry(thread).or_insert(0.0) += *cost);
-        for (thread, cost) in threads {
+        let whole: f64 = threads.values().sum();
+        for (thread, cost) in threads.into_iter().filter(|(_, cost)| cost.abs() > whole / 100.0) {
             println!("{:>16.0}  {thread:<16}in all", cost / operations as f64);
         }
         rows.sort_by(|a, b| b.1.total_cmp(a.1));
