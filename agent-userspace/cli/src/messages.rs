@@ -30,9 +30,10 @@ impl log::Log for Diagnostics {
     fn flush(&self) {}
 }
 
-/// Nothing is logged unless asked for, since the command may have the whole screen.
-pub(crate) fn show_diagnostics(wanted: bool) {
-    if wanted && log::set_logger(&Diagnostics).is_ok() {
-        log::set_max_level(log::LevelFilter::Debug);
+/// Warnings are always shown. So what happens during a run is logged as `debug`, since the command
+/// may have the whole screen.
+pub(crate) fn show_diagnostics(verbose: bool) {
+    if log::set_logger(&Diagnostics).is_ok() {
+        log::set_max_level(if verbose { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
     }
 }
