@@ -46,6 +46,8 @@ impl Recording {
         let pipeline = Arc::new(Mutex::new(Pipeline { ring, recorder }));
         let weak = Arc::downgrade(&pipeline);
         std::thread::spawn(move || {
+            // Here it doesn't hold up the command's start.
+            cerco_guard::trim_heap();
             while let Some(recording) = (wait(PATIENCE), Weak::upgrade(&weak)).1.map(Self) {
                 let result = recording.lock().drain();
                 if let Err(error) = result {

@@ -106,7 +106,9 @@ fn memory(scene: &Scene) {
         let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
     };
-    println!("supervisor, idle: {:.1} MB resident", megabytes("VmRSS:"));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let [resident, own] = ["VmRSS:", "RssAnon:"].map(megabytes);
+    println!("supervisor, idle: {resident:.1} MB resident, {own:.1} MB of it heap and stacks");
     for _ in 0..10 {
         assert!(actor.ask(&format!("run bench work open {}", EVENTS / 10)).starts_with("ok"));
     }
