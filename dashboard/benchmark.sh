@@ -1,5 +1,5 @@
 #!/bin/sh
-# Times each page of the dashboard, on the last run of a large trace. docs/dashboard.md says how
+# Times each page of the dashboard, on the last run of a large trace. docs/performance.md says how
 # to make one.
 #
 #     benchmark.sh CERCO TRACE
