@@ -10,7 +10,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use ring::digest::{Context, SHA256};
@@ -25,9 +28,7 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 const LARGEST: u64 = 2 << 30;
 /// From this size on, it pays to look for the hash in earlier runs.
 const WORTH_KEEPING: u64 = 256 << 10;
-/// How many commits can wait for their programs to be hashed.
-const QUEUE: usize = 64;
-const REMEMBERED: usize = 4096;
+const QUEUE: usize = 4096;
 
 pub(super) struct Job {
     pub(super) subject: i64,
@@ -46,14 +47,22 @@ pub(super) struct Hashed {
 pub(super) struct Hashing {
     trace: PathBuf,
     attached: bool,
-    worker: Option<(SyncSender<Vec<Job>>, Receiver<Hashed>)>,
+    worker: Option<(Sender<Vec<Job>>, Receiver<Hashed>)>,
+    /// How many jobs the worker has yet to take up: [`QUEUE`] at most, however they were batched.
+    waiting: Arc<AtomicUsize>,
     /// Results that are yet to be committed.
     done: Vec<Hashed>,
 }
 
 impl Hashing {
     pub(super) fn new(location: &Location, attached: bool) -> Self {
-        Self { trace: location.file.clone(), attached, worker: None, done: vec![] }
+        Self {
+            trace: location.file.clone(),
+            attached,
+            worker: None,
+            waiting: Arc::default(),
+            done: vec![],
+        }
     }
 
     pub(super) fn done(&mut self) -> &[Hashed] {
@@ -62,13 +71,15 @@ impl Hashing {
     }
 
     /// After a commit: drops the results that it stored, and starts on its programs.
-    pub(super) fn advance(&mut self, jobs: Vec<Job>) {
+    pub(super) fn advance(&mut self, mut jobs: Vec<Job>) {
         self.done.clear();
+        jobs.truncate(QUEUE - self.waiting.load(Relaxed));
         if self.worker.is_none() && !jobs.is_empty() {
             self.worker = self.spawn();
         }
         if let Some((queue, _)) = self.worker.as_ref().filter(|_| !jobs.is_empty()) {
-            drop(queue.try_send(jobs));
+            self.waiting.fetch_add(jobs.len(), Relaxed);
+            drop(queue.send(jobs));
         }
     }
 
@@ -81,13 +92,15 @@ impl Hashing {
         }
     }
 
-    fn spawn(&self) -> Option<(SyncSender<Vec<Job>>, Receiver<Hashed>)> {
-        let (queue, batches) = mpsc::sync_channel::<Vec<Job>>(QUEUE);
+    fn spawn(&self) -> Option<(Sender<Vec<Job>>, Receiver<Hashed>)> {
+        let (queue, batches) = mpsc::channel::<Vec<Job>>();
         let (finished, results) = mpsc::channel();
-        let (trace, attached) = (self.trace.clone(), self.attached);
+        let (trace, attached, waiting) =
+            (self.trace.clone(), self.attached, Arc::clone(&self.waiting));
         let work = move || {
             let mut worker = Worker { trace, earlier: None, attached, cache: FxHashMap::default() };
             let _ = batches.iter().try_for_each(|jobs| {
+                waiting.fetch_sub(jobs.len(), Relaxed);
                 let mut seen = Seen::default();
                 let mut hashes = jobs.iter().filter_map(|job| worker.hash(job, &mut seen));
                 hashes.try_for_each(|it| finished.send(it))
@@ -129,7 +142,7 @@ impl Worker {
         let keep = metadata.len() >= WORTH_KEEPING;
         let known = keep.then(|| self.look_up(&identity)).flatten();
         let sha256 = known.or_else(|| read(handle, metadata))?;
-        if self.cache.len() >= REMEMBERED {
+        if self.cache.len() >= QUEUE {
             self.cache.clear();
         }
         self.cache.insert(identity.clone(), sha256.clone());
