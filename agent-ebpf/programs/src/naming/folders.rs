@@ -93,7 +93,7 @@ fn renames() -> u32 {
 impl Judge {
     /// Names a file in the first line, and classifies it as the resource.
     ///
-    /// VERIFIER: calls nest eight deep at most, and a walk needs all but the hook's own.
+    /// VERIFIER: calls nest eight deep at most, and a walk leaves no room for one more.
     #[inline(always)]
     pub fn name_and_classify(&mut self, location: Location) {
         let dentry = location.dentry;

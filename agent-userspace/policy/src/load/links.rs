@@ -63,13 +63,13 @@ fn is_writable(table: &[u32], folder: &Path) -> bool {
     request.set_path(table, &[folder, &[b'/', UNMENTIONED_NAME]].concat());
     let mut at = table.word(header::RIGHTS as u32 + Action::Create as u32);
     loop {
-        let (test, operand) = (table.word(at), table.word(at + 1));
+        let [test, operand, if_false, if_true] = table.node(at);
         if test & node::LEAF != 0 {
             return operand == leaf::PERMIT;
         }
         if slot::group(test as usize) & (Attribute::Path.group() | Attribute::Name.group()) == 0 {
             return true;
         }
-        at = table.word(at + 2 + u32::from(request.values[test as usize] >= operand));
+        at = if request.values[test as usize] >= operand { if_true } else { if_false };
     }
 }

@@ -100,6 +100,7 @@ fn ratio(cost: f64, base: f64) -> String {
 fn break_down(scene: &Scene, backend: &'static str, load: Workload) {
     let profile = |guard: &dyn Guard| {
         let [busy, idle] = [load.count, 0].map(|count| {
+            // `run` does this too, but there perf would see the last run's files being removed.
             work::reset(scene);
             Profile::of(scene, || _ = run(scene, guard, load.kind, count))
         });
