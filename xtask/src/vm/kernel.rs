@@ -15,6 +15,8 @@ pub(crate) enum Series {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    #[value(name = "7.3")]
+    V7_3,
 }
 
 impl Series {
@@ -22,28 +24,36 @@ impl Series {
         match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
-        }
-    }
-
-    /// The package that depends on the newest kernel of the series.
-    fn metapackage(self) -> &'static str {
-        match self {
-            Self::V6_1 => "linux-image-amd64",
-            Self::V6_12 => "linux-image-6.12-amd64",
+            Self::V7_3 => "7.3",
         }
     }
 }
 
+/// Debian 12 has no 7.x kernel, so it comes from the backports for Debian 13, through a package list
+/// of its own that leaves the machine's alone. `$1` is the series.
+const DOWNLOAD_BACKPORT: &str = r#"
+    mkdir -p apt/lists/partial
+    keys=/usr/share/keyrings/debian-archive-keyring.gpg
+    echo "deb [signed-by=$keys] http://deb.debian.org/debian trixie-backports main" >apt/sources
+    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=- -o Dir::Cache=$PWD/apt
+         -o Dir::State::Lists=$PWD/apt/lists -o APT::Sandbox::User=root"
+    apt-get $own update -qq
+    binary=$(apt-cache $own pkgnames "linux-binary-$1." | grep -E '[0-9]-amd64$' | sort -V | tail -n 1)
+    release=${binary#linux-binary-}
+    apt-get $own download -qq "${binary:?the backports have no Linux $1}" \
+        "linux-modules-$release" "linux-base-$release"
+    rm -r apt
+"#;
+
 /// Keeps the modules that need no hardware, and decompresses them, which would
 /// take the guest many seconds.
 const UNPACK: &str = r#"
-    dpkg-deb --extract ./*.deb package
+    for file in *.deb; do dpkg-deb --extract "$file" package; done
     modules=$(find package -type d -path '*/lib/modules/*' -prune)
     release=${modules##*/}
     mkdir -p lib/modules
+    cp "$(find package -type f -name 'vmlinuz*' | head -n 1)" vmlinuz
     mv "$modules" lib/modules/
-    mv package/boot/vmlinuz-* vmlinuz
-    mv package/boot/config-* config
     rm -r package ./*.deb
     cd "lib/modules/$release/kernel"
     rm -r sound
@@ -100,7 +110,15 @@ impl Kernel {
 }
 
 fn download(series: Series, folder: &Path) -> Result<()> {
-    let metapackage = series.metapackage();
+    // The package that depends on the newest kernel of the series.
+    let metapackage = match series {
+        Series::V6_1 => "linux-image-amd64",
+        Series::V6_12 => "linux-image-6.12-amd64",
+        Series::V7_3 => {
+            let mut shell = Command::new("sh");
+            return shell.args(["-ec", DOWNLOAD_BACKPORT, "sh", series.name()]).current_dir(folder).run();
+        }
+    };
     let depends =
         Command::new("apt-cache").args(["depends", metapackage]).env("LC_ALL", "C").read()?;
     let prefix = format!("linux-image-{}.", series.name());

@@ -1,5 +1,5 @@
-//! QEMU guests on Debian's kernels: emulated, without a network card, on a copy-on-write view of
-//! this machine's files.
+//! QEMU guests on Debian's kernels: without a network card, on a copy-on-write view of this
+//! machine's files. They use KVM where there is one, and are emulated elsewhere.
 
 mod kernel;
 
@@ -118,7 +118,12 @@ impl Guest {
 
         // QEMU must not outlive us, however we end.
         let mut qemu = Command::new("setpriv");
-        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg", "-m", "3G"])
+        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
+        // QEMU takes the first accelerator that works. Only its emulator counts instructions.
+        if !self.icount {
+            qemu.args(["-accel", "kvm"]);
+        }
+        qemu.args(["-accel", "tcg", "-m", "3G"])
             .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"])
             .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
             .args(["-smp", &self.cpus.to_string()])
