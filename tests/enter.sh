@@ -15,7 +15,9 @@ guest)
     export CERCO_TEST_CGROUP=/sys/fs/cgroup
     truncate --size 1G /dev/shm/scratch.img
     /sbin/mkfs.ext4 -q -O ^has_journal -E nodiscard /dev/shm/scratch.img
-    /sbin/modprobe -a loop ext4 crc32c_generic
+    /sbin/modprobe -a loop ext4
+    # Newer kernels have this checksum built in.
+    /sbin/modprobe --quiet crc32c_generic || true
     mkdir /run/scratch
     mount -o loop,noinit_itable /dev/shm/scratch.img /run/scratch
     ;;

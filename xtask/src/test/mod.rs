@@ -1,6 +1,7 @@
 //! Every check that a change must pass.
 
 mod lint;
+mod passes;
 mod suite;
 mod tools;
 
@@ -10,29 +11,39 @@ use anyhow::{Result, bail};
 
 use crate::ebpf;
 use crate::host::{self, Checked};
-use suite::Group;
+use suite::Job;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Run only these parts [default: all but portable-6.12]
+    /// Run the whole suite on every backend and kernel, with stress tests at full size
+    #[arg(long)]
+    all: bool,
+    /// Run only these parts, or those whose names start so
     #[arg(long, value_name = "PART", value_delimiter = ',')]
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(parts()))]
     only: Vec<String>,
     /// For the test binaries, such as parts of test names
     #[arg(last = true)]
     filters: Vec<String>,
 }
 
-fn parts() -> impl Iterator<Item = &'static str> {
-    ["lint", "object", "unit"].into_iter().chain(Group::ALL.iter().map(|group| group.name))
+/// Whether `only` is `part`, or its first words.
+fn names(only: &str, part: &str) -> bool {
+    part.strip_prefix(only).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let started = Instant::now();
-    let named = |part: &str| options.only.iter().any(|only| only == part);
+    let named = |part: &str| options.only.iter().any(|only| names(only, part));
     let everything = options.only.is_empty();
     let checks: [(&str, &dyn Fn() -> Result<()>); 3] =
         [("lint", &lint::run), ("object", &ebpf::check), ("unit", &|| unit(&options.filters))];
+    let passes = passes::all();
+    let parts: Vec<_> =
+        checks.iter().map(|check| check.0).chain(passes.iter().map(|pass| &*pass.name)).collect();
+    if let Some(only) = options.only.iter().find(|only| !parts.iter().any(|part| names(only, part)))
+    {
+        bail!("no part is called {only}; there are {}", parts.join(", "));
+    }
 
     // A failure doesn't stop what follows, so that one run shows everything.
     let mut failed = Vec::new();
@@ -43,8 +54,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             failed.push(name);
         }
     }
-    let groups = Group::ALL.iter().filter(|group| named(group.name) || everything && group.usual);
-    failed.extend(suite::run(&groups.collect::<Vec<_>>(), &options.filters)?);
+    let jobs = passes.iter().filter_map(|pass| {
+        let in_full = named(&pass.name) || everything && options.all;
+        let tests = if in_full { Some(pass.tests) } else { pass.usual.filter(|_| everything) };
+        Some(Job { pass, tests: tests?, all: options.all })
+    });
+    failed.extend(suite::run(&jobs.collect::<Vec<_>>(), &options.filters)?);
 
     let seconds = started.elapsed().as_secs();
     if !failed.is_empty() {

@@ -23,6 +23,7 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "libc6-dev",
     "nodejs",
     "python3",
+    "strace",
     "sudo",
     "util-linux",
 ];

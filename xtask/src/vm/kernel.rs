@@ -116,7 +116,10 @@ fn download(series: Series, folder: &Path) -> Result<()> {
         Series::V6_12 => "linux-image-6.12-amd64",
         Series::V7_3 => {
             let mut shell = Command::new("sh");
-            return shell.args(["-ec", DOWNLOAD_BACKPORT, "sh", series.name()]).current_dir(folder).run();
+            return shell
+                .args(["-ec", DOWNLOAD_BACKPORT, "sh", series.name()])
+                .current_dir(folder)
+                .run();
         }
     };
     let depends =

@@ -23,6 +23,12 @@ const LSMS_WITHOUT_BPF: &str = "lsm=lockdown,capability,landlock,yama,apparmor";
 const DEFAULT_TIMEOUT: u64 = 900;
 const TIMED_OUT: u8 = 124;
 
+/// While the kernel patches its own code, as it does to attach a hook, the emulator's other CPU now
+/// and then runs a breakpoint that is no longer in memory.
+#[derive(Debug, thiserror::Error)]
+#[error("the emulator ran stale code, and the guest's kernel panicked")]
+pub(crate) struct EmulatorFault;
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
@@ -101,6 +107,7 @@ impl Guest {
         }
         match fs::read_to_string(control.join("status")) {
             Ok(status) => Ok(status.trim().parse()?),
+            Err(_) if console(control).contains("int3: 0000") => bail!(EmulatorFault),
             Err(_) => bail!("the guest went down before its command ended\n{}", console(control)),
         }
     }

@@ -1,0 +1,117 @@
+//! The passes of the black-box suite: which tests run on which kernel, with which backend.
+
+use crate::vm::Series::{self, V6_1, V6_12, V7_3};
+
+/// The modules and tests whose results don't depend on the backend.
+const ON_ANY_BACKEND: &[&str] = &[];
+
+/// What every kernel must do under every preemption model, with the backend that `auto` takes.
+const UNDER_LOAD: &[&str] =
+    &["backends::auto_", "backends::doctor_", "load::", "ordinary::git_gcc_and_python"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tests {
+    /// All but the `heavy` and `native` modules.
+    Ordinary,
+    /// Those of them that depend on the backend.
+    OfBackend,
+    UnderLoad,
+    Heavy,
+    Native,
+}
+
+impl Tests {
+    pub(super) fn include(self, test: &str) -> bool {
+        let is_among = |starts: &[&str]| starts.iter().any(|start| test.starts_with(start));
+        match self {
+            Self::Ordinary => !is_among(&["heavy::", "native::"]),
+            Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
+            Self::UnderLoad => is_among(UNDER_LOAD),
+            Self::Heavy => is_among(&["heavy::"]),
+            Self::Native => is_among(&["native::"]),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Boot {
+    pub(super) kernel: Series,
+    pub(super) bpf_lsm: bool,
+    /// For `preempt=`.
+    pub(super) preempt: &'static str,
+}
+
+impl Boot {
+    /// Linux 7 ignores a request not to preempt.
+    fn strongest_backend(self) -> &'static str {
+        match self {
+            Self { bpf_lsm: true, .. } => "lsm",
+            Self { kernel: V6_1 | V6_12, preempt: "none" | "voluntary", .. } => "fmod-ret",
+            _ => "portable",
+        }
+    }
+}
+
+pub(super) struct Pass {
+    pub(super) name: String,
+    pub(super) backend: &'static str,
+    /// Without one, it runs on this machine.
+    pub(super) boot: Option<Boot>,
+    /// What it runs when it is named, or under `--all`.
+    pub(super) tests: Tests,
+    /// What it runs otherwise.
+    pub(super) usual: Option<Tests>,
+}
+
+/// The slowest come first.
+pub(super) fn all() -> Vec<Pass> {
+    let booted = |name, boot: Boot, tests, usual| Pass {
+        name,
+        backend: boot.strongest_backend(),
+        boot: Some(boot),
+        tests,
+        usual,
+    };
+    let suite = |kernel: Series, bpf_lsm, preempt, usual| {
+        let boot = Boot { kernel, bpf_lsm, preempt };
+        booted(
+            format!("{}-{}", boot.strongest_backend(), kernel.name()),
+            boot,
+            Tests::Ordinary,
+            usual,
+        )
+    };
+    let oldest = Boot { kernel: V6_1, bpf_lsm: true, preempt: "full" };
+    let mut passes = vec![
+        suite(V7_3, true, "full", Some(Tests::Ordinary)),
+        suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
+        suite(V6_1, false, "voluntary", Some(Tests::OfBackend)),
+        booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
+        Pass {
+            name: "native".into(),
+            backend: "portable",
+            boot: None,
+            tests: Tests::Native,
+            usual: Some(Tests::Native),
+        },
+        suite(V6_1, true, "full", None),
+        suite(V6_12, true, "full", None),
+        suite(V6_1, false, "full", None),
+        suite(V6_12, false, "full", None),
+        suite(V6_12, false, "voluntary", None),
+    ];
+    for kernel in [V6_1, V6_12, V7_3] {
+        for preempt in [if kernel == V7_3 { "lazy" } else { "none" }, "voluntary", "full"] {
+            for (bpf_lsm, modules) in [(true, "bpf"), (false, "no-bpf")] {
+                let name = format!("load-{}-{preempt}-{modules}", kernel.name());
+                passes.push(booted(
+                    name,
+                    Boot { kernel, bpf_lsm, preempt },
+                    Tests::UnderLoad,
+                    None,
+                ));
+            }
+        }
+    }
+    passes
+}
