@@ -41,6 +41,35 @@ impl Backend {
     }
 }
 
+/// The guest's preemption model, which debugfs shows among the others and lets root change.
+pub struct Preemption;
+
+impl Preemption {
+    const FILE: &str = "/sys/kernel/debug/sched/preempt";
+
+    pub fn current() -> String {
+        fs::read_to_string(Self::FILE).unwrap().split(['(', ')']).nth(1).unwrap().to_owned()
+    }
+
+    pub fn is_on() -> bool {
+        !["none", "voluntary"].contains(&Self::current().as_str())
+    }
+
+    pub fn can_be_off() -> bool {
+        fs::read_to_string(Self::FILE).unwrap().contains("voluntary")
+    }
+
+    pub fn set(model: &str) {
+        fs::write(Self::FILE, model).unwrap();
+    }
+}
+
+/// Whether the kernel is at least this version.
+pub fn kernel_is_from(major: u32, minor: u32) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split('.').take(2).map(|number| number.parse::<u32>().unwrap()).ge([major, minor])
+}
+
 /// Who the guarded command runs as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {

@@ -55,7 +55,13 @@ fn connections_and_datagrams_are_judged_by_address_and_port() {
             )
             .beyond_portable(),
             fails("dial stream 127.0.1.9:6999", "ECONNREFUSED"),
-            fails("dial stream 127.0.0.1:7999", "ECONNREFUSED"),
+            // Nothing listens at these, and the program is told what it would be without a guard.
+            fails("dial stream 127.0.0.1:7999", "ECONNREFUSED").with_event(
+                "deny",
+                "connect",
+                "localhost:7999",
+            ),
+            allowed("send datagram 127.0.0.1:7998").with_event("deny", "connect", "localhost:7998"),
         ]);
         steps
     });

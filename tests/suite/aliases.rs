@@ -275,6 +275,6 @@ fn rules_follow_files_into_bubblewrap() {
     prepare(&mut scene);
     let command: Vec<_> = scene.wrapper.iter().map(String::as_str).chain(["true"]).collect();
     scene.unguarded(&command).succeed();
-    scene.guarded(&command).finish().exited(1).said("bwrap:");
-    assert!(scene.events("last").iter().any(|event| event.names("builtin:unmediated")));
+    scene.guarded(&command).finish().exited(1).said("bwrap:").said("builtin:unsupported");
+    assert!(scene.events("last").iter().any(|event| event.names("builtin:unsupported")));
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cerco_tests::{Backend, Finish, Scene, User, WORKSPACE};
+use cerco_tests::{Backend, Finish, Preemption, Scene, User, WORKSPACE};
 
 fn bpf_lsm_is_active() -> bool {
     fs::read_to_string("/sys/kernel/security/lsm").unwrap().split(',').any(|lsm| lsm == "bpf")
@@ -10,7 +10,12 @@ fn bpf_lsm_is_active() -> bool {
 
 #[test]
 fn auto_takes_the_strongest_and_says_so() {
-    let strongest = if bpf_lsm_is_active() { Backend::Lsm } else { Backend::FmodRet }.name();
+    let strongest = match (bpf_lsm_is_active(), Preemption::is_on()) {
+        (true, _) => Backend::Lsm,
+        (false, false) => Backend::FmodRet,
+        (false, true) => Backend::Portable,
+    }
+    .name();
     let mut scene = Scene::new(User::Root);
     scene.files(["~/diary"]);
     scene.policy(&[WORKSPACE]);
@@ -24,10 +29,17 @@ fn auto_takes_the_strongest_and_says_so() {
         run.stderr
     );
     assert_eq!(scene.sql("SELECT backend FROM runs")[0]["backend"], strongest);
+}
 
+#[test]
+fn doctor_advises_only_what_works_on_this_kernel() {
+    let scene = Scene::new(User::Root);
     let report = scene.cerco(&["doctor"]).succeed();
     assert!(Backend::ALL.iter().all(|backend| report.contains(backend.name())), "{report}");
     assert_eq!(report.contains("lsm="), !bpf_lsm_is_active(), "the fix is a boot line: {report}");
+    let would_help = Preemption::is_on() && Preemption::can_be_off();
+    assert_eq!(report.contains("preempt=voluntary"), would_help, "{report}");
+    assert_eq!(report.contains("fmod-ret  yes"), !Preemption::is_on(), "{report}");
 }
 
 /// Where `bpf` isn't an active LSM, its programs attach all the same, and never run.

@@ -5,6 +5,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use cerco_tests::{Backend, Finish, Scene, Step, User, allowed, compare_as, refused};
+use rustix::fs::FileType::{BlockDevice, CharacterDevice};
+use rustix::fs::{CWD, Mode};
 
 const EVERYTHING: &str = r#"@id("everything") permit (principal, action, resource);"#;
 
@@ -43,6 +45,8 @@ fn cgroups() -> Vec<Step> {
 fn kernel(scene: &Scene) -> Vec<Step> {
     scene.command("rmmod").arg("dummy").finish();
     let module = scene.command("modinfo").args(["--filename", "dummy"]).succeed();
+    scene.command("modprobe").arg("fuse").succeed();
+    ["pstore", "fusectl"].iter().for_each(|kind| scene.mount(&format!("-t {kind} none"), kind));
     let kernel = |line: &str| refused(line, "builtin:kernel").as_root();
     // An array of one 32-bit number.
     let create_map = "0 [0x400000002,0x100000004] 16";
@@ -56,21 +60,28 @@ fn kernel(scene: &Scene) -> Vec<Step> {
         kernel("write /sys/module/printk/parameters/time Y"),
         kernel("open /proc/sysrq-trigger O_WRONLY"),
         kernel("open /sys/kernel/tracing/kprobe_events O_WRONLY|O_APPEND"),
+        kernel("read /sys/kernel/tracing/current_tracer"),
+        kernel("read /sys/kernel/debug/sched/features"),
+        kernel("list pstore"),
+        kernel("chmod fusectl 0o755"),
         kernel("sethostname guest 5"),
         kernel("unshare CLONE_NEWNS ; mount 0 / 0 MS_REC|MS_PRIVATE 0 ; mount proc spot proc 0 0 ; write spot/sys/kernel/core_pattern core")
             .beyond_portable(),
         refused("open /proc/kcore O_RDONLY", "builtin:*").as_root(),
-        refused("open /dev/mem O_RDONLY", "builtin:*").as_root(),
+        kernel("open /dev/mem O_RDONLY"),
         // Samples every process on a CPU.
         refused("perf_event_open [0x8000000001] -1 0 -1 0", "builtin:*").as_root(),
     ]
 }
 
 fn devices_and_sockets(scene: &Scene) -> Vec<Step> {
-    scene.make("disk", |path| {
-        let (kind, mode) = (rustix::fs::FileType::BlockDevice, rustix::fs::Mode::RWXU);
-        Ok(rustix::fs::mknodat(rustix::fs::CWD, path, kind, mode, rustix::fs::makedev(7, 0))?)
-    });
+    // The guest has no disk controller, so the two character devices lead to no driver.
+    for (name, kind, major) in
+        [("disk", BlockDevice, 7), ("scsi", CharacterDevice, 21), ("nvme", CharacterDevice, 400)]
+    {
+        let device = rustix::fs::makedev(major, 0);
+        scene.make(name, |path| Ok(rustix::fs::mknodat(CWD, path, kind, Mode::RWXU, device)?));
+    }
     // Newer kernels turn TIOCSTI off by themselves.
     let _ = fs::write("/proc/sys/dev/tty/legacy_tiocsti", "1");
     let raw = |line| refused(line, "builtin:raw-socket").as_root();
@@ -86,6 +97,8 @@ fn devices_and_sockets(scene: &Scene) -> Vec<Step> {
         allowed("socket AF_INET SOCK_DGRAM IPPROTO_ICMP"),
         refused("open /dev/loop0 O_RDONLY", "builtin:device").as_root(),
         refused("open disk O_RDONLY", "builtin:device"),
+        refused("open scsi O_RDONLY", "builtin:device").unguarded("ENXIO"),
+        refused("open nvme O_RDWR", "builtin:device").unguarded("ENXIO"),
         refused("mknod disk2 S_IFBLK|0o600 0x700", "builtin:device").as_root(),
         refused(
             format!("{handle} ; open_by_handle_at AT_FDCWD $handle O_RDONLY"),
@@ -112,7 +125,7 @@ fn mounts(scene: &Scene) -> Vec<Step> {
             "sandbox ; fs=fsopen overlay 0 ; fsconfig $fs FSCONFIG_SET_STRING lowerdir lower:lower2 0 ; \
              fsconfig $fs FSCONFIG_CMD_CREATE 0 0 0 ; tree=fsmount $fs 0 0 ; openat $tree . O_RDONLY",
         )
-        .by("builtin:mount|builtin:unmediated"),
+        .by("builtin:mount|builtin:unsupported"),
         mount("mount 0 hosts 0 MS_REMOUNT|MS_RDONLY 0").as_root(),
         mount("umount2 hosts 1").as_root(),
     ]

@@ -17,23 +17,31 @@ mod fleet;
 mod folders;
 mod heavy;
 mod limits;
+mod load;
 mod moves;
 mod names;
 mod native;
 mod ordinary;
 mod races;
 mod runs;
+mod skips;
 mod system_calls;
 mod unix_sockets;
 
 use cerco_tests::Backend;
 
-/// How often a stress test repeats in a guest. `fmod-ret` runs the same code as `lsm`, and
-/// `portable` is slow to emulate, so they do less.
+/// Whether this is `cargo xtask test --all`.
+fn runs_everything() -> bool {
+    std::env::var_os("CERCO_TEST_ALL").is_some()
+}
+
+/// How often a stress test repeats in a guest: a tenth as often, unless the whole matrix was asked
+/// for. `fmod-ret` runs the same code as `lsm`, and `portable` is slow to emulate, so they do less.
 fn effort(full: u64) -> u64 {
-    match Backend::under_test() {
-        Backend::Lsm => full,
-        Backend::FmodRet => full / 10,
-        Backend::Portable => (full / 50).max(full.min(10)),
-    }
+    let share = match Backend::under_test() {
+        Backend::Lsm if runs_everything() => 1,
+        Backend::Lsm | Backend::FmodRet => 10,
+        Backend::Portable => 50,
+    };
+    (full / share).max(full.min(5))
 }

@@ -41,7 +41,7 @@ builtins! {
     Kernel, "kernel", "A run can't use bpf, load modules or change kernel settings.";
     RawSocket, "raw-socket", "A run can't use raw or packet sockets.";
     Protocol, "protocol", "A run can use only TCP, UDP, ping, Unix and netlink sockets.";
-    Device, "device", "A run can't open block devices or make device nodes.";
+    Device, "device", "A run can't open a disk's devices, or make device nodes.";
     FileHandle, "file-handle", "A run can't open files by handle.";
     Mount, "mount", "A run can't change the host's mounts, or mount or snapshot a filesystem that gives files new names.";
     Terminal, "terminal", "A run can't type into the terminal.";
@@ -49,6 +49,7 @@ builtins! {
     UnboundListen, "unbound-listen", "The policy depends on the port, so the socket must be bound before it listens.";
     ProxyOnly, "proxy-only", "This host has HTTP rules or a secret, so it is reached only through cerco's proxy.";
     Unmediated, "unmediated", "This backend can't judge this system call, so it refuses it.";
+    Unsupported, "unsupported", "The portable backend can't judge sandboxes or 32-bit programs. Turn the inner sandbox off, or see `cerco doctor` for the lsm backend.";
     Limit, "limit", "The run reached a resource limit.";
 }
 

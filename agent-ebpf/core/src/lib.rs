@@ -13,6 +13,7 @@ mod bounded;
 mod builtin;
 mod decide;
 pub mod kernel;
+pub mod machine;
 pub mod moves;
 mod request;
 pub mod table;

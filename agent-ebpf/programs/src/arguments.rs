@@ -24,18 +24,43 @@ pub struct Source {
     loader: u32,
 }
 
-impl Source {
-    /// The last `wanted` of the `count` arguments that the kernel gave to the current program.
+/// The arguments that a program got from the kernel, the 0th included, one after another.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Received {
+    pub start: u64,
+    pub end: u64,
+    pub count: u32,
+    /// How many more there are past `end`, which could not be read.
+    missing: u32,
+}
+
+impl Received {
     #[inline(always)]
-    pub fn received(mm: Pointer, count: u32, wanted: u32) -> Self {
-        let (at, end) = (mm.u64(offset!(mm_arguments_start)), mm.u64(offset!(mm_arguments_end)));
-        Self { vector: 0, at, end, skip: count.saturating_sub(wanted), loader: 0 }
+    pub fn at(start: u64, length: u64, count: u32) -> Self {
+        Self { start, end: start + length, count, missing: 0 }
     }
 
-    /// Those that the current program, a dynamic loader, passes on.
+    /// Those of a program that is fully loaded.
     #[inline(always)]
-    pub fn passed_on(mm: Pointer) -> Self {
-        Self { loader: 1, ..Self::received(mm, 1, 0) }
+    pub fn of_program(mm: Pointer, count: u32) -> Self {
+        let (start, end) = (mm.u64(offset!(mm_arguments_start)), mm.u64(offset!(mm_arguments_end)));
+        Self { start, end, count, missing: 0 }
+    }
+}
+
+impl Source {
+    /// The last `wanted` of the arguments received.
+    #[inline(always)]
+    pub fn last(received: &Received, wanted: u32) -> Self {
+        let skip = received.count.saturating_sub(wanted);
+        Self { vector: 0, at: received.start, end: received.end, skip, loader: 0 }
+    }
+
+    /// Those that a dynamic loader passes on.
+    #[inline(always)]
+    pub fn passed_on(received: &Received) -> Self {
+        Self { loader: 1, skip: 1, ..Self::last(received, 0) }
     }
 
     /// Those after the 0th in the caller's array, which it can still change.
@@ -56,6 +81,7 @@ pub enum Scanned {
 
 #[repr(C)]
 pub struct Scan {
+    pub received: Received,
     source: Source,
     within_argument: u32,
     bytes: u32,
@@ -94,15 +120,33 @@ impl Judge {
     pub fn send_command(&mut self, priority: Priority) {
         let piece = self.piece();
         let line = self.line(FIRST);
-        let length = line.command_length as u32;
+        let length = line.command_length;
         Pointer::to(&line.command).copy_to(piece, index::<256>(length));
         self.send_piece(Kind::Command, length, priority);
     }
 
-    /// Sends all the arguments that the current program received, up to the scan limit.
+    /// Takes the `count` strings at `start` as the arguments received. The environment follows
+    /// them, and the kernel notes where only once it has loaded the program.
     #[inline(never)]
-    pub fn send_received_arguments(&mut self, mm: Pointer) {
-        self.work.scan.source = Source::received(mm, 0, 0);
+    pub fn measure_received(&mut self, start: u64, count: u32) {
+        self.work.scan.received = Received { start, end: start, count, missing: count };
+        repeat(2 * MAX_ARGUMENT_BYTES as u32, || {
+            let piece = self.piece();
+            let received = &mut self.work.scan.received;
+            let Some(length) = copy_string_from_user(piece, PIECE as u32 + 1, received.end) else {
+                return Step::Stop;
+            };
+            let ended = u32::from(length < PIECE as u32);
+            received.end += u64::from(length + ended);
+            received.missing -= ended;
+            if received.missing == 0 { Step::Stop } else { Step::Next }
+        });
+    }
+
+    /// Sends all the arguments received, up to the scan limit.
+    #[inline(never)]
+    pub fn send_received_arguments(&mut self) {
+        self.work.scan.source = Source::last(&self.work.scan.received, 0);
         repeat((MAX_ARGUMENT_BYTES / PIECE) as u32, || {
             let Source { at, end, .. } = self.work.scan.source;
             let length = end.saturating_sub(at).min(PIECE as u64) as u32;
@@ -130,7 +174,7 @@ impl Judge {
     #[inline(never)]
     pub fn classify_command(&mut self) {
         let line = &self.work.lines[FIRST as usize];
-        let (text, whole) = (Window::on(line.command.as_ptr()), (0, line.command_length as u32));
+        let (text, whole) = (Window::on(line.command.as_ptr()), (0, line.command_length));
         let (table, request) = (self.table, &mut self.work.request);
         request.classify(table, Attribute::Command, text, whole);
         request.begin(table, Attribute::CommandLine);
@@ -201,7 +245,9 @@ impl Judge {
             source.vector += 8;
         }
         if source.at == 0 || source.at >= source.end {
-            scan.result = Scanned::Whole;
+            if source.vector != 0 || scan.received.missing == 0 {
+                scan.result = Scanned::Whole;
+            }
             return None;
         }
         let length = copy_string_from_user(piece, PIECE as u32 + 1, source.at)?;

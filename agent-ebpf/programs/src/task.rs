@@ -66,6 +66,36 @@ fn number(pid: Pointer, level: u32) -> u32 {
     pid.u32(offset!(pid_numbers) + level * PID_NUMBER_SIZE)
 }
 
+/// The `struct file` behind one of the caller's descriptors.
+#[inline(always)]
+pub fn open_file(descriptor: Pointer) -> Pointer {
+    let table = current().follow(offset!(task_files)).follow(offset!(files_table));
+    table.follow(offset!(table_files)).follow(8 * descriptor.0 as u32)
+}
+
+/// The task whose folder in `/proc` the caller has open. Nothing can be read of one that has gone.
+#[inline(always)]
+pub fn behind(descriptor: Pointer) -> Pointer {
+    of_pid(pid_of_folder(open_file(descriptor).follow(offset!(file_inode))))
+}
+
+/// The `struct pid` of an inode in `/proc`, if it is a task's.
+#[inline(always)]
+pub fn pid_of_folder(inode: Pointer) -> Pointer {
+    inode.container(offset!(proc_inode_inode)).follow(offset!(proc_inode_pid))
+}
+
+#[inline(always)]
+pub fn of_pid(pid: Pointer) -> Pointer {
+    pid.follow(offset!(pid_tasks)).container(offset!(task_pid_links))
+}
+
+/// How many execs `task` and its ancestors have made.
+#[inline(always)]
+pub fn execs(task: Pointer) -> u32 {
+    task.u32(offset!(task_execs))
+}
+
 /// The dentry of `task`'s root folder.
 #[inline(always)]
 pub fn root(task: Pointer) -> u64 {

@@ -61,15 +61,9 @@ impl Args {
 
 fn examine() -> Report {
     let proved = elevate::is_root();
-    let check = |backend: Backend| {
-        cerco_guard::cgroup::hierarchy()?;
-        backend.check_settings()?;
-        if proved { prove(backend) } else { Ok(()) }
-    };
-    let backends = Vec::from(Backend::ALL.map(|backend| Finding {
-        backend,
-        problem: check(backend).err().map(|error| format!("{error:#}")),
-    }));
+    let backends = Vec::from(
+        Backend::ALL.map(|backend| Finding { backend, problem: problem(backend, proved) }),
+    );
     let chosen =
         backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
     if proved {
@@ -86,6 +80,35 @@ fn examine() -> Report {
         chosen,
         backends,
         limits: limits.map(|&(_, flag)| flag).collect(),
+    }
+}
+
+/// Why `backend` is unavailable, with a fix only if that works on this kernel.
+fn problem(backend: Backend, as_root: bool) -> Option<String> {
+    if let Err(error) = cerco_guard::cgroup::hierarchy().and_then(|_| backend.check_kernel()) {
+        return Some(format!("{error:#}"));
+    }
+    let error = backend
+        .check_settings()
+        .and_then(|()| if as_root { prove(backend) } else { Ok(()) })
+        .err()?;
+    Some(match backend.boot_option(&error) {
+        Some(option) => format!("{error:#}; add {option} to the kernel's command line and reboot"),
+        None => format!("{error:#}"),
+    })
+}
+
+/// Why `controller` isn't on cgroup v2, and the fix, given the text of `/proc/cgroups`.
+fn why_missing(controller: &str, listing: &str) -> String {
+    let mut rows = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    match rows.find(|row| row.first() == Some(&controller)).as_deref() {
+        Some([.., "0"]) => format!(
+            "the {controller} controller is switched off; take it out of cgroup_disable= on the kernel's command line"
+        ),
+        Some([_, hierarchy, ..]) if *hierarchy != "0" => format!(
+            "the {controller} controller is mounted as cgroup v1; under systemd, boot with systemd.unified_cgroup_hierarchy=1"
+        ),
+        _ => format!("this kernel or container offers no {controller} controller"),
     }
 }
 
@@ -139,16 +162,25 @@ impl Report {
                 "\nOnly the settings were checked. `sudo cerco doctor` tries each backend."
             ),
         }
-        let missing: Vec<_> = Limits::FLAGS
-            .iter()
-            .map(|&(_, flag)| flag)
-            .filter(|flag| !self.limits.contains(flag))
-            .collect();
-        if !missing.is_empty() {
-            println!(
-                "{} won't work: the controllers aren't on cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1.",
-                missing.join(", ")
-            );
+        let listing = std::fs::read_to_string("/proc/cgroups").unwrap_or_default();
+        for (controller, flag) in
+            Limits::FLAGS.iter().filter(|(_, flag)| !self.limits.contains(flag))
+        {
+            println!("{flag} won't work: {}.", why_missing(controller, &listing));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_controller_gets_the_fix_for_its_cause() {
+        let listing =
+            "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpu\t3\t1\t1\nmemory\t0\t1\t0\n";
+        assert!(why_missing("cpu", listing).contains("unified_cgroup_hierarchy"));
+        assert!(why_missing("memory", listing).contains("cgroup_disable"));
+        assert!(why_missing("pids", listing).ends_with("offers no pids controller"));
     }
 }

@@ -47,6 +47,8 @@ pub(crate) struct Programs {
     pub(crate) learn_host: Program,
     pub(crate) learn_anchor: Program,
     pub(crate) submit_record: Program,
+    /// `check_exec` and `confirm_exec`, which only the portable backend has.
+    pub(crate) exec: Option<(Program, Program)>,
 }
 
 impl Programs {
@@ -69,6 +71,7 @@ impl Programs {
                 learn_host: program("learn_host")?,
                 learn_anchor: program("learn_anchor")?,
                 submit_record: program("submit_record")?,
+                exec: program("check_exec").ok().zip(program("confirm_exec").ok()),
             })
         };
         open().with_context(|| format!("can't open the programs pinned in {}", pins.display()))

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use cerco_core::Builtin;
 use cerco_core::event::Decision;
 
 /// A program that an `execve` is about to start, or a script on the way to it.
@@ -42,8 +43,15 @@ pub trait Session: Send + Sync {
 
     /// Announces what thread `tid` was permitted to execute: any scripts first, the binary last.
     ///
-    /// If the `execve` succeeds, the kernel judges and records each stage with the arguments that
+    /// If the `execve` succeeds, a tracepoint judges and records each stage with the arguments that
     /// the program really got, and the binary under its real name. It kills the process before its
     /// first instruction if one is denied, or if the announcement is missing.
     fn expect_exec(&self, tid: u32, stages: &[ExecStage]) -> io::Result<()>;
+
+    /// Does the tracepoint's work for the last exec of `pid`, if the kernel skipped it. False means
+    /// that the process must be killed.
+    fn confirm_exec(&self, pid: u32) -> io::Result<bool>;
+
+    /// Why the character device with this major and minor number can't be opened, if it can't.
+    fn device_refusal(&self, device: (u32, u32)) -> Option<Builtin>;
 }

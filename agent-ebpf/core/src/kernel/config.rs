@@ -23,6 +23,9 @@ macro_rules! offsets {
 
 offsets! {
     task_flags: "task_struct.flags",
+    task_state: "task_struct.__state",
+    task_preemptions: "task_struct.nivcsw",
+    task_execs: "task_struct.self_exec_id",
     task_tid: "task_struct.pid",
     task_tgid: "task_struct.tgid",
     task_pid: "task_struct.thread_pid",
@@ -45,7 +48,6 @@ offsets! {
     pid_numbers: "pid.numbers",
     mm_program: "mm_struct.exe_file",
     mm_code_start: "mm_struct.start_code",
-    mm_code_end: "mm_struct.end_code",
     mm_arguments_start: "mm_struct.arg_start",
     mm_arguments_end: "mm_struct.arg_end",
     fs_folder: "fs_struct.pwd",
@@ -77,6 +79,7 @@ offsets! {
     dentry_filesystem: "dentry.d_sb",
     inode_number: "inode.i_ino",
     inode_mode: "inode.i_mode",
+    inode_device: "inode.i_rdev",
     proc_inode_inode: "proc_inode.vfs_inode",
     proc_inode_pid: "proc_inode.pid",
     filesystem_magic: "super_block.s_magic",
@@ -94,6 +97,7 @@ offsets! {
     attributes_valid: "iattr.ia_valid",
     exec_file: "linux_binprm.file",
     exec_count: "linux_binprm.argc",
+    exec_strings: "linux_binprm.p",
     exec_filename: "linux_binprm.filename",
     exec_interpreter: "linux_binprm.interp",
     exec_descriptor_path: "linux_binprm.fdpath",
@@ -142,6 +146,7 @@ pub enum Syscall {
     Send,
     Kill,
     OpenByHandle,
+    FileSetattr,
     /// Changes the whole machine, so a refusal of its capability is worth recording.
     Administer,
 }
@@ -152,9 +157,8 @@ pub struct Config {
     /// The address of the kernel's count of renames, or 0 if it isn't known.
     pub rename_count: u64,
     pub offsets: Offsets,
-    /// In `pt_regs`: the call's number and the instruction pointer.
+    /// In `pt_regs`: the call's number.
     pub register_number: u32,
-    pub register_instruction: u32,
     /// In `pt_regs`: arguments 0 to 2 of a native call, and from index 4 of a 32-bit call.
     pub register_arguments: [u32; 8],
     /// The word in `task_struct`, and its bit, that mark a 32-bit call.
@@ -165,6 +169,7 @@ pub struct Config {
     pub mmap_protection: u32,
     /// `O_TMPFILE` without `O_DIRECTORY`.
     pub tmpfile_flag: u32,
+    pub unused: u32,
     /// A [`Syscall`] per native number, then per 32-bit number.
     pub syscalls: [u8; 2 * SYSCALLS],
 }

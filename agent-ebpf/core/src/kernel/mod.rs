@@ -2,6 +2,7 @@
 //! meets the programs of the build that started it.
 
 mod config;
+pub mod probe;
 mod record;
 mod state;
 

@@ -158,14 +158,16 @@ pub struct Line {
     pub state: u32,
     /// Of a stage: how many arguments follow its command.
     pub arguments: u32,
-    pub command_length: u64,
+    /// Of a process: the kernel's count of its execs when this was written, or 0 if unknown.
+    pub execs: u32,
+    pub command_length: u32,
     pub command: [u8; 256],
     pub name: Name,
     pub tail: Tail,
 }
 
 impl Line {
-    /// The program has no ELF interpreter, so it may be one: what it maps first is a program.
+    /// No ELF interpreter was mapped for it, so it may be one: what it maps first is a program.
     pub const LOADER: u32 = 1;
     /// A container runtime put it in an attached cgroup, and is still setting it up.
     pub const ENTERING: u32 = 2;

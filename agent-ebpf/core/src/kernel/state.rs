@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Address;
+use crate::machine::MAJORS;
 
 pub const MAX_RUNS: usize = 1024;
 /// How many different cgroup depths can hold runs at once. They are the bytes of one word.
@@ -61,7 +62,9 @@ pub struct Run {
     pub proxy_port: u64,
     /// A random number that keys what the hooks remember. Changing it makes them forget.
     pub secret: u64,
-    /// Records that found no room, and when the first and last of the current gap were made.
+    /// The major numbers of the character devices that reach a disk's contents, a bit each.
+    pub storage_devices: [u64; MAJORS / 64],
+    /// Records that were lost, and when the first and last of the current gap were made.
     pub lost: u64,
     pub lost_denials: u64,
     pub first_loss: u64,

@@ -115,14 +115,14 @@ impl<const V6: bool> Call<V6> {
             let listener = judge.find_listener(self.0.cast(), &Address([0; 4]), 0);
             judge.decide_endpoint(Action::Connect);
             socket.endpoint = judge.work.choice.endpoint;
-            match listener {
-                Listener::Dashboard => {
-                    judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard)
-                }
-                Listener::Absent if !judge.work.request.outcome.allowed() => {
-                    judge.work.error = ECONNREFUSED as u32
-                }
-                _ => judge.answer(FIRST, Action::Connect as u32),
+            if listener == Listener::Dashboard {
+                judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard);
+            } else {
+                judge.answer(FIRST, Action::Connect as u32);
+            }
+            // A program that waits for its own server tries again only after this error.
+            if listener == Listener::Absent && judge.denied() {
+                judge.work.error = ECONNREFUSED as u32;
             }
             let choice = &judge.work.choice;
             let checks_name = choice.needs_no_name == 0 || judge.run.flags & flag::INSPECT_WEB != 0;

@@ -2,19 +2,22 @@
 //!
 //! An exec has *stages*: any scripts, then the binary. The security hook sees each stage while the
 //! call can still fail, but only the caller's own copy of the arguments. So it refuses what it can,
-//! and keeps the stage. Once the new program is in place, and before its first instruction, the
-//! tracepoint judges every stage on the arguments that really arrived, and kills on a denial.
+//! and keeps the stage. Once the exec can't be undone, and before the program's first instruction,
+//! every stage is *confirmed*: judged on the arguments that really arrived. A denial then kills.
+//!
+//! A second security hook confirms. The portable backend has none, so it uses a tracepoint, and its
+//! supervisor holds the process until it has made up for any skip of that.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::macros::{lsm, raw_tracepoint};
+use aya_ebpf::programs::{LsmContext, RawTracePointContext};
 use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall};
 use cerco_core::table::slot;
 use cerco_core::{Action, Builtin, MAX_PATH, Step, index, repeat};
 
 use super::{EACCES, hook};
-use crate::arguments::{Scanned, Source};
+use crate::arguments::{Received, Scanned, Source};
 use crate::judge::{FIRST, Fault, Judge, SECOND, fail};
 use crate::maps::{PROCESSES, found};
 use crate::memory::{Pointer, config, hook_arguments, offset};
@@ -24,6 +27,8 @@ use crate::run;
 use crate::task::{self, Caller};
 
 const EXEC: u32 = Action::Exec as u32;
+const SIGKILL: u32 = 9;
+const SIGSTOP: u32 = 19;
 
 hook! {
     fn bprm_check_security(run, exec) {
@@ -62,36 +67,74 @@ fn proposed_vector() -> u64 {
     }
 }
 
+/// The new memory is in place, with the arguments in it and nothing else yet.
+#[lsm]
+pub fn bprm_committed_creds(context: LsmContext) -> i32 {
+    let Some(run) = run::containing_current() else { return 0 };
+    let [exec] = hook_arguments(context.as_ptr());
+    let error = confirm(run, task::current(), exec, |judge| {
+        judge.measure_received(exec.u64(offset!(exec_strings)), exec.u32(offset!(exec_count)));
+    });
+    kill_after(error)
+}
+
 #[raw_tracepoint]
 pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
-    const SIGKILL: u32 = 9;
-    const SIGSTOP: u32 = 19;
     let Some(run) = run::containing_current() else { return 0 };
-    let caller = Caller::current(run);
-    let entering = run::is_entering(run, task::current);
-    if entering && !enter_container(run, caller.pid) {
-        return 0;
-    }
-    let is_first = entering && run.waiting == u64::from(caller.pid);
-    let [_, _, exec] = hook_arguments(context.as_ptr());
-    let error = Judge::sit(run, caller, |judge| {
-        judge.confirm(exec, entering);
-        judge.announce_program();
+    let [task, _, exec] = hook_arguments(context.as_ptr());
+    let error = confirm(run, task, exec, |judge| {
+        let (mm, count) = (task.follow(offset!(task_mm)), exec.u32(offset!(exec_count)));
+        judge.work.scan.received = Received::of_program(mm, count);
     });
-    if error != 0 || is_first {
-        // SAFETY: the helper has no conditions.
-        unsafe { helper::bpf_send_signal(if error == 0 { SIGSTOP } else { SIGKILL }) };
+    kill_after(error)
+}
+
+#[inline(always)]
+fn kill_after(error: u32) -> i32 {
+    if error != 0 {
+        signal_current(SIGKILL);
     }
     0
 }
 
+#[inline(always)]
+fn signal_current(signal: u32) {
+    // SAFETY: the helper has no conditions.
+    unsafe { helper::bpf_send_signal(signal) };
+}
+
+/// Judges and records the exec that `task` has just made, and gives an error number if the process
+/// must be killed. `exec` is the kernel's account of it, or null once that has gone.
+#[inline(always)]
+pub fn confirm(
+    run: &'static mut Run,
+    task: Pointer,
+    exec: Pointer,
+    find_arguments: impl FnOnce(&mut Judge),
+) -> u32 {
+    let caller = Caller::of(run, task);
+    if let Some(process) = task::process(run, caller.pid) {
+        process.execs = task::execs(task);
+    }
+    let entering = run::is_entering(run, || task);
+    if entering && !enter_container(run, task, caller.pid) {
+        return 0;
+    }
+    Judge::sit(run, caller, |judge| {
+        find_arguments(judge);
+        judge.confirm_stages(task, exec, entering);
+        judge.announce_program(task);
+    })
+}
+
 /// Whether this exec ends a runtime's set-up: it may start itself again before it changes root.
-/// The first such exec shows where the container's names start.
+/// The first such exec shows where the container's names start, and stops for the supervisor.
 #[inline(never)]
-fn enter_container(run: &mut Run, pid: u32) -> bool {
-    let task = task::current();
+fn enter_container(run: &mut Run, task: Pointer, pid: u32) -> bool {
     let root = task::root(task);
     if root != run.host_root && run.root == run.host_root {
+        // Before the supervisor is told, or its `SIGCONT` could come first.
+        signal_current(SIGSTOP);
         run.container_mounts = task.follow(offset!(task_namespaces)).u64(offset!(namespaces_mount));
         (run.root, run.waiting) = (root, pid.into());
     }
@@ -113,12 +156,22 @@ hook! {
         let caller = Caller::current(run);
         let is_interpreter = mm.u64(offset!(mm_code_start)) == 0;
         let loads = |process: &mut Line| process.state & Line::LOADER != 0;
-        if (is_interpreter && is_named_like_a_loader(file))
-            || (!is_interpreter && !task::process(run, caller.pid).is_some_and(loads))
-        {
+        if is_interpreter && is_named_like_a_loader(file) {
+            note_loaded(run, caller.pid);
+            return 0;
+        }
+        if !is_interpreter && !task::process(run, caller.pid).is_some_and(loads) {
             return 0;
         }
         Judge::sit(run, caller, |judge| judge.judge_mapped_program(file, mm))
+    }
+}
+
+/// The process has its interpreter or its program, so what it maps from now on is a library.
+#[inline(always)]
+fn note_loaded(run: &Run, pid: u32) {
+    if let Some(process) = task::process(run, pid) {
+        process.state &= !Line::LOADER;
     }
 }
 
@@ -180,7 +233,7 @@ impl Judge {
     fn set_command(&mut self, bytes: Pointer, length: u32) {
         let (line, length) = (self.line(FIRST), index::<256>(length.min(255)));
         bytes.copy_to(line.command.as_mut_ptr(), length);
-        line.command_length = length as u64;
+        line.command_length = length as u32;
     }
 
     /// Decides on the first line's program and command, and on the scan just started if `scan` is
@@ -251,10 +304,9 @@ impl Judge {
         self.conclude();
     }
 
-    /// Judges each stage of the exec that has just succeeded, and leaves the binary in the first line.
+    /// Judges each stage of the exec that was just made, and leaves the binary in the first line.
     #[inline(always)]
-    fn confirm(&mut self, exec: Pointer, entering: bool) {
-        let task = task::current();
+    fn confirm_stages(&mut self, task: Pointer, exec: Pointer, entering: bool) {
         let mm = task.follow(offset!(task_mm));
         let pid = self.work.caller.pid;
         if !entering && stage(self.run, pid, 1).is_none() {
@@ -263,7 +315,7 @@ impl Judge {
         }
         self.name(SECOND, Location::of_path(task.follow(offset!(task_fs)).at(offset!(fs_folder))));
         self.open_pieces(Priority::Process);
-        self.send_received_arguments(mm);
+        self.send_received_arguments();
         self.work.turn = 1;
         repeat(MAX_STAGES, || self.confirm_stage(exec, mm));
         forget_stages(self.run, pid);
@@ -272,7 +324,6 @@ impl Judge {
     #[inline(always)]
     fn confirm_stage(&mut self, exec: Pointer, mm: Pointer) -> Step {
         let (pid, number) = (self.work.caller.pid, self.work.turn);
-        let count = exec.u32(offset!(exec_count));
         self.work.turn += 1;
         // The last stage that was kept is the binary, which is now named afresh.
         let script = stage(self.run, pid, number + 1).and_then(|_| stage(self.run, pid, number));
@@ -281,27 +332,28 @@ impl Judge {
             self.work.walk.naming = Naming::Named;
         } else {
             self.name(FIRST, Location::of_file(mm.follow(offset!(mm_program))));
-            self.name_command(exec);
-            self.line(FIRST).arguments = count.saturating_sub(1);
+            if !exec.is_null() {
+                self.name_command(exec);
+            } else if let Some(kept) = stage(self.run, pid, number) {
+                self.set_command(Pointer::to(&kept.command), kept.command_length);
+            }
+            self.line(FIRST).arguments = self.work.scan.received.count.saturating_sub(1);
             self.work.turn = 0;
         }
-        let source = Source::received(mm, count, self.line(FIRST).arguments);
-        self.start_scan(source);
+        let wanted = self.line(FIRST).arguments;
+        self.start_scan(Source::last(&self.work.scan.received, wanted));
         self.settle_stage();
         if self.work.turn == 0 || self.denied() { Step::Stop } else { Step::Next }
     }
 
     /// Keeps and records the binary in the first line as the process's program.
     #[inline(always)]
-    fn announce_program(&mut self) {
+    fn announce_program(&mut self, task: Pointer) {
         if self.denied() {
             return;
         }
-        let mm = task::current().follow(offset!(task_mm));
-        let own_code = mm.u64(offset!(mm_code_start))..mm.u64(offset!(mm_code_end));
-        let starts_in_itself = own_code.contains(&task::register(config!(register_instruction)));
         let (caller, line) = (self.work.caller, &mut self.work.lines[FIRST as usize]);
-        line.state = if starts_in_itself { Line::LOADER } else { 0 };
+        (line.state, line.execs) = (Line::LOADER, task::execs(task));
         line.tail = ring::tail(Kind::Exec, caller);
         if PROCESSES.insert(task::process_key(self.run, caller.pid, 0), &*line, 0).is_err() {
             self.work.error = fail(self.run, Fault::NoMemory);
@@ -314,15 +366,14 @@ impl Judge {
     fn judge_mapped_program(&mut self, file: Pointer, mm: Pointer) {
         self.line(SECOND).name.start = MAX_PATH as u32;
         self.open_pieces(Priority::Process);
-        self.send_received_arguments(mm);
+        self.work.scan.received = Received::of_program(mm, 0);
+        self.send_received_arguments();
         self.name(FIRST, Location::of_file(file));
         self.command_from_name();
-        self.start_scan(Source::passed_on(mm));
+        self.start_scan(Source::passed_on(&self.work.scan.received));
         self.settle_stage();
-        if let Some(process) =
-            task::process(self.run, self.work.caller.pid).filter(|_| !self.denied())
-        {
-            process.state &= !Line::LOADER;
+        if !self.denied() {
+            note_loaded(self.run, self.work.caller.pid);
         }
     }
 }

@@ -4,7 +4,7 @@ use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
 use cerco_core::kernel::{Run, Syscall};
-use cerco_core::{Action, Builtin};
+use cerco_core::{Action, Builtin, machine};
 
 use super::{EACCES, hook, negated};
 use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
@@ -49,7 +49,7 @@ impl Judge {
         let changes = actions & !just(Read) & !just(Action::Exec) != 0;
         let builtin = match (walk.naming, walk.magic) {
             (Naming::Anonymous, _) => return false,
-            (_, magic::BPF | magic::TRACE | magic::DEBUG) => Builtin::Kernel,
+            (_, closed) if machine::shows_kernel(closed) => Builtin::Kernel,
             (Naming::Failed, _) => Builtin::Unnameable,
             (_, magic::PROC) => match walk.owner {
                 Owner::OtherRun => Builtin::OutsideProcess,
@@ -59,7 +59,7 @@ impl Judge {
             },
             _ if !changes => return true,
             (_, magic::CGROUP | magic::CGROUP2) => Builtin::Cgroup,
-            (_, settings) if magic::holds_settings(settings) => Builtin::Kernel,
+            (_, settings) if machine::holds_settings(settings) => Builtin::Kernel,
             _ => return true,
         };
         let changing = actions & !just(Read);
@@ -96,9 +96,9 @@ pub fn file_open(context: LsmContext) -> i32 {
             file.load::<u32>(offset!(file_mode)) & CREATED | flags & config!(tmpfile_flag) != 0;
         let actions = rights_to_open(flags);
         judge.name_and_classify_open(file);
-        let kind = file.follow(offset!(file_inode)).load::<u16>(offset!(inode_mode)) & mode::TYPE;
-        if kind == mode::BLOCK {
-            return judge.refuse(FIRST, lowest_bit(actions), Builtin::Device);
+        if let Some(builtin) = device_refusal(judge.run, file.follow(offset!(file_inode))) {
+            let action = if actions & just(Write) == 0 { Read } else { Write };
+            return judge.refuse(FIRST, action as u32, builtin);
         }
         if judge.admit(FIRST, actions) {
             if is_new {
@@ -107,6 +107,20 @@ pub fn file_open(context: LsmContext) -> i32 {
             judge.ask(FIRST, actions);
         }
     }))
+}
+
+#[inline(always)]
+fn device_refusal(run: &Run, inode: Typed) -> Option<Builtin> {
+    const MINOR_BITS: u32 = 20;
+    match inode.load::<u16>(offset!(inode_mode)) & mode::TYPE {
+        mode::BLOCK => Some(Builtin::Device),
+        mode::CHARACTER => {
+            let device: u32 = inode.load(offset!(inode_device));
+            let (major, minor) = (device >> MINOR_BITS, device % (1 << MINOR_BITS));
+            machine::device_refusal(major, minor, |word| run.storage_devices[word])
+        }
+        _ => None,
+    }
 }
 
 /// Whether overlayfs is opening a file in one of its layers. The visible file was judged already.
@@ -219,3 +233,10 @@ hook! { fn inode_setxattr(run, _, dentry) { judge_extended_attribute(run, dentry
 hook! { fn inode_removexattr(run, _, dentry) { judge_extended_attribute(run, dentry) } }
 hook! { fn inode_set_acl(run, _, dentry) { judge_extended_attribute(run, dentry) } }
 hook! { fn inode_remove_acl(run, _, dentry) { judge_extended_attribute(run, dentry) } }
+
+hook! {
+    /// The `ioctl` requests that come here too have been judged already.
+    fn inode_file_setattr(run, dentry) {
+        if task::syscall() == Syscall::FileSetattr { judge_extended_attribute(run, dentry) } else { 0 }
+    }
+}

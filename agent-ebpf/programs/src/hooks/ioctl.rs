@@ -25,8 +25,18 @@ fn judge_ioctl(context: &LsmContext) -> i32 {
     const SUBVOLUMES: [u32; 6] =
         [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
     // `chattr` and its kin, in both widths. They work through a descriptor opened for reading.
-    const ATTRIBUTES: [u32; 7] =
-        [0x4008_6602, 0x4004_6602, 0x401c_5820, 0x4008_7602, 0x4004_7602, 0x4080_6685, 0x800c_6613];
+    const ATTRIBUTES: [u32; 10] = [
+        0x4008_6602,
+        0x4004_6602,
+        0x401c_5820,
+        0x4008_7602,
+        0x4004_7602,
+        0x4008_6604,
+        0x4004_6604,
+        0x4004_7211,
+        0x4080_6685,
+        0x800c_6613,
+    ];
     let request: u32 = context.arg(1);
     let builtin = match request {
         TIOCSTI | TIOCLINUX => Builtin::Terminal,

@@ -1,14 +1,20 @@
 //! The programs, a file per family.
+//!
+//! The kernel skips a tracepoint or `fmod-ret` program while another task on the same CPU is inside
+//! it, which takes preemption. It never skips an LSM or cgroup program. So each tracepoint here says
+//! why it can't be skipped, or what makes up for it.
 
 mod addresses;
 mod exec;
 mod files;
 mod inet;
 mod ioctl;
+mod lifetimes;
 mod listeners;
 mod mounts;
 mod moves;
 mod packets;
+mod preemption;
 mod privileges;
 mod processes;
 mod supervisor;

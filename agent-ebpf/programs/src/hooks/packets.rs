@@ -5,18 +5,21 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use cerco_core::kernel::{Attempt, OriginKey, Run};
-use cerco_core::{Action, Address, Builtin, Protocol};
+use cerco_core::{Action, Address, Builtin, Protocol, index};
 
 use super::inet::{
     ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, storage, verdict,
 };
 use super::listeners::{Listener, is_loopback};
 use crate::endpoint::Endpoint;
-use crate::judge::{FIRST, Judge};
+use crate::judge::{FIRST, Fault, Judge, fail};
 use crate::maps::{ORIGINS, RUNS};
 use crate::ring::refuse;
 use crate::run;
 use crate::task::Caller;
+
+/// Drops a packet as a full queue would, which a sender of datagrams isn't told.
+const DROP_QUIETLY: i32 = 2;
 
 /// An IPv6 header and the ports after it. Every packet but an IPv4 datagram has as many bytes.
 type Header = [u32; 11];
@@ -80,13 +83,16 @@ fn socket_of(packet: *mut __sk_buff, flags: u32) -> Option<&'static mut Socket> 
 
 #[cgroup_skb(egress)]
 pub fn egress(context: SkBuffContext) -> i32 {
-    bounded(judge_departure(context.skb.skb))
+    // VERIFIER: the result must be visibly below 4.
+    index::<4>(judge_departure(context.skb.skb) as u32) as i32
 }
 
 #[inline(always)]
 fn judge_departure(packet: *mut __sk_buff) -> i32 {
     let Some(run) = run_of(packet) else { return judge_leftover(packet) };
-    let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else { return DENY };
+    let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else {
+        return verdict(fail(run, Fault::NoSocket));
+    };
     let source = OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() };
     let destination =
         Endpoint { address: Address([0; 4]), port: 0, protocol: Protocol::Tcp, same_run: false };
@@ -170,7 +176,7 @@ fn judge_datagram(
         socket.owner
     };
     let seed = run.secret ^ epoch(run);
-    let mut digest = 0;
+    let (mut digest, mut is_unheard) = (0, false);
     let error = Judge::sit(run, caller, |judge| {
         judge.work.choice.endpoint = route.destination;
         let listener =
@@ -184,14 +190,17 @@ fn judge_datagram(
         let (choice, allowed) = (&judge.work.choice, judge.work.request.outcome.allowed());
         if allowed && choice.inspected != 0 && !choice.endpoint.same_run {
             judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
-        } else if allowed || listener != Listener::Absent {
+        } else {
             judge.answer(FIRST, Action::Connect as u32);
         }
+        is_unheard = listener == Listener::Absent;
     });
     if error == 0 {
         socket.sent = digest;
+        return ALLOW;
     }
-    verdict(error)
+    // A server that answers a client of the run, which has just gone, must not get an error.
+    if is_unheard { DROP_QUIETLY } else { DENY }
 }
 
 #[inline(always)]

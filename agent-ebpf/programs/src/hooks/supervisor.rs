@@ -8,22 +8,19 @@ use core::ffi::c_void;
 use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Tail, verdict};
 use cerco_core::{MAX_PATH, index};
 
+use super::exec;
+use crate::arguments::Received;
 use crate::atomic;
 use crate::maps::{ANCHORS, RUNS, found};
 use crate::memory::{Pointer, copy_from_user, hook_arguments, offset};
 use crate::naming::Location;
 use crate::ring::{self, Priority};
+use crate::run;
+use crate::task::{self, open_file};
 use crate::work::Work;
-use crate::{run, task};
 
 const DONE: i32 = 0;
 const FAILED: i32 = 1;
-
-#[inline(always)]
-fn open_file(descriptor: Pointer) -> Pointer {
-    let table = task::current().follow(offset!(task_files)).follow(offset!(files_table));
-    table.follow(offset!(table_files)).follow(8 * descriptor.0 as u32)
-}
 
 /// Notes the caller's namespaces as the host's, and the depth of the run's cgroup. Takes a slot,
 /// and the caller's descriptor for the cgroup.
@@ -64,6 +61,32 @@ pub fn learn_anchor(context: *const c_void) -> i32 {
     }
     let key = AnchorKey { slot: run.slot, dentry: dentry.0 };
     if dentry.is_null() || ANCHORS.insert(key, anchor, 0).is_err() { FAILED } else { DONE }
+}
+
+/// Succeeds unless a process has made an exec that is yet to be confirmed. Takes a slot, and the
+/// caller's descriptor for the process's folder in `/proc`.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn check_exec(context: *const c_void) -> i32 {
+    let [slot, descriptor] = hook_arguments(context);
+    let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
+    let task = task::behind(descriptor);
+    let is_loaded = task.follow(offset!(task_mm)).u64(offset!(mm_arguments_end)) != 0;
+    let confirmed = task::process(run, task::pid(run, task)).map(|process| process.execs);
+    if is_loaded && confirmed != Some(task::execs(task)) { FAILED } else { DONE }
+}
+
+/// Confirms an exec for which the tracepoint was skipped, and fails if the process must be killed.
+/// Takes what [`check_exec`] does, and the address, length and number of a copy of the arguments.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn confirm_exec(context: *const c_void) -> i32 {
+    let [slot, descriptor, address, length, count] = hook_arguments(context);
+    let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
+    let error = exec::confirm(run, task::behind(descriptor), Pointer::NULL, |judge| {
+        judge.work.scan.received = Received::at(address.0, length.0, count.0 as u32);
+    });
+    if error == 0 { DONE } else { FAILED }
 }
 
 /// Puts a record of the caller's in a run's ring, so that all records share one order and one

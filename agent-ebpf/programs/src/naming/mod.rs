@@ -17,7 +17,7 @@ use cerco_core::{MAX_PATH, Step, repeat};
 pub use self::location::Location;
 use crate::judge::Judge;
 use crate::memory::{Pointer, Typed, offset};
-use crate::run;
+use crate::{run, task};
 
 /// A rename holds a dentry for about as long as a few attempts take, unless its CPU is taken away.
 const ATTEMPTS: u32 = 1 << 16;
@@ -271,13 +271,11 @@ impl Judge {
     /// Whether `dentry`, at the top of a procfs, is the folder of one of the run's processes.
     #[inline(always)]
     fn is_own_process(&mut self, dentry: Pointer) -> bool {
-        let inode = dentry.follow(offset!(dentry_inode)).container(offset!(proc_inode_inode));
-        let pid = inode.follow(offset!(proc_inode_pid));
+        let pid = task::pid_of_folder(dentry.follow(offset!(dentry_inode)));
         if pid.is_null() {
             return false;
         }
-        let task = pid.follow(offset!(pid_tasks)).container(offset!(task_pid_links));
-        self.work.walk.owner = match run::of_cgroup(run::cgroup_of(task)) {
+        self.work.walk.owner = match run::of_cgroup(run::cgroup_of(task::of_pid(pid))) {
             Some(run) if run.slot == self.run.slot => Owner::ThisRun,
             Some(_) => Owner::OtherRun,
             None => Owner::Host,

@@ -9,6 +9,7 @@ mod slot;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::thread::JoinHandle;
@@ -16,8 +17,9 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, bail, ensure};
 use aya_obj::generated::{BPF_F_MMAPABLE, bpf_map_type};
 use cerco_core::event::{Decision, ProcessId};
-use cerco_core::kernel::flag;
+use cerco_core::kernel::{Run, flag};
 use cerco_core::table::{WORDS, header};
+use cerco_core::{Builtin, machine};
 
 use crate::bpf::{self, Map, Mapping};
 use crate::cgroup::Cgroup;
@@ -67,6 +69,7 @@ impl Fence {
         let ring_size = ring_size()?;
         let lock = runtime.lock()?;
         let pins = runtime.load(plan.backend, &lock)?;
+        plan.backend.prove_never_skipped().context(crate::Unavailable)?;
         let programs = Programs::open(runtime.pins(&pins))?;
         let (cgroup, attached) = match &plan.target {
             Target::New(limits) => {
@@ -130,8 +133,22 @@ impl Fence {
             Target::New(limits) => limits.apply(&self.cgroup)?,
             Target::Existing { container, .. } => self.set_flag(flag::CONTAINER, container),
         }
+        self.learn_devices()?;
         self.learn_host_root()?;
         self.learn_mounts(None)
+    }
+
+    /// Notes which drivers the kernel has now. Until then, the devices of a new one may be refused.
+    pub fn learn_devices(&self) -> io::Result<()> {
+        let majors = crate::devices::storage_majors(&std::fs::read_to_string("/proc/devices")?);
+        for (index, word) in majors.into_iter().enumerate() {
+            self.storage_devices(index).store(word, Release);
+        }
+        Ok(())
+    }
+
+    fn storage_devices(&self, index: usize) -> &AtomicU64 {
+        self.slot.word(std::mem::offset_of!(Run, storage_devices) + 8 * index)
     }
 
     /// Puts `inner` in this run's place in an outer map, without waiting for the other CPUs.
@@ -208,8 +225,14 @@ impl Fence {
         crate::Watch::new(&self.slot.programs)
     }
 
+    /// Counts as lost the exits that the kernel skipped. Call it when the run ends.
+    pub fn count_lost_exits(&self) -> io::Result<()> {
+        self.slot.count_lost_exits(|| self.cgroup.processes())
+    }
+
     /// Lifts the rules from a cgroup that was there before, and stays.
     pub fn disarm(&self) -> Result<()> {
+        self.count_lost_exits()?;
         self.slot.programs.detach(&self.cgroup);
         self.slot.deactivate(&self.runtime.lock()?)
     }
@@ -273,6 +296,14 @@ impl Session for Fence {
 
     fn expect_exec(&self, tid: u32, stages: &[ExecStage]) -> io::Result<()> {
         self.keep_stages(tid, stages)
+    }
+
+    fn confirm_exec(&self, pid: u32) -> io::Result<bool> {
+        self.confirm_skipped_exec(pid)
+    }
+
+    fn device_refusal(&self, (major, minor): (u32, u32)) -> Option<Builtin> {
+        machine::device_refusal(major, minor, |index| self.storage_devices(index).load(Acquire))
     }
 }
 

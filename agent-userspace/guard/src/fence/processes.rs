@@ -30,7 +30,9 @@ impl Fence {
     }
 
     pub(crate) fn set_program(&self, pid: u32, path: &[u8]) -> io::Result<()> {
-        self.slot.programs.processes.insert(&self.key(pid, 0), &line(path)?)
+        let (processes, key) = (&self.slot.programs.processes, self.key(pid, 0));
+        let execs = processes.get(&key)?.map_or(0, |entry| entry.execs);
+        processes.insert(&key, &Line { execs, ..line(path)? })
     }
 
     pub(super) fn keep_stages(&self, tid: u32, stages: &[ExecStage]) -> io::Result<()> {
@@ -43,7 +45,7 @@ impl Fence {
             let command = &stage.command[..stage.command.len().min(255)];
             let mut line = Line {
                 arguments: stage.arguments,
-                command_length: command.len() as u64,
+                command_length: command.len() as u32,
                 ..line(&stage.path)?
             };
             line.command[..command.len()].copy_from_slice(command);
@@ -55,6 +57,20 @@ impl Fence {
             stale += 1;
         }
         Ok(())
+    }
+
+    /// Confirms the last exec of `pid`, unless the tracepoint has. False if it is denied.
+    pub(super) fn confirm_skipped_exec(&self, pid: u32) -> io::Result<bool> {
+        let (check, confirm) =
+            self.slot.programs.exec.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let process = fs::File::open(format!("/proc/{pid}"))?;
+        let (slot, folder) = (self.slot.number.into(), crate::bpf::number(&process).into());
+        if check.succeeds([slot, folder])? {
+            return Ok(true);
+        }
+        let arguments = fs::read(format!("/proc/{pid}/cmdline"))?;
+        let count = arguments.iter().filter(|&&byte| byte == 0).count() as u64;
+        confirm.succeeds([slot, folder, arguments.as_ptr() as u64, arguments.len() as u64, count])
     }
 
     /// Makes the processes that were in the cgroup before us known to the kernel, and describes them.

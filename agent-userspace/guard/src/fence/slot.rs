@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result, ensure};
-use cerco_core::kernel::{LEVELS, MAX_RUNS, Run};
+use cerco_core::kernel::{LEVELS, Line, MAX_RUNS, Run};
 
 use crate::cgroup::Cgroup;
 use crate::programs::Programs;
@@ -105,6 +105,32 @@ impl Slot {
             .word(0)
             .store(levels.iter().rfold(0, |word, &level| word << 8 | u64::from(level)), Release);
         Ok(())
+    }
+
+    /// Counts as lost the exit of each process that has an entry, and isn't among the `living`.
+    pub(crate) fn count_lost_exits(&self, living: impl FnOnce() -> Vec<u32>) -> io::Result<()> {
+        let processes = &self.programs.processes;
+        let keys = processes.keys()?;
+        let living = BTreeSet::from_iter(living());
+        for key in keys.iter().filter(|key| u32::from(key.slot) == self.number && key.stage == 0) {
+            // A container's runtime moves its own processes in and out.
+            let is_guarded = |entry: Line| entry.state & Line::ENTERING == 0;
+            if !living.contains(&key.pid)
+                && processes.get(key)?.is_some_and(is_guarded)
+                && processes.remove(key)?
+            {
+                self.count_losses(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds records that were never made to the run's next gap.
+    pub(crate) fn count_losses(&self, count: u64) {
+        let now = crate::records::since_boot();
+        let _ = field!(self, first_loss).compare_exchange(0, now, Release, Acquire);
+        field!(self, last_loss).store(now, Release);
+        field!(self, lost).fetch_add(count, Release);
     }
 
     /// Leaves nothing for the slot's next run to find.

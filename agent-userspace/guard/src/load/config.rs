@@ -62,6 +62,7 @@ const COMMON: Roles = &[
     (Syscall::Mount, &[428, 429, 430, 431, 432, 433, 442, 467]),
     (Syscall::Unshare, &[435]),
     (Syscall::OpenAt2, &[437]),
+    (Syscall::FileSetattr, &[469]),
 ];
 
 const NATIVE: Roles = &[
@@ -112,7 +113,6 @@ mod architecture {
         const TS_COMPAT: u32 = 2;
         let register = |name| btf.offset(&format!("pt_regs.{name}"));
         config.register_number = register("orig_ax")?;
-        config.register_instruction = register("ip")?;
         for (index, name) in [(0, "di"), (1, "si"), (2, "dx"), (4, "bx"), (5, "cx"), (6, "dx")] {
             config.register_arguments[index] = register(name)?;
         }
@@ -143,7 +143,6 @@ mod architecture {
     pub(super) fn describe(btf: &Btf, config: &mut Config) -> Result<()> {
         const TIF_32BIT: u32 = 22;
         config.register_number = btf.offset("pt_regs.syscallno")?;
-        config.register_instruction = btf.offset("pt_regs.pc")?;
         let (first, all) = (btf.offset("pt_regs.orig_x0")?, btf.offset("pt_regs.regs")?);
         config.register_arguments = [first, all + 8, all + 16, 0, first, all + 8, all + 16, 0];
         (config.compat_word, config.compat_bit) =

@@ -14,7 +14,11 @@ use super::btf::Btf;
 use crate::bpf::{self, Program};
 
 /// Older kernels lack these hooks, and send the same operations through others.
-const NEWER: [&str; 3] = ["inode_set_acl", "inode_remove_acl", "file_ioctl_compat"];
+const NEWER: [&str; 4] =
+    ["inode_set_acl", "inode_remove_acl", "file_ioctl_compat", "inode_file_setattr"];
+
+/// Tests whether programs can be skipped, which LSM programs never are.
+const PREEMPTION_PROBE: &str = "task_prctl";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Attachment {
@@ -56,12 +60,15 @@ impl Attachment {
         program.map(Program)
     }
 
-    /// Whether the kernel takes a program of this kind at all.
+    /// Whether the kernel was built for programs of this kind and, for root, takes one.
     pub(crate) fn probe(self, btf: &Btf) -> Result<()> {
         const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
         let function = self.function("path_unlink");
         let target =
             btf.function(&function).with_context(|| format!("this kernel has no {function}"))?;
+        if !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
         let instructions = aya_obj::copy_instructions(&RETURN_ZERO)?;
         let link = self.load(target, &instructions, |_| {}).and_then(|program| program.link(None));
         link.map(drop).map_err(|error| anyhow!("this kernel refuses such programs: {error}"))
@@ -95,6 +102,7 @@ pub(crate) fn attach_all(
         .programs
         .iter()
         .filter(|(_, program)| matches!(program.section, ProgramSection::Lsm { .. }))
+        .filter(|(hook, _)| attachment == Attachment::ModifyReturn || *hook != PREEMPTION_PROBE)
         .collect();
     super::in_parallel(hooks, |(hook, program)| {
         let function = attachment.function(hook);

@@ -20,8 +20,16 @@ use hooks::Attachment;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../agent-ebpf/cerco.bpf.o");
 
-const TRACEPOINTS: [&str; 4] =
-    ["sched_process_fork", "sched_process_exec", "sched_process_exit", "cgroup_attach_task"];
+const TRACEPOINTS: [&str; 5] = [
+    "cgroup_attach_task",
+    "sched_process_exec",
+    "sched_process_exit",
+    "sched_wakeup_new",
+    "signal_generate",
+];
+
+/// These confirm an exec where no security hook does.
+const WITHOUT_HOOKS: [&str; 3] = ["sched_process_exec", "check_exec", "confirm_exec"];
 
 /// Fills the empty bpffs folder `pins`. Without an `attachment`, it leaves the security hooks out.
 pub(crate) fn load(pins: &Path, attachment: Option<Attachment>) -> Result<()> {
@@ -43,9 +51,9 @@ pub(crate) fn load(pins: &Path, attachment: Option<Attachment>) -> Result<()> {
         map.pin(&path)?;
         maps.insert(name.to_owned(), bpf::open_pin(&path)?);
     }
-    in_parallel(ebpf.programs_mut().collect(), |(name, program)| {
-        load_program(name, program, pins)
-    })?;
+    let needed = ebpf.programs_mut();
+    let needed = needed.filter(|(name, _)| attachment.is_none() || !WITHOUT_HOOKS.contains(name));
+    in_parallel(needed.collect(), |(name, program)| load_program(name, program, pins))?;
     match attachment {
         Some(attachment) => {
             hooks::attach_all(aya_obj::Object::parse(OBJECT)?, &maps, attachment, &btf, pins)

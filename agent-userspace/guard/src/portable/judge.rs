@@ -88,7 +88,8 @@ impl Call<'_> {
         let builtin = match name.area {
             Area::Unnameable | Area::Anonymous => Builtin::Unnameable,
             Area::Cgroups if changes => Builtin::Cgroup,
-            Area::Kernel | Area::Proc if changes => Builtin::Kernel,
+            Area::Kernel => Builtin::Kernel,
+            Area::Settings | Area::Proc if changes => Builtin::Kernel,
             Area::Proc if name.path == b"/proc/kcore" => Builtin::Kernel,
             Area::Process(_) if changes && process_file(name) == b"net" => Builtin::Kernel,
             Area::Process(pid) if self.is_own(pid) || session.contains(pid) => {

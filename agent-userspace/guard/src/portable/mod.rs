@@ -3,7 +3,7 @@
 //! A filter stops each system call that names a file, a program or a socket. A worker thread takes
 //! the caller's credentials, finds the object, judges it, and acts on that very object. Nothing is
 //! judged in the caller's memory and then left for the kernel to read again, except an `execve`,
-//! which the kernel confirms. See docs/portable.md.
+//! which is confirmed afterwards. See docs/portable.md.
 
 mod caller;
 mod calls;
@@ -11,6 +11,7 @@ mod confine;
 mod credentials;
 mod filter;
 mod floor;
+mod hold;
 mod judge;
 mod listener;
 mod naming;
@@ -82,6 +83,7 @@ impl Portable {
             signals_scoped: floor::scopes_signals(),
             identity: credentials::Identity::default(),
             tables_shared: AtomicBool::new(false),
+            debugged: AtomicBool::new(false),
             memory: calls::Memory::default(),
         };
         let (ours, theirs) = confine::channel()?;
@@ -110,6 +112,8 @@ struct Run {
     identity: credentials::Identity,
     /// Whether two processes have ever shared a descriptor table.
     tables_shared: AtomicBool,
+    /// Whether a process that is traced, and so can't be held, has ever started a program.
+    debugged: AtomicBool,
     memory: calls::Memory,
 }
 

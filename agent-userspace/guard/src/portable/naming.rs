@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cerco_core::MAX_PATH;
+use cerco_core::machine::{HOLDING_SETTINGS, SHOWING_KERNEL};
 use cerco_policy::HostMounts;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{CWD, Mode, OFlags, SeekFrom};
@@ -19,29 +20,14 @@ use super::{Result, procfs};
 
 const DELETED: &[u8] = b" (deleted)";
 
-/// Filesystems whose files are the kernel's settings.
-const KERNEL_FILESYSTEMS: [&str; 14] = [
-    "apparmorfs",
-    "binfmt_misc",
-    "bpf",
-    "configfs",
-    "debugfs",
-    "efivarfs",
-    "fusectl",
-    "nfsd",
-    "pstore",
-    "resctrl",
-    "securityfs",
-    "selinuxfs",
-    "sysfs",
-    "tracefs",
-];
-
 /// The kind of place that an object is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Area {
     Ordinary,
     Cgroups,
+    /// The kernel's settings, which can be read.
+    Settings,
+    /// The kernel's workings, which can't.
     Kernel,
     /// In /proc, outside any process's folder.
     Proc,
@@ -178,12 +164,12 @@ impl Mounts {
         let areas = mountinfo.split(|&byte| byte == b'\n').filter_map(|line| {
             let mut fields = line.split(|&byte| byte == b' ');
             let id = procfs::parse(fields.next()?)?;
-            let area = match fields.skip(5).skip_while(|field| field != b"-").nth(1)? {
-                b"proc" => Area::Proc,
-                b"cgroup" | b"cgroup2" => Area::Cgroups,
-                kind if KERNEL_FILESYSTEMS.iter().any(|known| known.as_bytes() == kind) => {
-                    Area::Kernel
-                }
+            let kind = fields.skip(5).skip_while(|field| field != b"-").nth(1)?;
+            let area = match &*String::from_utf8_lossy(kind) {
+                "proc" => Area::Proc,
+                "cgroup" | "cgroup2" => Area::Cgroups,
+                kind if HOLDING_SETTINGS.contains(&kind) => Area::Settings,
+                kind if SHOWING_KERNEL.contains(&kind) => Area::Kernel,
                 _ => Area::Ordinary,
             };
             Some((id, area))

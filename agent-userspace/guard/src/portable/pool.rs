@@ -246,6 +246,10 @@ impl Pool {
         match reply {
             Ok(Reply::Value(value)) => self.listener.finish(id, Ok(value)),
             Ok(Reply::Resume) => self.listener.resume(id),
+            Ok(Reply::Exec(hold)) => {
+                self.listener.resume(id);
+                hold.release(&self.run, || self.stop.load(SeqCst));
+            }
             Ok(Reply::File(file)) => file.hand_over(&self.listener, id, &self.run.memory),
             Err(Errno::INTR) if interrupted => self.listener.interrupt(id),
             Err(errno) => self.listener.finish(id, Err(errno)),

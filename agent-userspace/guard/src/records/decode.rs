@@ -1,10 +1,11 @@
 //! Decoding the kernel's records, and joining the pieces of an exec.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
-use cerco_core::kernel::{Kind, Tail};
-use cerco_core::{Action, Builtin, Protocol};
+use cerco_core::kernel::{Kind, Tail, verdict};
+use cerco_core::{Action, Builtin, MAX_ARGUMENT_BYTES, Protocol};
 
 /// What has arrived of a process's exec.
 #[derive(Clone, Default)]
@@ -16,7 +17,8 @@ struct Pieces {
 
 #[derive(Clone, Default)]
 pub(super) struct Decoder {
-    execs: HashMap<u32, Pieces>,
+    /// Shared, since the reader keeps a copy of the decoder at each commit.
+    execs: HashMap<u32, Arc<Pieces>>,
 }
 
 /// The strings in `bytes`, each of which ends in a NUL.
@@ -27,76 +29,88 @@ pub(crate) fn split_arguments(bytes: &[u8]) -> Vec<Vec<u8>> {
         .collect()
 }
 
+fn decision(
+    tail: &Tail,
+    time: i64,
+    resource: Resource,
+    named: Option<Vec<String>>,
+) -> Option<Record> {
+    let builtin = Builtin::ALL.iter().copied().find(|&builtin| builtin as u8 == tail.builtin);
+    let rules = named.map(Rules::Named).or(builtin.map(Rules::Builtin));
+    Some(Record::Decision(Decision {
+        time,
+        process: ProcessId { pid: tail.pid, started: tail.started },
+        action: *Action::ALL.get(usize::from(tail.action))?,
+        resource,
+        verdict: *Verdict::ALL.get(usize::from(tail.verdict))?,
+        rules: rules.unwrap_or(Rules::Sets(tail.rule_sets)),
+        policy_version: tail.version.into(),
+        marks: tail.marks,
+        gained: tail.gained,
+    }))
+}
+
 impl Decoder {
-    /// `boot` is when the machine started. `None` for a piece of a later record.
+    /// `boot` is when the machine started. `None` for a piece of a later record. A record that makes
+    /// no sense becomes a gap.
     pub(super) fn decode(&mut self, bytes: &[u8], boot: i64) -> Option<Record> {
-        let (text, tail) = bytes.split_at_checked(bytes.len().checked_sub(size_of::<Tail>())?)?;
-        let tail: Tail = bytemuck::pod_read_unaligned(tail);
-        let (time, process) =
-            (boot + tail.time as i64, ProcessId { pid: tail.pid, started: tail.started });
-        let decision = |(resource, named): (Resource, Option<Vec<String>>)| {
-            let builtin = || {
-                Builtin::ALL
-                    .iter()
-                    .copied()
-                    .find(|&builtin| builtin as u8 == tail.builtin)
-                    .map(Rules::Builtin)
-            };
-            Some(Record::Decision(Decision {
-                time,
-                process,
-                action: *Action::ALL.get(usize::from(tail.action))?,
-                resource,
-                verdict: *Verdict::ALL.get(usize::from(tail.verdict))?,
-                rules: named
-                    .map(Rules::Named)
-                    .or_else(builtin)
-                    .unwrap_or(Rules::Sets(tail.rule_sets)),
-                policy_version: tail.version.into(),
-                marks: tail.marks,
-                gained: tail.gained,
-            }))
-        };
-        match Kind::ALL.get(usize::from(tail.kind))? {
-            Kind::Decision => return decision((self.resource(&tail, text)?, None)),
-            Kind::Encoded => return decision(super::encoded::decode(text)?),
-            Kind::Fork => {
+        let (text, tail) = bytes.split_at(bytes.len().saturating_sub(size_of::<Tail>()));
+        let tail = bytemuck::try_pod_read_unaligned(tail)
+            .unwrap_or(Tail { kind: u8::MAX, ..Tail::default() });
+        let time = boot.wrapping_add(tail.time as i64);
+        let process = ProcessId { pid: tail.pid, started: tail.started };
+        let record = match Kind::ALL.get(usize::from(tail.kind)) {
+            None => None,
+            Some(Kind::Decision) => {
+                let resource = self.resource(&tail, text);
+                if tail.action == Action::Exec as u8 && tail.verdict == verdict::DENY {
+                    self.execs.remove(&tail.pid);
+                }
+                resource.and_then(|resource| decision(&tail, time, resource, None))
+            }
+            Some(Kind::Encoded) => super::encoded::decode(text)
+                .and_then(|(resource, named)| decision(&tail, time, resource, named)),
+            Some(Kind::Fork) => {
                 let started = u64::from(tail.address.0[1]) << 32 | u64::from(tail.address.0[0]);
-                return Some(Record::Fork {
-                    time,
-                    parent: ProcessId { pid: tail.numbers[0], started },
-                    child: process,
-                });
+                let parent = ProcessId { pid: tail.numbers[0], started };
+                Some(Record::Fork { time, parent, child: process })
             }
-            Kind::Exec => {
-                let Pieces { folder, arguments, .. } =
-                    self.execs.remove(&tail.pid).unwrap_or_default();
-                return Some(Record::Exec {
-                    time,
-                    process,
-                    program: text.to_vec(),
-                    arguments: split_arguments(&arguments),
-                    folder,
-                });
+            Some(Kind::Exec) => {
+                let pieces = self.execs.remove(&tail.pid).unwrap_or_default();
+                let (arguments, folder) =
+                    (split_arguments(&pieces.arguments), pieces.folder.clone());
+                Some(Record::Exec { time, process, program: text.to_vec(), arguments, folder })
             }
-            Kind::Exit => {
+            Some(Kind::Exit) => {
                 self.execs.remove(&tail.pid);
-                return Some(Record::Exit { time, process, status: tail.numbers[0] as i32 });
+                Some(Record::Exit { time, process, status: tail.numbers[0] as i32 })
             }
-            Kind::Folder => drop(
-                self.execs.insert(tail.pid, Pieces { folder: text.to_vec(), ..Pieces::default() }),
-            ),
-            Kind::Arguments => self.execs.get_mut(&tail.pid)?.arguments.extend(text),
-            Kind::Command => self.execs.get_mut(&tail.pid)?.command = text.to_vec(),
+            Some(&piece @ (Kind::Folder | Kind::Arguments | Kind::Command)) => {
+                self.add_piece(piece, tail.pid, text);
+                return None;
+            }
+        };
+        let denials = (tail.verdict != verdict::ALLOW).into();
+        record.or(Some(Record::Gap { from: time, to: time, lost: 1, denials }))
+    }
+
+    fn add_piece(&mut self, kind: Kind, pid: u32, text: &[u8]) {
+        if kind == Kind::Folder {
+            self.execs.insert(pid, Arc::new(Pieces { folder: text.to_vec(), ..Pieces::default() }));
+        } else if let Some(pieces) = self.execs.get_mut(&pid).map(Arc::make_mut) {
+            if kind == Kind::Command {
+                pieces.command = text.to_vec();
+            } else if pieces.arguments.len() < MAX_ARGUMENT_BYTES {
+                pieces.arguments.extend(text);
+            }
         }
-        None
     }
 
     fn resource(&self, tail: &Tail, text: &[u8]) -> Option<Resource> {
         let (path, same_run) = (text.to_vec(), tail.same_run != 0);
         Some(match Action::ALL.get(usize::from(tail.action))? {
             Action::Exec => {
-                let none = Pieces::default();
+                let none = Arc::default();
                 let pieces = self.execs.get(&tail.pid).unwrap_or(&none);
                 let mut arguments = split_arguments(&pieces.arguments);
                 arguments.drain(..arguments.len().min(tail.numbers[0] as usize));

@@ -5,12 +5,14 @@ use std::net::IpAddr;
 use cerco_core::Protocol;
 use cerco_core::event::{Decision, Resource, Rules};
 use cerco_core::kernel::{Kind, Tail};
-use rustix::time::ClockId;
 
-/// The kernel takes records of under 8 KiB. Fields past that are cut short.
+/// The kernel takes records of under 8 KiB. Fields past that are cut short, so those that must be
+/// parsed come first.
 const ROOM: usize = (8 << 10) - 1 - size_of::<Tail>();
 /// Kept back from each field, so that those after it still have room to be counted.
 const RESERVE: usize = 64;
+/// The most that rule ids take of the room. The first always has its place.
+const ROOM_FOR_IDS: usize = 2 << 10;
 
 struct Fields(Vec<u8>);
 
@@ -31,7 +33,7 @@ impl Fields {
 
 pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
     let mut tail = Tail {
-        time: super::nanoseconds(ClockId::Boottime) as u64,
+        time: super::since_boot(),
         started: decision.process.started,
         pid: decision.process.pid,
         marks: decision.marks,
@@ -47,8 +49,16 @@ pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
     match &decision.rules {
         Rules::Sets(sets) => tail.rule_sets = *sets,
         Rules::Builtin(builtin) => tail.builtin = *builtin as u8,
-        Rules::Named(ids) => named = &ids[..ids.len().min(16)],
+        Rules::Named(ids) => named = ids,
     }
+    let mut used = 0;
+    let named = named.iter().take(16).map(|id| &id[..id.floor_char_boundary(ROOM_FOR_IDS)]);
+    let named: Vec<_> = named
+        .take_while(|id| {
+            used += id.len();
+            used <= ROOM_FOR_IDS
+        })
+        .collect();
     fields.put([named.len() as u8]).put_all(named);
     match &decision.resource {
         Resource::File { path } => fields.put("f").put(path),
@@ -59,9 +69,9 @@ pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
         Resource::Endpoint { host, ip, port, protocol, same_run } => fields
             .put("e")
             .put([u8::from(*same_run)])
-            .put_all([host, &ip.to_string(), &port.to_string(), protocol.name()]),
+            .put_all([&ip.to_string(), &port.to_string(), protocol.name(), host]),
         Resource::Http { scheme, host, port, method, path, query } => {
-            fields.put("h").put_all([scheme, host, &port.to_string(), method, path, query])
+            fields.put("h").put_all([&port.to_string(), scheme, host, method, path, query])
         }
         Resource::Name { host, addresses } => {
             fields.put("n").put(host).put_all(addresses.iter().map(IpAddr::to_string))
@@ -93,14 +103,14 @@ pub(super) fn decode(mut bytes: &[u8]) -> Option<(Resource, Option<Vec<String>>)
         [b"s", [same_run], path] => {
             Resource::Socket { path: path.to_vec(), same_run: *same_run != 0 }
         }
-        [b"e", [same_run], host, ip, port, protocol] => Resource::Endpoint {
+        [b"e", [same_run], ip, port, protocol, host] => Resource::Endpoint {
             host: text(host),
             ip: text(ip).parse().ok()?,
             port: text(port).parse().ok()?,
             protocol: Protocol::from_name(&text(protocol))?,
             same_run: *same_run != 0,
         },
-        [b"h", scheme, host, port, method, path, query] => Resource::Http {
+        [b"h", port, scheme, host, method, path, query] => Resource::Http {
             scheme: text(scheme),
             host: text(host),
             port: text(port).parse().ok()?,

@@ -2,6 +2,8 @@
 
 mod decode;
 mod encoded;
+#[cfg(test)]
+mod fuzz;
 mod ring;
 mod system;
 
@@ -19,4 +21,9 @@ fn nanoseconds(clock: ClockId) -> i64 {
 /// Nanoseconds since the Unix epoch.
 pub fn now() -> i64 {
     nanoseconds(ClockId::Realtime)
+}
+
+/// Nanoseconds after boot, as the programs tell the time.
+pub(crate) fn since_boot() -> u64 {
+    nanoseconds(ClockId::Boottime) as u64
 }

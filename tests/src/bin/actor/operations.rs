@@ -63,6 +63,11 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
         ("churn", _) => stress::churn(words).into(),
         ("tally", [rounds, ..]) => stress::tally(one(rounds), &words[1..]).into(),
         ("flood", [times, path]) => stress::flood(one(times), path).into(),
+        ("wake", [microseconds]) => stress::wake(one(microseconds)).into(),
+        ("launch", [times, program]) => stress::launch(one(times), os(program)).into(),
+        ("together", [count, name, ..]) => {
+            stress::together(one(count), &String::from_utf8_lossy(name), &words[2..])?.into()
+        }
         ("race", [times, what, a, b]) => rewrite::race(one(times), what, [a, b]).into(),
         _ => {
             let us = std::process::id();

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::{names, raw};
 
 /// Makes `attempts` calls on a path that another thread keeps changing between two names, of at
-/// most seven bytes each. Answers like `EACCES=3 ok=7`; `read` gives the text for `ok`.
+/// most seven bytes each. Answers like `EACCES=3 ok=7`; `read` gives the text for `ok`, and `exec`,
+/// which runs `./tool -e NAME`, gives the status as `wait` does.
 pub(crate) fn race(attempts: i64, operation: &[u8], names: [&[u8]; 2]) -> Vec<u8> {
     let words = names.map(|name| {
         assert!(name.len() < 8, "a name must fit in a word");
@@ -40,6 +41,25 @@ fn attempt(operation: &[u8], path: i64) -> io::Result<String> {
             let length = raw::call(libc::SYS_read, &[file, content.as_mut_ptr() as i64, 32]);
             close(file)?;
             return Ok(String::from_utf8_lossy(&content[..length? as usize]).into_owned());
+        }
+        b"exec" => {
+            let list = [c"./tool".as_ptr(), c"-e".as_ptr(), path as _, std::ptr::null()];
+            let (mut child, none) = (0, std::ptr::null());
+            // SAFETY: the list and its strings end properly. The child shares our memory until it execs.
+            let error = unsafe {
+                libc::posix_spawn(
+                    &mut child,
+                    list[0],
+                    none,
+                    none.cast(),
+                    list.as_ptr().cast(),
+                    none.cast(),
+                )
+            };
+            return match error {
+                0 => Ok(raw::wait(child.into()).to_string()),
+                error => Err(io::Error::from_raw_os_error(error)),
+            };
         }
         b"overwrite" => raw::call(libc::SYS_open, &[path, (libc::O_WRONLY | libc::O_TRUNC).into()])
             .and_then(close),

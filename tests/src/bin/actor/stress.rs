@@ -1,9 +1,50 @@
 //! Operations that repeat, for races and floods.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::process::Command;
+use std::time::Duration;
 
-use crate::{arguments, names, raw};
+use crate::{arguments, names, operations, raw};
+
+/// Starts a process that does `work` over and over until we exit.
+fn keep_doing(work: impl Fn()) -> i64 {
+    raw::fork(|| {
+        raw::call(libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG.into(), libc::SIGKILL.into()]).unwrap();
+        raw::call(libc::SYS_prctl, &[libc::PR_SET_TIMERSLACK.into(), 1]).unwrap();
+        loop {
+            work();
+        }
+    })
+}
+
+/// Starts a process that wakes this often, and so preempts whatever can be preempted.
+pub(crate) fn wake(microseconds: i64) -> i64 {
+    keep_doing(|| std::thread::sleep(Duration::from_micros(microseconds as u64)))
+}
+
+/// Has `count` processes perform an operation at once. Answers with what each gave, between commas.
+pub(crate) fn together(count: i64, name: &str, words: &[Vec<u8>]) -> io::Result<Vec<u8>> {
+    let (mut reader, writer) = io::pipe()?;
+    let perform = || {
+        let answer = [operations::perform(name, words).unwrap().text, b",".into()].concat();
+        (&writer).write_all(&answer).map_or(1, |()| 0)
+    };
+    let children: Vec<_> = (0..count).map(|_| raw::fork(perform)).collect();
+    drop(writer);
+    let mut answers = Vec::new();
+    reader.read_to_end(&mut answers)?;
+    assert!(children.into_iter().all(|child| raw::wait(child) == 0));
+    answers.pop();
+    Ok(answers)
+}
+
+/// Runs `program`, `times` times, through `vfork`. Answers with how often it succeeded.
+pub(crate) fn launch(times: i64, program: &OsStr) -> Vec<u8> {
+    let succeeds = |_: &i64| Command::new(program).status().is_ok_and(|status| status.success());
+    (0..times).filter(succeeds).count().to_string().into_bytes()
+}
 
 /// Starts a process that makes these calls, separated by `,`, over and over until we exit.
 pub(crate) fn churn(words: &[Vec<u8>]) -> i64 {
@@ -11,13 +52,10 @@ pub(crate) fn churn(words: &[Vec<u8>]) -> i64 {
         .split(|word| word == b",")
         .map(|call| (names::call(&String::from_utf8_lossy(&call[0])), arguments::all(&call[1..])))
         .collect();
-    raw::fork(|| {
-        raw::call(libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG.into(), libc::SIGKILL.into()]).unwrap();
-        loop {
-            for (number, arguments) in &calls {
-                // Losing a race is expected.
-                let _ = raw::call(*number, arguments);
-            }
+    keep_doing(|| {
+        for (number, arguments) in &calls {
+            // Losing a race is expected.
+            let _ = raw::call(*number, arguments);
         }
     })
 }

@@ -6,8 +6,8 @@ use cerco_core::Action;
 use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::{DONE, Reply};
-use crate::portable::caller::Call;
+use super::{DONE, Reply, SYS_FILE_SETATTR, SYS_SETXATTRAT};
+use crate::portable::caller::{Call, PAGE};
 use crate::portable::object::Object;
 use crate::portable::{Result, checked, procfs};
 
@@ -29,6 +29,20 @@ impl Subject {
             (0, _) if start != libc::AT_FDCWD => Err(Errno::INVAL),
             _ => Ok(Self::At(start, path, flags)),
         }
+    }
+
+    /// For a call that older kernels lack, and that takes a folder and then a path, which may be null.
+    pub(super) fn of_newer_call(call: &Call, number: i64, flags: i32) -> Result<Self> {
+        // SAFETY: each of these calls refuses such arguments before it reads any memory.
+        if checked(unsafe { libc::syscall(number, -1, 0, -1, 0, -1, 0) }) == Err(Errno::NOSYS) {
+            return Err(Errno::NOSYS);
+        }
+        let is_descriptor = call.word(1) == 0 && flags & libc::AT_EMPTY_PATH != 0;
+        Ok(if is_descriptor {
+            Self::Open(call.int(0))
+        } else {
+            Self::At(call.int(0), call.word(1), flags)
+        })
     }
 
     /// The file, if its attributes may be set.
@@ -123,28 +137,72 @@ fn set_times(call: &Call, subject: Subject, times: Option<Times>) -> Result<Repl
     checked(unsafe { libc::utimensat(libc::AT_FDCWD, path.as_ptr(), times, 0) }).map(Reply::Value)
 }
 
-fn attribute_name(call: &Call) -> Result<Vec<u8>> {
-    match call.read_string(call.word(1), MAX_ATTRIBUTE_NAME + 1) {
+fn attribute_name(call: &Call, address: u64) -> Result<Vec<u8>> {
+    match call.read_string(address, MAX_ATTRIBUTE_NAME + 1) {
         Err(Errno::NAMETOOLONG) => Err(Errno::RANGE),
         name => name,
     }
 }
 
 pub(super) fn set_extended(call: &Call, subject: Subject) -> Result<Reply> {
-    let name = attribute_name(call)?;
-    if call.word(3) > MAX_ATTRIBUTE_VALUE {
+    set_value(call, subject, call.word(1), (call.word(2), call.word(3)), call.unsigned(4))
+}
+
+pub(super) fn setxattrat(call: &Call) -> Result<Reply> {
+    let subject = Subject::of_newer_call(call, SYS_SETXATTRAT, call.int(2))?;
+    let arguments = read_structure(call, call.word(4), call.word(5))?;
+    let (known, rest) = arguments.split_at_checked(16).ok_or(Errno::INVAL)?;
+    if rest.iter().any(|&byte| byte != 0) {
         return Err(Errno::TOOBIG);
     }
-    let value = call.read_bytes(call.word(2), call.word(3) as usize)?;
+    let [length, flags]: [u32; 2] = bytemuck::pod_read_unaligned(&known[8..]);
+    let value = (bytemuck::pod_read_unaligned(&known[..8]), length.into());
+    set_value(call, subject, call.word(3), value, flags)
+}
+
+/// `name` is an address, and `value` an address and a length.
+fn set_value(
+    call: &Call,
+    subject: Subject,
+    name: u64,
+    value: (u64, u64),
+    flags: u32,
+) -> Result<Reply> {
+    let name = attribute_name(call, name)?;
+    if value.1 > MAX_ATTRIBUTE_VALUE {
+        return Err(Errno::TOOBIG);
+    }
+    let value = call.read_bytes(value.0, value.1 as usize)?;
     let file = subject.permitted(call)?;
-    let flags = XattrFlags::from_bits_retain(call.unsigned(4));
-    rustix::fs::setxattr(procfs::path_to(&file), name, &value, flags)?;
+    rustix::fs::setxattr(
+        procfs::path_to(&file),
+        name,
+        &value,
+        XattrFlags::from_bits_retain(flags),
+    )?;
     Ok(DONE)
 }
 
-pub(super) fn remove_extended(call: &Call, subject: Subject) -> Result<Reply> {
-    let name = attribute_name(call)?;
+pub(super) fn remove_extended(call: &Call, subject: Subject, name: u64) -> Result<Reply> {
+    let name = attribute_name(call, name)?;
     let file = subject.permitted(call)?;
     rustix::fs::removexattr(procfs::path_to(&file), name)?;
     Ok(DONE)
+}
+
+pub(super) fn file_setattr(call: &Call) -> Result<Reply> {
+    let subject = Subject::of_newer_call(call, SYS_FILE_SETATTR, call.int(4))?;
+    let new = read_structure(call, call.word(2), call.word(3))?;
+    let file = subject.permitted(call)?;
+    let path = c_path_to(&file)?;
+    // SAFETY: the path is a C string, and the kernel reads no more of `new` than its length.
+    checked(unsafe {
+        libc::syscall(SYS_FILE_SETATTR, libc::AT_FDCWD, path.as_ptr(), new.as_ptr(), new.len(), 0)
+    })
+    .map(Reply::Value)
+}
+
+/// Reads a structure that later kernels may make longer.
+pub(super) fn read_structure(call: &Call, address: u64, length: u64) -> Result<Vec<u8>> {
+    if length > PAGE { Err(Errno::TOOBIG) } else { call.read_bytes(address, length as usize) }
 }

@@ -1,7 +1,7 @@
 //! Starting programs.
 //!
 //! Only the caller can carry out its `execve`. So each stage is judged here, to give a denial its
-//! `EACCES`, and then announced to the tracepoint that judges what really starts.
+//! `EACCES`, and then announced, so that what really starts can be confirmed.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +17,7 @@ use super::Reply;
 use super::binary::{Format, loaded_program};
 use crate::portable::Result;
 use crate::portable::caller::{Call, PAGE};
+use crate::portable::hold::Hold;
 use crate::portable::naming::Name;
 use crate::portable::object::{FileId, Object};
 use crate::session::ExecStage;
@@ -69,7 +70,7 @@ pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) ->
     }
     // Waits for any copy that we hold of a file that the run has written and closed.
     drop(call.run.memory.writers.write());
-    Ok(Reply::Resume)
+    Ok(Hold::take(call)?.map_or(Reply::Resume, Reply::Exec))
 }
 
 fn runnable(file: Object) -> Result<Object> {

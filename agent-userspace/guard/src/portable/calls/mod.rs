@@ -11,6 +11,7 @@ mod send;
 mod sockets;
 mod unix;
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, RwLock};
 
 use cerco_core::Builtin;
@@ -21,10 +22,16 @@ use self::attributes::Subject;
 use super::Result;
 use super::caller::Call;
 use super::filter::{NATIVE_ABI, X32};
+use super::hold::{self, Hold};
 
-/// `mseal`. A later call might reach a file in a way that is unknown here, so it gets `ENOSYS`.
-pub(super) const NEWEST_KNOWN: u32 = 462;
+/// `fchroot`. A later call might reach a file in a way that is unknown here, so it gets `ENOSYS`.
+pub(super) const NEWEST_KNOWN: u32 = 472;
 const SYS_FCHMODAT2: i64 = 452;
+const SYS_SETXATTRAT: i64 = 463;
+const SYS_REMOVEXATTRAT: i64 = 466;
+const SYS_OPEN_TREE_ATTR: i64 = 467;
+const SYS_FILE_SETATTR: i64 = 469;
+const SYS_FCHROOT: i64 = 472;
 
 pub(super) const SOCK_PACKET: u32 = 10;
 pub(super) const NEW_NAMESPACES: u32 = (libc::CLONE_NEWNS
@@ -40,6 +47,8 @@ pub(super) enum Reply {
     File(open::Opened),
     /// The kernel carries the call out. Sound only if nothing that was judged can change meanwhile.
     Resume,
+    /// The same, for an `execve` whose caller is held until what it starts is confirmed.
+    Exec(Hold),
 }
 
 const DONE: Reply = Reply::Value(0);
@@ -91,6 +100,14 @@ impl Mediated {
     const fn only(self, when: When) -> Self {
         Self { when, ..self }
     }
+
+    /// Makes a refusal give `errno`.
+    const fn with(mut self, errno: Errno) -> Self {
+        if let Answer::Refuse(.., given) = &mut self.answer {
+            *given = errno;
+        }
+        self
+    }
 }
 
 const fn on(number: i64, handler: fn(&Call<'_>) -> Result<Reply>) -> Mediated {
@@ -103,19 +120,18 @@ const fn refuse(number: i64, text: &'static str, builtin: Builtin) -> Mediated {
 
 /// Refuses with the error that makes programs do without.
 const fn lack(number: i64, text: &'static str, errno: Errno) -> Mediated {
-    Mediated {
-        number,
-        when: When::Always,
-        answer: Answer::Refuse(text, Builtin::Unmediated, errno),
-    }
+    refuse(number, text, Builtin::Unmediated).with(errno)
 }
 
 pub(super) fn dispatch(call: &Call<'_>, abi: u32, number: i32) -> Result<Reply> {
     if number < 0 {
         return Err(Errno::NOSYS);
     }
+    if call.run.debugged.load(SeqCst) && !hold::confirm(call.run, call.process) {
+        return Err(Errno::ACCESS);
+    }
     if abi != NATIVE_ABI || number as u32 >= X32 {
-        return Err(call.unmediated("32-bit system call", Errno::NOSYS));
+        return Err(call.refuse_system("32-bit system call", Builtin::Unsupported, Errno::NOSYS));
     }
     match MEDIATED
         .iter()
@@ -158,9 +174,12 @@ pub(super) const MEDIATED: &[Mediated] = &[
     on(libc::SYS_setxattr, |c| attributes::set_extended(c, Subject::At(AT_FDCWD, c.word(0), 0))),
     on(libc::SYS_lsetxattr, |c| attributes::set_extended(c, Subject::At(AT_FDCWD, c.word(0), AT_SYMLINK_NOFOLLOW))),
     on(libc::SYS_fsetxattr, |c| attributes::set_extended(c, Subject::Open(c.int(0)))),
-    on(libc::SYS_removexattr, |c| attributes::remove_extended(c, Subject::At(AT_FDCWD, c.word(0), 0))),
-    on(libc::SYS_lremovexattr, |c| attributes::remove_extended(c, Subject::At(AT_FDCWD, c.word(0), AT_SYMLINK_NOFOLLOW))),
-    on(libc::SYS_fremovexattr, |c| attributes::remove_extended(c, Subject::Open(c.int(0)))),
+    on(SYS_SETXATTRAT, attributes::setxattrat),
+    on(libc::SYS_removexattr, |c| attributes::remove_extended(c, Subject::At(AT_FDCWD, c.word(0), 0), c.word(1))),
+    on(libc::SYS_lremovexattr, |c| attributes::remove_extended(c, Subject::At(AT_FDCWD, c.word(0), AT_SYMLINK_NOFOLLOW), c.word(1))),
+    on(libc::SYS_fremovexattr, |c| attributes::remove_extended(c, Subject::Open(c.int(0)), c.word(1))),
+    on(SYS_REMOVEXATTRAT, |c| attributes::remove_extended(c, Subject::of_newer_call(c, SYS_REMOVEXATTRAT, c.int(2))?, c.word(3))),
+    on(SYS_FILE_SETATTR, attributes::file_setattr),
 
     #[cfg(target_arch = "x86_64")] on(libc::SYS_open, |c| open::open(c, AT_FDCWD, c.word(0), c.int(1), c.unsigned(2))).only(When::Lacks(1, PATH_ONLY)),
     #[cfg(target_arch = "x86_64")] on(libc::SYS_creat, |c| open::open(c, AT_FDCWD, c.word(0), libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.unsigned(1))),
@@ -235,6 +254,7 @@ pub(super) const MEDIATED: &[Mediated] = &[
     refuse(libc::SYS_umount2, "umount", Builtin::Mount),
     refuse(libc::SYS_pivot_root, "pivot_root", Builtin::Mount),
     refuse(libc::SYS_open_tree, "open_tree", Builtin::Mount),
+    refuse(SYS_OPEN_TREE_ATTR, "open_tree", Builtin::Mount),
     refuse(libc::SYS_move_mount, "move_mount", Builtin::Mount),
     refuse(libc::SYS_mount_setattr, "mount_setattr", Builtin::Mount),
     refuse(libc::SYS_fsopen, "fsopen", Builtin::Mount),
@@ -242,15 +262,16 @@ pub(super) const MEDIATED: &[Mediated] = &[
     refuse(libc::SYS_fsconfig, "fsconfig", Builtin::Mount),
     refuse(libc::SYS_fsmount, "fsmount", Builtin::Mount),
 
-    lack(libc::SYS_chroot, "chroot", Errno::PERM),
-    lack(libc::SYS_setns, "setns", Errno::PERM),
-    lack(libc::SYS_unshare, processes::NEW_NAMESPACE, Errno::PERM).only(When::Has(0, NEW_NAMESPACES | libc::CLONE_NEWTIME as u32)),
+    refuse(libc::SYS_chroot, "chroot", Builtin::Unsupported),
+    refuse(SYS_FCHROOT, "chroot", Builtin::Unsupported),
+    refuse(libc::SYS_setns, "setns", Builtin::Unsupported),
+    refuse(libc::SYS_unshare, processes::NEW_NAMESPACE, Builtin::Unsupported).only(When::Has(0, NEW_NAMESPACES | libc::CLONE_NEWTIME as u32)),
     lack(libc::SYS_io_uring_setup, "io_uring", Errno::NOSYS),
     lack(libc::SYS_io_uring_enter, "io_uring", Errno::NOSYS),
     lack(libc::SYS_io_uring_register, "io_uring", Errno::NOSYS),
     // The supervisor would act outside an inner ruleset, and so void it without a word.
-    lack(libc::SYS_landlock_create_ruleset, "Landlock", Errno::OPNOTSUPP),
-    lack(libc::SYS_landlock_restrict_self, "Landlock", Errno::OPNOTSUPP),
+    refuse(libc::SYS_landlock_create_ruleset, "Landlock", Builtin::Unsupported).with(Errno::OPNOTSUPP),
+    refuse(libc::SYS_landlock_restrict_self, "Landlock", Builtin::Unsupported).with(Errno::OPNOTSUPP),
     // A second listener could answer in the supervisor's place once that has gone.
-    lack(libc::SYS_seccomp, "seccomp listener", Errno::BUSY).only(When::Has(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
+    refuse(libc::SYS_seccomp, "seccomp listener", Builtin::Unsupported).with(Errno::BUSY).only(When::Has(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
 ];

@@ -6,8 +6,9 @@ use cerco_core::{Action, Builtin};
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use super::attributes::read_structure;
 use super::{Memory, Reply, exec};
-use crate::portable::caller::{Call, PAGE};
+use crate::portable::caller::Call;
 use crate::portable::listener::Listener;
 use crate::portable::naming::{Area, Name};
 use crate::portable::object::Object;
@@ -18,15 +19,12 @@ use crate::portable::{Result, checked};
 /// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
 const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
 
+/// No folder, so that an open in it gets only its flags checked.
+const NOWHERE: i32 = -1;
+
 /// /dev/tty.
 const OWN_TERMINAL: (u32, u32) = (5, 0);
 const PSEUDO_TERMINALS: u32 = 136;
-/// /dev/mem, /dev/kmem and /dev/port.
-const KERNEL_MEMORY: [(u32, u32); 3] = [(1, 1), (1, 2), (1, 4)];
-/// The major number of /dev/null and its like.
-const MEMORY_DEVICES: u32 = 1;
-/// The classes of character device that reach a disk's contents.
-const RAW_STORAGE: [&str; 7] = ["bsg", "dax", "mtd", "nvme", "nvme-generic", "scsi_generic", "ubi"];
 
 /// A file on its way to the caller.
 pub(in crate::portable) struct Opened {
@@ -45,24 +43,24 @@ impl Opened {
 pub(super) fn open(call: &Call, start: i32, path: u64, flags: i32, mode: u32) -> Result<Reply> {
     let flags = OFlags::from_bits_retain(flags as u32);
     if flags.intersects(UNNAMED) || flags.contains(OFlags::CREATE | OFlags::DIRECTORY) {
-        // SAFETY: the path is a C string. It is empty, so only the flags are looked at.
-        accepts_flags(unsafe { libc::open(c"".as_ptr(), flags.bits() as i32, mode) }.into())?;
+        // SAFETY: the path is a C string.
+        accepts_flags(
+            unsafe { libc::openat(NOWHERE, c"x".as_ptr(), flags.bits() as i32, mode) }.into(),
+        )?;
     }
     open_at(call, call.locate(start, path)?, flags, Mode::from_bits_truncate(mode))
 }
 
 pub(super) fn openat2(call: &Call) -> Result<Reply> {
-    if call.word(3) > PAGE {
-        return Err(Errno::TOOBIG);
-    }
-    let how = call.read_bytes(call.word(2), call.word(3) as usize)?;
-    // SAFETY: the kernel reads `how` and the empty path, and opens nothing.
+    let how = read_structure(call, call.word(2), call.word(3))?;
+    // SAFETY: the kernel reads `how` and the path, and opens nothing.
     accepts_flags(unsafe {
-        libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, c"".as_ptr(), how.as_ptr(), how.len())
+        libc::syscall(libc::SYS_openat2, NOWHERE, c"x".as_ptr(), how.as_ptr(), how.len())
     })?;
     let [flags, mode, limits]: [u64; 3] =
         bytemuck::pod_read_unaligned(how.get(..24).ok_or(Errno::INVAL)?);
-    let flags = OFlags::from_bits_retain(flags as u32);
+    // The higher flags are unknown here, and get the answer of a kernel that doesn't know them.
+    let flags = OFlags::from_bits_retain(flags.try_into().map_err(|_| Errno::INVAL)?);
     if flags.contains(OFlags::PATH) {
         // Such a descriptor can't be handed over, and the flags could change if the call resumed.
         return Err(call.unmediated("openat2 with O_PATH", Errno::NOSYS));
@@ -72,10 +70,10 @@ pub(super) fn openat2(call: &Call) -> Result<Reply> {
     open_at(call, location, flags, Mode::from_bits_truncate(mode as u32))
 }
 
-/// Takes the result of opening the empty path.
+/// Takes the result of an open in [`NOWHERE`].
 fn accepts_flags(result: i64) -> Result<()> {
     match checked(result) {
-        Err(Errno::NOENT) | Ok(_) => Ok(()),
+        Err(Errno::BADF) | Ok(_) => Ok(()),
         Err(errno) => Err(errno),
     }
 }
@@ -125,11 +123,10 @@ fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd>
             return Err(Errno::ISDIR);
         }
         FileType::BlockDevice => return refuse(Builtin::Device),
-        FileType::CharacterDevice if is_raw_storage(facts.device) => {
-            return refuse(Builtin::Device);
-        }
-        FileType::CharacterDevice if KERNEL_MEMORY.contains(&facts.device) => {
-            return refuse(Builtin::Kernel);
+        FileType::CharacterDevice => {
+            if let Some(builtin) = call.run.session.device_refusal(facts.device) {
+                return refuse(builtin);
+            }
         }
         _ => {}
     }
@@ -154,12 +151,6 @@ fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd>
         }
         _ => reopen(),
     }
-}
-
-fn is_raw_storage((major, minor): (u32, u32)) -> bool {
-    let class = || std::fs::read_link(format!("/sys/dev/char/{major}:{minor}/subsystem"));
-    major != MEMORY_DEVICES
-        && class().is_ok_and(|class| RAW_STORAGE.iter().any(|name| class.ends_with(name)))
 }
 
 /// What the file's own permissions refuse is not judged, so it adds no event and no mark.

@@ -24,7 +24,7 @@ const PIDFD_SIGNAL_PROCESS_GROUP: u32 = 4;
 
 pub(super) fn clone(call: &Call) -> Result<Reply> {
     if call.unsigned(0) & NEW_NAMESPACES != 0 {
-        return Err(call.unmediated(NEW_NAMESPACE, Errno::PERM));
+        return Err(call.refuse_system(NEW_NAMESPACE, Builtin::Unsupported, Errno::PERM));
     }
     call.run.tables_shared.store(true, Ordering::SeqCst);
     Ok(Reply::Resume)
