@@ -16,7 +16,7 @@ pub use compare::{compare, compare_as};
 pub use event::Event;
 pub use internet::Internet;
 pub use machine::{Backend, User, leftovers};
-pub use process::{Finish, Finished, Running, eventually};
+pub use process::{Finish, Finished, Process, Running, eventually};
 pub use scene::{SYSTEM, Scene, WORKSPACE};
 pub use step::{Step, allowed, denied, fails, refused};
 pub use terminal::Terminal;

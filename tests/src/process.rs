@@ -1,5 +1,6 @@
 //! Running commands without ever hanging the suite.
 
+use std::fs;
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
@@ -84,11 +85,31 @@ impl Running {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Kills this process alone, and waits until it is gone.
+    /// The supervisor behind this cerco, which must have started its run.
+    pub fn supervisor(&self) -> Process {
+        self.find_supervisor().unwrap()
+    }
+
+    fn find_supervisor(&self) -> Option<Process> {
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        let parent = self.pid().to_string();
+        // The command is cerco's child too, but leads no process group.
+        names.filter_map(|name| name.to_str()?.parse().ok()).map(Process).find(|process| {
+            let stat = process.stat();
+            stat.len() > 4 && stat[1] == "(cerco)" && stat[3] == parent && stat[4] == stat[0]
+        })
+    }
+
+    /// Kills this process alone, and waits until it is gone, and a cerco's supervisor with it.
     pub fn kill(&mut self) {
+        let is_running = matches!(self.child.try_wait(), Ok(None));
+        let supervisor = is_running.then(|| self.find_supervisor()).flatten();
         // It may have ended already.
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if let Some(supervisor) = supervisor {
+            eventually("the supervisor dies", || supervisor.has_ended());
+        }
     }
 
     /// Waits for it, and for whatever shares its output, to end.
@@ -113,6 +134,37 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Any process, by its id.
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn signal(self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_raw(self.0 as i32).unwrap(), signal).unwrap();
+    }
+
+    pub fn is_stopped(self) -> bool {
+        !self.has_ended() && self.threads_are(") T ")
+    }
+
+    pub fn has_ended(self) -> bool {
+        self.threads_are(") Z ")
+    }
+
+    fn threads_are(self, state: &str) -> bool {
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", self.0)).into_iter().flatten().flatten();
+        threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
+            .all(|stat| stat.contains(state))
+    }
+
+    fn stat(self) -> Vec<String> {
+        let line = fs::read_to_string(format!("/proc/{}/stat", self.0)).unwrap_or_default();
+        line.split(' ').map(str::to_owned).collect()
     }
 }
 

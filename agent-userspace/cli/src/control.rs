@@ -105,11 +105,7 @@ pub(crate) fn send(id: &str, order: Order) -> Result<Reply> {
     let _ = stream.shutdown(Shutdown::Write);
     let reply =
         serde_json::Deserializer::from_reader(&stream).into_iter().next().and_then(Result::ok);
-    reply.with_context(|| {
-        format!(
-            "run {id}'s supervisor didn't answer; if it is suspended, bring it to the foreground"
-        )
-    })
+    reply.with_context(|| format!("run {id}'s supervisor didn't answer"))
 }
 
 fn wait_for_end(id: &str) {

@@ -5,6 +5,7 @@ mod control;
 mod demo;
 mod doctor;
 mod elevate;
+mod front;
 mod hook;
 mod manual;
 mod messages;
@@ -96,8 +97,9 @@ fn main() -> ExitCode {
         }
     };
     messages::show_diagnostics(cli.verbose);
-    // A hook runs inside a fence, where looking for other runs would be a denial.
-    if !matches!(cli.command, Command::Hook(_)) {
+    // A hook runs inside a fence, where looking for other runs would be a denial. A supervisor
+    // looks after it has forked, since that can start threads.
+    if !matches!(cli.command, Command::Hook(_) | Command::Run(_) | Command::Attach(_)) {
         orphans::tend();
     }
     user.and_then(|user| cli.command.run(user)).unwrap_or_else(|error| {

@@ -4,20 +4,24 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cerco_guard::signals::{self, Received, Signals};
-use cerco_guard::{Child, Limits, Target, User};
+use cerco_guard::cgroup::Cgroup;
+use cerco_guard::{Child, Exit, Front, Limits, Target, User};
 use cerco_net::{EnvSpec, SecretSpec, Secrets};
 use cerco_trace::{Outcome, printable};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::Signal;
 
-use crate::messages::say;
+use crate::messages::{self, say};
 use crate::supervisor::{Brief, GuardArgs, Supervisor};
 
 /// How long a command has, once asked to end, before it is killed.
 const GRACE: Duration = Duration::from_secs(3);
+/// How long the command waits for cerco's first lines to be shown.
+const FIRST_LINES: Duration = Duration::from_secs(1);
 
 const TIMED_OUT: u8 = 124;
 const NOT_RUNNABLE: u8 = 126;
@@ -62,7 +66,11 @@ impl Args {
              the variable itself, as in: sh -c 'curl -H \"x-api-key: $KEY\" …'"
         );
         crate::elevate::become_root()?;
-        let (signals, command) = (Signals::catch()?, self.command);
+        crate::front::behind(crate::RUN_FAILED, |front| self.supervise(user, secrets, front))
+    }
+
+    fn supervise(self, user: &User, secrets: Secrets, front: &mut Front) -> Result<Exit> {
+        let command = self.command;
         let name = command
             .first()
             .and_then(|word| Path::new(word).file_name())
@@ -72,104 +80,115 @@ impl Args {
 
         let mut environment =
             cerco_net::child_environment(&user.environment, &self.env, self.clear_env, &secrets);
-        let (mut guard, mut child) = brief.strongest_backend(|backend| {
+        let (mut guard, child) = brief.strongest_backend(|backend| {
             let mut guard = brief.guard(backend, Target::New(limits))?;
             guard.start_network(&brief, None)?;
             guard.fence.arm()?;
             guard.describe_to(&mut environment);
-            let child =
-                Child::prove(&guard.fence, backend, user, &command, &environment.variables)?;
+            let (fence, variables) = (&guard.fence, &environment.variables);
+            let child = Child::prove_for(Some(front), fence, backend, user, &command, variables)?;
             Ok((guard, child))
         })?;
         guard.limits = limits;
+        let fence = Arc::clone(&guard.fence);
+        front.relay_to(child.pid()).inspect_err(|_| child.abandon())?;
         let mut supervisor =
             Supervisor::start(brief, guard, command.clone()).inspect_err(|_| child.abandon())?;
         if let Some(notice) = environment.notice() {
             say!("{notice}");
         }
+        messages::flush(FIRST_LINES);
 
-        if let Err(error) = child.release() {
-            child.abandon();
-            let missing = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-            say!("can't run {}: {error}", printable(command[0].as_encoded_bytes()));
-            supervisor.finish(Outcome::FailedToStart)?;
-            return Ok(ExitCode::from(if missing { NOT_FOUND } else { NOT_RUNNABLE }));
-        }
-        let_go_of_pipes();
-        let ended = wait(&mut supervisor, &signals, &child, self.timeout);
+        child.release();
+        let waited = wait(&mut supervisor, front, &child, fence.cgroup(), self.timeout);
         // A supervisor that can't go on takes the run with it, rather than leave it on the terminal.
-        let finished =
-            supervisor.finish(ended.as_ref().map_or(Outcome::Interrupted, |ended| ended.0));
-        let (outcome, status) = ended.and_then(|ended| finished.map(|()| ended))?;
-        Ok(match (outcome, status) {
-            (Outcome::TimedOut, _) => ExitCode::from(TIMED_OUT),
-            (_, Outcome::Signalled(signal)) => {
-                signals::suffer(signal);
-                ExitCode::from(128 + signal as u8)
+        // And a process that traces the command could keep its exit from the front.
+        supervisor.end_processes()?;
+        let ended = waited.and_then(|cause| Ok((cause, front.command_exit()?)));
+        let (outcome, exit) = match (&ended, child.start_error()) {
+            (Err(_), _) => (Outcome::Interrupted, Exit::Code(crate::RUN_FAILED)),
+            (_, Some(error)) => {
+                say!("can't run {}: {error}", printable(command[0].as_encoded_bytes()));
+                let missing =
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                (Outcome::FailedToStart, Exit::Code(if missing { NOT_FOUND } else { NOT_RUNNABLE }))
             }
-            (_, Outcome::Exited(code)) => ExitCode::from(code as u8),
-            _ => ExitCode::from(crate::RUN_FAILED),
-        })
+            (Ok((Some(Outcome::TimedOut), _)), _) => (Outcome::TimedOut, Exit::Code(TIMED_OUT)),
+            (Ok((cause, exit)), _) => (cause.unwrap_or(outcome_of(*exit)), *exit),
+        };
+        let finished = supervisor.finish(outcome);
+        ended.and(finished).map(|()| exit)
     }
 }
 
-/// Otherwise the other end of a pipe wouldn't see the command close it.
-fn let_go_of_pipes() {
-    if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-        let _ = rustix::stdio::dup2_stdin(&null).and_then(|()| rustix::stdio::dup2_stdout(&null));
+fn outcome_of(exit: Exit) -> Outcome {
+    match exit {
+        Exit::Code(code) => Outcome::Exited(code.into()),
+        Exit::Signal(signal) => Outcome::Signalled(signal),
     }
 }
 
-/// Stands in for the command until it ends. Gives the run's outcome, and how the command ended.
+/// Serves the run until the command ends. Gives the cause, if it was cerco that ended it.
 fn wait(
     supervisor: &mut Supervisor<'_>,
-    signals: &Signals,
+    front: &mut Front,
     child: &Child,
+    cgroup: &Cgroup,
     timeout: Option<Duration>,
-) -> Result<(Outcome, Outcome)> {
-    let pid = Pid::from_raw(child.pid() as i32).unwrap_or(Pid::INIT);
-    let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
-    let mut ending = None;
-    loop {
-        let stop_wanted = supervisor.serve(signals, deadline)?;
-        let is_due = deadline.is_some_and(|deadline| deadline <= Instant::now());
-        if ending.is_none() && (stop_wanted || is_due) {
-            if is_due {
-                supervisor.note_limit("timeout");
+) -> Result<Option<Outcome>> {
+    let (cause, mut is_noted) = (&OnceLock::new(), false);
+    let mut note_timeout = |supervisor: &Supervisor<'_>| {
+        if matches!(cause.get(), Some(Outcome::TimedOut)) && !std::mem::replace(&mut is_noted, true)
+        {
+            supervisor.note_limit("timeout");
+        }
+    };
+    std::thread::scope(|scope| -> Result<()> {
+        let (stop, stops) = mpsc::channel();
+        // On a thread of its own, so that no order, question or busy trace can make it late.
+        scope.spawn(move || end_when_due(child, cgroup, timeout, &stops, cause));
+        while !child.has_ended() {
+            if supervisor.serve(child, None)? {
+                let _ = stop.send(());
             }
-            ending = Some(if is_due { Outcome::TimedOut } else { Outcome::Stopped });
-            deadline = Some(Instant::now() + GRACE);
-            supervisor.cgroup().freeze(false)?;
-            kill_process(pid, Signal::TERM)?;
-        } else if is_due {
-            deadline = None;
-            supervisor.cgroup().kill()?;
+            note_timeout(supervisor);
+            front.keep_in_step(child.pid());
         }
-        while let Some(Received { signal, from_kernel }) = signals.receive() {
-            // A terminal that hangs up tells only the leader of its session.
-            let ours_alone = !from_kernel || (signal == Signal::HUP && is_session_leader());
-            if signal != Signal::CHILD && ours_alone {
-                kill_process(pid, signal)?;
-            }
-        }
-        let Some((_, status)) = waitpid(Some(pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-        else {
-            continue;
-        };
-        if let Some(signal) = status.stopping_signal() {
-            signals::suffer(signal);
-            kill_process(pid, Signal::CONT)?;
-        } else {
-            let status = status
-                .terminating_signal()
-                .map_or(Outcome::Exited(status.exit_status().unwrap_or(0)), Outcome::Signalled);
-            return Ok((ending.unwrap_or(status), status));
-        }
-    }
+        Ok(())
+    })?;
+    note_timeout(supervisor);
+    Ok(cause.get().copied())
 }
 
-fn is_session_leader() -> bool {
-    rustix::process::getsid(None) == Ok(rustix::process::getpid())
+/// Ends the run after `timeout`, or when something comes on `stops`. Returns once that is closed.
+fn end_when_due(
+    child: &Child,
+    cgroup: &Cgroup,
+    timeout: Option<Duration>,
+    stops: &Receiver<()>,
+    cause: &OnceLock<Outcome>,
+) {
+    let due = match stops.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+        Ok(()) => Outcome::Stopped,
+        Err(RecvTimeoutError::Timeout) => Outcome::TimedOut,
+        Err(RecvTimeoutError::Disconnected) => return,
+    };
+    if !child.has_ended() {
+        cause.get_or_init(|| due);
+    }
+    // A command that is paused or stopped gets its chance to tidy up too.
+    let _ = cgroup.freeze(false);
+    child.signal(Signal::TERM);
+    child.signal(Signal::CONT);
+    let deadline = Instant::now() + GRACE;
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        if stops.recv_timeout(left) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+    // If the second fails, the first still brings the supervisor to try again and say why.
+    child.signal(Signal::KILL);
+    let _ = cgroup.kill();
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -7,10 +7,11 @@ use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cerco_core::kernel::flag;
@@ -18,18 +19,27 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::MountPropagationFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::fence::{Fence, field};
+use crate::front::wait_for;
 use crate::portable::Portable;
-use crate::{Backend, Unavailable, User};
+use crate::{Backend, Front, Unavailable, User};
 
 /// A child that has shown that the fence holds, and has yet to run anything.
 pub struct Child {
     pid: Pid,
+    pidfd: OwnedFd,
     reports: File,
     orders: File,
     _portable: Option<Portable>,
+}
+
+/// It can be read once the child has ended.
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
 }
 
 /// The steps that the child reports on, each with an error number.
@@ -138,6 +148,18 @@ impl Child {
         words: &[OsString],
         environment: &[(OsString, OsString)],
     ) -> Result<Self> {
+        Self::prove_for(None, fence, backend, user, words, environment)
+    }
+
+    /// As [`Self::prove`]. Given a front, the child is the front's and not ours.
+    pub fn prove_for(
+        front: Option<&Front>,
+        fence: &Arc<Fence>,
+        backend: Backend,
+        user: &User,
+        words: &[OsString],
+        environment: &[(OsString, OsString)],
+    ) -> Result<Self> {
         let mut command = Command::new(words, environment)?;
         let portable =
             (!backend.in_kernel()).then(|| Portable::start(Arc::clone(fence) as _)).transpose()?;
@@ -148,7 +170,8 @@ impl Child {
         fence.set_flag(flag::PROVING, true);
         let ((reports, reporter), (listener, orders)) = (pipe()?, pipe()?);
 
-        let Some(pid) = fork_into(fence).context("can't start a process in the run's cgroup")?
+        let forked = fork_into(fence, front.is_some());
+        let Some((pid, pidfd)) = forked.context("can't start a process in the run's cgroup")?
         else {
             drop((reports, orders));
             let report =
@@ -172,7 +195,7 @@ impl Child {
             unsafe { libc::_exit(125) }
         };
         drop((reporter, listener));
-        let mut child = Self { pid, reports, orders, _portable: portable };
+        let child = Self { pid, pidfd, reports, orders, _portable: portable };
         child.check_proof(fence, backend).inspect_err(|_| child.abandon()).context(Unavailable)?;
         fence.set_flag(flag::PROVING, false);
         let own = std::env::current_exe().unwrap_or_default();
@@ -180,12 +203,12 @@ impl Child {
         Ok(child)
     }
 
-    fn next_report(&mut self) -> Option<(i32, i32)> {
+    fn next_report(&self) -> Option<(i32, i32)> {
         let mut report = [0_i32; 2];
-        self.reports.read_exact(bytemuck::bytes_of_mut(&mut report)).ok().map(|()| report.into())
+        (&self.reports).read_exact(bytemuck::bytes_of_mut(&mut report)).ok().map(|()| report.into())
     }
 
-    fn check_proof(&mut self, fence: &Fence, backend: Backend) -> Result<()> {
+    fn check_proof(&self, fence: &Fence, backend: Backend) -> Result<()> {
         for (step, denial, what) in [
             (READ_DENIED, libc::EACCES, "read a folder"),
             (BIND_DENIED, libc::EPERM, "bind a port"),
@@ -220,29 +243,54 @@ impl Child {
         self.pid.as_raw_pid() as u32
     }
 
-    /// Lets the child run the command. The error is `execve`'s.
-    pub fn release(&mut self) -> io::Result<()> {
-        self.orders.write_all(&[1])?;
-        self.next_report().map_or(Ok(()), |(_, error)| Err(io::Error::from_raw_os_error(error)))
+    /// Lets the child run the command. It doesn't wait, since the child may be stopped on the way.
+    pub fn release(&self) {
+        // A child that is gone has an exit status, like any other.
+        let _ = (&self.orders).write_all(&[1]);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        wait_for([self], Some(Duration::ZERO))
+    }
+
+    /// Why `execve` failed, if it did. Ask once the child has ended.
+    pub fn start_error(&self) -> Option<io::Error> {
+        self.next_report().map(|(_, error)| io::Error::from_raw_os_error(error))
+    }
+
+    /// A child that has ended needs none.
+    pub fn signal(&self, signal: Signal) {
+        let _ = rustix::process::pidfd_send_signal(self, signal);
     }
 
     /// Ends a child that was never released.
     pub fn abandon(&self) {
-        let _ = rustix::process::kill_process(self.pid, rustix::process::Signal::KILL);
-        let _ = rustix::process::waitpid(Some(self.pid), WaitOptions::empty());
+        self.signal(Signal::KILL);
+        wait_for([self], None);
+        // This fails for a child of the front.
+        let _ = rustix::process::waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED);
     }
 }
 
 /// `None` in the child. Moving a process afterwards would wait for every CPU.
-fn fork_into(fence: &Fence) -> io::Result<Option<Pid>> {
+fn fork_into(fence: &Fence, as_sibling: bool) -> io::Result<Option<(Pid, OwnedFd)>> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
-    // `struct clone_args`: the flags, the exit signal fifth, and the cgroup last.
-    let mut arguments = [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, 0];
+    let (parent, exit_signal) =
+        if as_sibling { (libc::CLONE_PARENT, 0) } else { (0, libc::SIGCHLD) };
+    let mut pidfd = -1;
+    // `struct clone_args`: the flags, where the pidfd goes, the exit signal fifth, the cgroup last.
+    let mut arguments = [0_u64; 11];
+    arguments[0] = CLONE_INTO_CGROUP | (libc::CLONE_PIDFD | parent) as u64;
+    arguments[1] = &raw mut pidfd as u64;
+    arguments[4] = exit_signal as u64;
     arguments[10] = crate::bpf::number(&fence.cgroup().as_fd()).into();
     // SAFETY: it forks. The child makes only system calls, so no lock of another thread matters.
     match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) } {
         -1 => Err(io::Error::last_os_error()),
-        pid => Ok(Pid::from_raw(pid as i32)),
+        // SAFETY: the parent has been given a new descriptor.
+        pid => {
+            Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod bpf;
 mod build_id;
 pub mod cgroup;
 mod fence;
+mod front;
 mod heap;
 mod launch;
 mod limits;
@@ -25,6 +26,7 @@ mod watch;
 
 pub use backend::{Backend, Unavailable};
 pub use fence::{Container, Fence, NO_PROCESS, Plan, Steered, Target};
+pub use front::{Exit, Front};
 pub use heap::trim_heap;
 pub use launch::Child;
 pub use limits::{Limits, Usage, available_controllers};

@@ -1,25 +1,10 @@
-//! The supervisor's signals. It stands between a shell and the command, and must not show.
+//! Signals, as cerco's own processes take them: all blocked, and read when it suits.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 
-use rustix::process::Signal;
-
-const HANDLED: [Signal; 12] = [
-    Signal::CHILD,
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::ALARM,
-    Signal::CONT,
-    Signal::TSTP,
-    Signal::TTIN,
-    Signal::TTOU,
-];
+use rustix::process::Pid;
 
 /// The signals that were blocked when this process started.
 static INHERITED_MASK: OnceLock<libc::sigset_t> = OnceLock::new();
@@ -28,9 +13,10 @@ static INHERITED_MASK: OnceLock<libc::sigset_t> = OnceLock::new();
 pub struct Signals(OwnedFd);
 
 pub struct Received {
-    pub signal: Signal,
-    /// The kernel sends a terminal's signals to the whole process group, so the command has it too.
-    pub from_kernel: bool,
+    pub signal: i32,
+    /// The kernel sends a terminal's signals to the whole process group.
+    pub(crate) from_kernel: bool,
+    pub(crate) sender: Option<Pid>,
 }
 
 impl AsFd for Signals {
@@ -61,15 +47,16 @@ fn act_by_default(signal: i32) {
 }
 
 impl Signals {
-    /// Call it before starting any thread, so that none of them takes a signal.
+    /// Call it before starting any thread, so that none of them takes a signal. It catches them
+    /// all, since a command can have its terminal send others than the usual few.
     pub fn catch() -> io::Result<Self> {
-        let handled = set_of(HANDLED.map(Signal::as_raw));
-        INHERITED_MASK.get_or_init(|| change_mask(libc::SIG_BLOCK, &handled));
+        let all = set_of(1..=libc::SIGRTMAX());
+        INHERITED_MASK.get_or_init(|| change_mask(libc::SIG_BLOCK, &all));
         // Ignoring it would discard the command's exit status.
         act_by_default(libc::SIGCHLD);
         // SAFETY: the set is valid, and the descriptor is new.
         unsafe {
-            match libc::signalfd(-1, &handled, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+            match libc::signalfd(-1, &all, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()),
                 descriptor => Ok(Self(OwnedFd::from_raw_fd(descriptor))),
             }
@@ -78,27 +65,33 @@ impl Signals {
 
     /// Doesn't wait.
     pub fn receive(&self) -> Option<Received> {
-        // `struct signalfd_siginfo` starts with the signal, an error and the code.
+        // `struct signalfd_siginfo` starts with the signal, an error, the code and the sender.
         let mut info = [0_i32; 32];
         rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut info)).ok()?;
         Some(Received {
-            signal: Signal::from_named_raw(info[0])?,
-            from_kernel: info[2] == libc::SI_KERNEL,
+            signal: info[0],
+            from_kernel: info[2] > libc::SI_USER,
+            sender: Pid::from_raw(info[3].max(0)),
         })
     }
 }
 
-/// Has `signal` do to this process what it did to the command: stop it until it is continued, or
-/// end it. The core dump would be the supervisor's, so there is none.
-pub fn suffer(signal: i32) {
+/// Sends any signal, a real-time one too. A process that has ended needs none.
+pub(crate) fn send(process: Pid, signal: i32) {
+    // SAFETY: the call takes numbers.
+    unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
+/// Raises `signal` with its default action, which stops this process until it is continued, or ends
+/// it. A core dump would be cerco's and not the command's, so there is none.
+pub(crate) fn raise_by_default(signal: i32) {
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
     act_by_default(signal);
-    // SAFETY: no handler runs.
-    unsafe { libc::raise(signal) };
+    send(rustix::process::getpid(), signal);
     change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &set_of([signal])));
 }
 
-/// Undoes, in a forked child, what the supervisor and Rust's runtime did to signals.
+/// Undoes, in a forked child, what cerco and Rust's runtime did to signals.
 pub(crate) fn restore_for_command() {
     act_by_default(libc::SIGPIPE);
     if let Some(mask) = INHERITED_MASK.get() {

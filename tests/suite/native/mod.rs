@@ -3,6 +3,7 @@
 
 mod claude_code;
 mod dashboard;
+mod jobs;
 mod network;
 mod packages;
 mod portable;

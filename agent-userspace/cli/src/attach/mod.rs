@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cerco_guard::signals::{self, Signals};
-use cerco_guard::{Target, Unavailable, User};
+use cerco_guard::signals::Signals;
+use cerco_guard::{Exit, Front, Target, Unavailable, User};
 use cerco_net::Secrets;
 use cerco_trace::Outcome;
 use rustix::process::Signal;
@@ -51,14 +51,19 @@ impl Args {
         if self.which.oci_hook && !oci::is_background() {
             return oci::start_background();
         }
-        let signals = Signals::catch()?;
-        let workload = match self.which {
-            Which { cgroup: Some(path), .. } => Workload::in_cgroup(&path)?,
-            Which { pid: Some(pid), .. } => Workload::around(pid)?,
-            Which { container: Some(name), .. } => Workload::container(&name, user)?,
-            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(&path)?,
+        let workload = match &self.which {
+            Which { cgroup: Some(path), .. } => Workload::in_cgroup(path)?,
+            Which { pid: Some(pid), .. } => Workload::around(*pid)?,
+            Which { container: Some(name), .. } => Workload::container(name, user)?,
+            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(path)?,
             _ => Workload::starting(oci::container_pid()?)?,
         };
+        crate::front::behind(crate::FAILED, |front| self.supervise(user, workload, front))
+    }
+
+    fn supervise(self, user: &User, workload: Workload, front: &Front) -> Result<Exit> {
+        let signals = Signals::catch()?;
+        front.relay_to(std::process::id())?;
         let brief = Brief::new(self.guard, user, None, Secrets::default())?;
         let guard = brief.strongest_backend(|backend| {
             let message = "attach needs lsm or fmod-ret, since seccomp can't be put on a process that is already running";
@@ -78,7 +83,7 @@ impl Args {
         let outcome = wait(&mut supervisor, &signals, workload.expected)?;
         supervisor.finish(outcome)?;
         workload.tidy();
-        Ok(ExitCode::SUCCESS)
+        Ok(Exit::Code(0))
     }
 }
 
@@ -94,12 +99,10 @@ fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, expected: bool) -> R
             return Ok(Outcome::Stopped);
         }
         while let Some(received) = signals.receive() {
-            match received.signal {
-                Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => {
-                    return Ok(Outcome::Detached);
-                }
-                Signal::TSTP => signals::suffer(Signal::TSTP.as_raw()),
-                _ => {}
+            if let Some(Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT) =
+                Signal::from_named_raw(received.signal)
+            {
+                return Ok(Outcome::Detached);
             }
         }
         let cgroup = supervisor.cgroup();

@@ -10,6 +10,7 @@ mod summary;
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,6 @@ use cerco_core::event::{Decision, Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
 use cerco_guard::cgroup::Cgroup;
 use cerco_guard::session::Session;
-use cerco_guard::signals::Signals;
 use cerco_guard::{Container, NO_PROCESS, Watch};
 use cerco_trace::{Outcome, Recorder, RunStart, Trace, Usage};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -38,6 +38,9 @@ const CERTIFICATES: &str = "ca.pem";
 /// How often to look at what gives no sign when it changes.
 const TICK: Duration = Duration::from_millis(250);
 
+/// The most descriptors that Linux lets a process have, unless it is set otherwise.
+const DESCRIPTORS: u64 = 1 << 20;
+
 const SEAL_ATTEMPTS: u32 = 12;
 
 pub(crate) struct Supervisor<'a> {
@@ -46,6 +49,7 @@ pub(crate) struct Supervisor<'a> {
     recording: Recording,
     watch: Watch,
     control: UnixListener,
+    operators: Vec<orders::Operator>,
     agent: UnixListener,
     mounts: File,
     /// The last event that the agent has been told of.
@@ -93,9 +97,12 @@ impl<'a> Supervisor<'a> {
                 .into_iter()
                 .for_each(|record| recorder.record(record));
         }
-        // The proxy takes two descriptors for each connection.
+        // The run's connections and blocked calls take descriptors, and must leave us some.
+        let allow = |count| {
+            rustix::process::setrlimit(Limit::Nofile, Rlimit { current: count, maximum: count })
+        };
         let maximum = rustix::process::getrlimit(Limit::Nofile).maximum;
-        rustix::process::setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum })?;
+        allow(maximum.max(Some(DESCRIPTORS))).or_else(|_| allow(maximum))?;
         say!(
             "run {}, {} with the {} backend",
             brief.id,
@@ -109,6 +116,7 @@ impl<'a> Supervisor<'a> {
             recording,
             watch,
             control,
+            operators: Vec::new(),
             agent,
             mounts,
             told: 0,
@@ -125,19 +133,28 @@ impl<'a> Supervisor<'a> {
         self.guard.container.is_some()
     }
 
-    /// Serves the run until a signal arrives, `deadline` passes or a short while has gone by. True
-    /// if somebody asked to stop it.
-    pub(crate) fn serve(&mut self, signals: &Signals, deadline: Option<Instant>) -> Result<bool> {
-        let mut watched = [
-            PollFd::new(signals, PollFlags::IN),
+    /// Serves the run until `event` can be read, `deadline` passes or a short while has gone by.
+    /// True if somebody asked to stop it.
+    pub(crate) fn serve(&mut self, event: &impl AsFd, deadline: Option<Instant>) -> Result<bool> {
+        let mut watched = vec![
+            PollFd::new(event, PollFlags::IN),
             PollFd::new(&self.control, PollFlags::IN),
             PollFd::new(&self.agent, PollFlags::IN),
             PollFd::new(&self.mounts, PollFlags::PRI),
         ];
+        watched.extend(self.operators.iter().map(orders::Operator::end_of_order));
         let timeout = deadline
             .map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()).min(TICK));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
-        let [_, ordered, asked, remounted] = watched.map(|watched| !watched.revents().is_empty());
+        let [called, asked, remounted] =
+            [1, 2, 3].map(|index| !watched[index].revents().is_empty());
+        let ordered = watched[4..].iter().position(|watched| !watched.revents().is_empty());
+        if ordered.is_some_and(|operator| self.take_order(operator)) {
+            return Ok(true);
+        }
+        if called {
+            self.accept_operator();
+        }
         if remounted {
             self.guard.fence.learn_mounts(self.guard.container.as_ref())?;
         }
@@ -149,7 +166,7 @@ impl<'a> Supervisor<'a> {
         if self.last_check.elapsed() >= 4 * TICK {
             self.check()?;
         }
-        Ok(ordered && self.take_order())
+        Ok(false)
     }
 
     /// Sets up a container whose first process the kernel has stopped for us.
@@ -215,16 +232,23 @@ impl<'a> Supervisor<'a> {
         Ok(Trace::open(&self.brief.location.file)?)
     }
 
+    pub(crate) fn end_processes(&self) -> Result<()> {
+        if !self.cgroup().kill()? {
+            bail!(
+                "a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up",
+                self.brief.id
+            );
+        }
+        Ok(())
+    }
+
     /// Ends what the command left running, seals the run, and removes it from the kernel.
     pub(crate) fn finish(mut self, outcome: Outcome) -> Result<()> {
         let fence = std::sync::Arc::clone(&self.guard.fence);
         if fence.entry().attached {
             fence.disarm()?;
-        } else if !fence.cgroup().kill()? {
-            bail!(
-                "a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up",
-                self.brief.id
-            );
+        } else {
+            self.end_processes()?;
         }
         self.check()?;
         self.guard.stop_network();

@@ -6,7 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cerco_core::Builtin;
@@ -14,12 +13,29 @@ use cerco_core::event::{Rules, Verdict};
 use cerco_guard::session::Session;
 use cerco_policy::{Effect, Policy};
 use cerco_trace::printable;
+use rustix::event::{PollFd, PollFlags};
 
 use super::{Supervisor, recording};
 use crate::control::{Order, Reply};
 
 /// The most denials that the agent hears of at once.
 const TOLD_AT_ONCE: usize = 200;
+
+/// The most operators that can be in the middle of an order. One more pushes out the oldest.
+const OPERATORS: usize = 64;
+
+/// Somebody who may give an order, and has connected.
+pub(super) struct Operator {
+    stream: UnixStream,
+    name: String,
+}
+
+impl Operator {
+    /// An order is read only once all of it is there, so that a slow client holds nothing up.
+    pub(super) fn end_of_order(&self) -> PollFd<'_> {
+        PollFd::new(&self.stream, PollFlags::RDHUP)
+    }
+}
 
 /// Anyone may connect. Who they are is checked afterwards.
 pub(super) fn listen(path: &Path) -> Result<UnixListener> {
@@ -30,11 +46,17 @@ pub(super) fn listen(path: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
-/// A connection, and the uid and pid at its other end.
+/// A connection that never blocks, and the uid and pid at its other end.
 fn accept(listener: &UnixListener) -> Option<(UnixStream, u32, u32)> {
     let (stream, _) = listener.accept().ok()?;
+    stream.set_nonblocking(true).ok()?;
     let peer = rustix::net::sockopt::socket_peercred(&stream).ok()?;
     Some((stream, peer.uid.as_raw(), peer.pid.as_raw_pid() as u32))
+}
+
+fn reply(mut stream: &UnixStream, reply: &Reply) {
+    // In one piece, since each write takes room in the socket's buffer.
+    let _ = serde_json::to_vec(reply).map(|text| stream.write_all(&text));
 }
 
 impl Supervisor<'_> {
@@ -54,33 +76,33 @@ impl Supervisor<'_> {
         let Ok(denials) = denials else { return };
         self.told = denials.last().map_or(self.told, |denial| denial.event.seq);
         // The answer fits the socket's buffer, so an agent that doesn't read holds nothing up.
-        let _ = stream
-            .set_nonblocking(true)
-            .and_then(|()| stream.write_all(crate::hook::explain(&denials).as_bytes()));
+        let _ = stream.write_all(crate::hook::explain(&denials).as_bytes());
     }
 
-    /// Carries out one order. True if it is to stop the run.
-    pub(super) fn take_order(&mut self) -> bool {
-        let Some((stream, uid, pid)) = accept(&self.control) else { return false };
-        let is_operator = (uid == 0 || uid == self.brief.user.uid)
+    pub(super) fn accept_operator(&mut self) {
+        let Some((stream, uid, pid)) = accept(&self.control) else { return };
+        let user = self.brief.user;
+        let is_operator = (uid == 0 || uid == user.uid)
             && !self.is_inside(pid)
             && !self.guard.fence.in_another_run(pid);
-        let order = || -> Result<Order> {
-            ensure!(is_operator, "only root and the user who started the run can control it");
-            stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-            Ok(serde_json::from_reader(std::io::Read::take(&stream, 1 << 10))?)
-        };
-        let author = if uid == self.brief.user.uid {
-            self.brief.user.name.clone()
-        } else {
-            "root".to_owned()
-        };
-        let order = order();
+        if !is_operator {
+            let refusal = "only root and the user who started the run can control it";
+            return reply(&stream, &Err(refusal.to_owned()));
+        }
+        if self.operators.len() == OPERATORS {
+            self.operators.remove(0);
+        }
+        let name = if uid == user.uid { &user.name } else { "root" };
+        self.operators.push(Operator { stream, name: name.to_owned() });
+    }
+
+    /// Carries out the order of one of `self.operators`. True if it is to stop the run.
+    pub(super) fn take_order(&mut self, operator: usize) -> bool {
+        let Operator { stream, name } = self.operators.remove(operator);
+        let order = serde_json::from_reader(std::io::Read::take(&stream, 1 << 10));
         let stops = matches!(order, Ok(Order::Stop));
-        let reply: Reply = order
-            .and_then(|order| self.carry_out(order, &author))
-            .map_err(|error| format!("{error:#}"));
-        let _ = serde_json::to_writer(&stream, &reply);
+        let done = order.map_err(Into::into).and_then(|order| self.carry_out(order, &name));
+        reply(&stream, &done.map_err(|error| format!("{error:#}")));
         stops
     }
 
