@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use crate::process::{Finished, Running, patience};
 
 pub struct Actor {
-    /// What was started: for a guarded actor, its supervisor.
+    /// What was started: for a guarded actor, cerco.
     pub process: Running,
     input: Option<std::process::ChildStdin>,
     answers: Receiver<String>,

@@ -41,12 +41,9 @@ fn assert_intact(scene: &Scene) {
 }
 
 fn stop(actor: &Actor) {
-    actor.process.signal(Signal::STOP);
-    let tasks = format!("/proc/{}/task", actor.process.pid());
-    let stopped = |task: fs::DirEntry| {
-        fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
-    };
-    eventually("the supervisor stops", || fs::read_dir(&tasks).unwrap().flatten().all(stopped));
+    let supervisor = actor.process.supervisor();
+    supervisor.signal(Signal::STOP);
+    eventually("the supervisor stops", || supervisor.is_stopped());
 }
 
 #[test]
@@ -87,11 +84,11 @@ fn rules_hold_while_the_supervisor_is_stopped() {
     actor.tell("read notes");
     if Backend::is_portable() {
         // Calls wait for its decision.
-        actor.process.signal(Signal::CONT);
+        actor.process.supervisor().signal(Signal::CONT);
     }
     assert_eq!([actor.answer(), actor.answer()], ["EACCES", "ok notes"]);
     assert_eq!(status(&scene), "running");
-    actor.process.signal(Signal::CONT);
+    actor.process.supervisor().signal(Signal::CONT);
     actor.finish().exited(0);
     assert_eq!(recorded(&scene, "deny", "~/diary"), 1);
 }
@@ -174,7 +171,7 @@ fn while_full(scene: &Scene, actor: &mut Actor, opens: u64, then: impl FnOnce(&m
     }
     let opened = flood(actor, opens);
     then(actor);
-    actor.process.signal(Signal::CONT);
+    actor.process.supervisor().signal(Signal::CONT);
     opened + 1
 }
 

@@ -100,7 +100,7 @@ fn build(scene: &Scene) {
 fn memory(scene: &Scene) {
     const EVENTS: u64 = 10_000_000;
     let mut actor = cerco_tests::Actor::start(&mut PORTABLE.command(scene, &["actor"]));
-    let status = format!("/proc/{}/status", actor.process.pid());
+    let status = format!("/proc/{}/status", actor.process.supervisor().0);
     let megabytes = |field: &str| {
         let status = fs::read_to_string(&status).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
