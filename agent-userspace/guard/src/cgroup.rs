@@ -1,13 +1,14 @@
 //! A run's cgroup, on the unified hierarchy.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, AtFlags, Mode, OFlags};
 
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
@@ -71,8 +72,19 @@ impl Cgroup {
         Ok(self.folder.metadata()?.ino())
     }
 
+    /// False once it has been removed, even if another has been made at its path.
+    pub fn exists(&self) -> bool {
+        rustix::fs::accessat(self, "cgroup.events", Access::EXISTS, AtFlags::empty())
+            != Err(rustix::io::Errno::NOENT)
+    }
+
+    fn file(&self, name: &str, access: OFlags) -> io::Result<File> {
+        Ok(rustix::fs::openat(self, name, access | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
     pub(crate) fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.path.join(file)).ok().map(|text| text.trim().to_owned())
+        let text = self.file(file, OFlags::RDONLY).and_then(io::read_to_string);
+        text.ok().map(|text| text.trim().to_owned())
     }
 
     /// The number after `key` in one of the cgroup's files.
@@ -83,13 +95,14 @@ impl Cgroup {
     }
 
     pub(crate) fn write(&self, file: &str, value: &str) -> Result<()> {
-        let path = self.path.join(file);
-        fs::write(&path, value)
-            .with_context(|| format!("can't write {value} to {}", path.display()))
+        self.file(file, OFlags::WRONLY)
+            .and_then(|mut file| file.write_all(value.as_bytes()))
+            .with_context(|| format!("can't write {value} to {}", self.path.join(file).display()))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.statistic("cgroup.events", "populated") != Some(1)
+        self.statistic("cgroup.events", "populated")
+            .map_or_else(|| !self.exists(), |count| count == 0)
     }
 
     /// The processes in it and beneath it.
