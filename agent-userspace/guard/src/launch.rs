@@ -273,7 +273,7 @@ impl Child {
 }
 
 /// `None` in the child. Moving a process afterwards would wait for every CPU.
-fn fork_into(fence: &Fence, as_sibling: bool) -> io::Result<Option<(Pid, OwnedFd)>> {
+fn fork_into(fence: &Fence, as_sibling: bool) -> Result<Option<(Pid, OwnedFd)>> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let (parent, exit_signal) =
         if as_sibling { (libc::CLONE_PARENT, 0) } else { (0, libc::SIGCHLD) };
@@ -283,10 +283,11 @@ fn fork_into(fence: &Fence, as_sibling: bool) -> io::Result<Option<(Pid, OwnedFd
     arguments[0] = CLONE_INTO_CGROUP | (libc::CLONE_PIDFD | parent) as u64;
     arguments[1] = &raw mut pidfd as u64;
     arguments[4] = exit_signal as u64;
-    arguments[10] = crate::bpf::number(&fence.cgroup().as_fd()).into();
+    let limited = crate::limits::limited_part(fence.cgroup())?;
+    arguments[10] = crate::bpf::number(limited.as_ref().unwrap_or(fence.cgroup())).into();
     // SAFETY: it forks. The child makes only system calls, so no lock of another thread matters.
     match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) } {
-        -1 => Err(io::Error::last_os_error()),
+        -1 => Err(io::Error::last_os_error().into()),
         // SAFETY: the parent has been given a new descriptor.
         pid => {
             Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))

@@ -8,6 +8,9 @@ use crate::cgroup::{self, Cgroup};
 
 const CPU_PERIOD: u64 = 100_000;
 
+/// Inside the cgroup of a run with limits: the one that has the limits, and the processes.
+const LIMITED: &str = "limited";
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub memory: Option<u64>,
@@ -71,30 +74,31 @@ impl Limits {
         if self.controllers().is_empty() {
             return Ok(());
         }
+        // systemd takes back the controllers that its own units don't need, as on `daemon-reload`,
+        // and their limits go with them. The kernel refuses that while a cgroup beneath hands them down.
+        for controller in run.read("cgroup.controllers").unwrap_or_default().split_whitespace() {
+            run.write("cgroup.subtree_control", &format!("+{controller}"))?;
+        }
+        let limited = Cgroup::create(&run.path().join(LIMITED))?;
         let caller = Cgroup::open(&cgroup::of_process("self")?)?;
         if run.path().parent() != Some(caller.path()) {
-            copy_limits(&caller, run)?;
+            copy_limits(&caller, &limited)?;
         }
         let lower = |file, wanted: u64| {
-            let inherited = run.read(file).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
-            run.write(file, &wanted.min(inherited).to_string())
+            let inherited = number(&limited, file).unwrap_or(u64::MAX);
+            limited.write(file, &wanted.min(inherited).to_string())
         };
         if let Some(bytes) = self.memory {
             lower("memory.max", bytes)?;
             // The file is absent where there is no swap to count.
-            let _ = run.write("memory.swap.max", "0");
+            let _ = limited.write("memory.swap.max", "0");
         }
         if let Some(count) = self.pids {
             lower("pids.max", count)?;
         }
         if let Some(cpus) = self.cpus {
-            let share = |limit: String| {
-                let (quota, period) = limit.split_once(' ')?;
-                Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
-            };
-            let cpus =
-                run.read("cpu.max").and_then(share).map_or(cpus, |inherited| cpus.min(inherited));
-            run.write(
+            let cpus = cpu_share(&limited).map_or(cpus, |inherited| cpus.min(inherited));
+            limited.write(
                 "cpu.max",
                 &format!("{} {CPU_PERIOD}", (cpus * CPU_PERIOD as f64).max(1000.0) as u64),
             )?;
@@ -104,14 +108,52 @@ impl Limits {
 
     /// How often the run has met each of these limits so far.
     pub fn hits(&self, run: &Cgroup) -> [(&'static str, u64); 3] {
-        let count =
-            |set: bool, file, key| set.then(|| run.statistic(file, key)).flatten().unwrap_or(0);
+        let limited = limited_part(run).ok().flatten();
+        let count = |set: bool, file, key| {
+            limited.as_ref().filter(|_| set).and_then(|it| it.statistic(file, key)).unwrap_or(0)
+        };
         [
             ("memory", count(self.memory.is_some(), "memory.events", "oom_kill")),
             ("cpus", count(self.cpus.is_some(), "cpu.stat", "nr_throttled")),
             ("pids", count(self.pids.is_some(), "pids.events", "max")),
         ]
     }
+
+    /// The flag of a limit that somebody has raised or removed.
+    pub fn lapsed(&self, run: &Cgroup) -> Option<&'static str> {
+        let limited = limited_part(run).ok().flatten();
+        let is_over = |wanted: Option<u64>, file| {
+            let now = || number(limited.as_ref()?, file);
+            wanted.is_some_and(|wanted| now().is_none_or(|now| now > wanted))
+        };
+        let share = || cpu_share(limited.as_ref()?);
+        let lapsed = [
+            is_over(self.memory, "memory.max"),
+            // A microsecond more is only rounding.
+            self.cpus
+                .is_some_and(|cpus| share().is_none_or(|now| now > cpus + 1.0 / CPU_PERIOD as f64)),
+            is_over(self.pids, "pids.max"),
+        ];
+        Self::FLAGS.into_iter().zip(lapsed).find_map(|((_, flag), lapsed)| lapsed.then_some(flag))
+    }
+}
+
+/// Where a run's processes go, if it has limits.
+pub(crate) fn limited_part(run: &Cgroup) -> Result<Option<Cgroup>> {
+    let path = run.path().join(LIMITED);
+    path.exists().then(|| Cgroup::open(&path)).transpose()
+}
+
+/// `None` for `max` too.
+fn number(cgroup: &Cgroup, file: &str) -> Option<u64> {
+    cgroup.read(file)?.parse().ok()
+}
+
+/// How many CPUs' worth of time it may use.
+fn cpu_share(cgroup: &Cgroup) -> Option<f64> {
+    let limit = cgroup.read("cpu.max")?;
+    let (quota, period) = limit.split_once(' ')?;
+    Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
 }
 
 pub fn available_controllers() -> Result<Vec<String>> {
@@ -138,10 +180,9 @@ fn copy_limits(from: &Cgroup, to: &Cgroup) -> Result<()> {
 
 impl Usage {
     pub fn of(run: &Cgroup) -> Self {
-        let number = |file| run.read(file)?.parse().ok();
         Self {
-            peak_memory: number("memory.peak"),
-            peak_pids: number("pids.peak"),
+            peak_memory: number(run, "memory.peak"),
+            peak_pids: number(run, "pids.peak"),
             cpu_microseconds: run.statistic("cpu.stat", "usage_usec"),
         }
     }

@@ -165,8 +165,16 @@ impl<'a> Supervisor<'a> {
         self.watch.flush_log();
         if self.last_check.elapsed() >= 4 * TICK {
             self.check()?;
+            self.check_that_limits_hold()?;
         }
         Ok(false)
+    }
+
+    fn check_that_limits_hold(&self) -> Result<()> {
+        let Some(flag) = self.guard.limits.lapsed(self.cgroup()) else { return Ok(()) };
+        let lapse = format!("the limit set by {flag} was raised or removed");
+        self.note(&lapse, Verdict::Deny, Rules::Builtin(Builtin::Limit));
+        bail!("the run was ended, because {lapse} in {}", self.cgroup().path().display())
     }
 
     /// Sets up a container whose first process the kernel has stopped for us.
