@@ -1,13 +1,15 @@
 //! `cerco attach`.
 
+mod engine;
 mod oci;
+mod slice;
 mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cerco_guard::signals::Signals;
 use cerco_guard::{Exit, Front, Target, Unavailable, User};
 use cerco_net::Secrets;
@@ -28,7 +30,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Which {
-    /// A cgroup, by its folder or its path in the hierarchy
+    /// A cgroup, by its folder or its path in the hierarchy, or a systemd slice
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
     /// The cgroup that holds this process
@@ -55,7 +57,7 @@ impl Args {
             Which { cgroup: Some(path), .. } => Workload::in_cgroup(path)?,
             Which { pid: Some(pid), .. } => Workload::around(*pid)?,
             Which { container: Some(name), .. } => Workload::container(name, user)?,
-            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(path)?,
+            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(path, user)?,
             _ => Workload::starting(oci::container_pid()?)?,
         };
         crate::front::behind(crate::FAILED, |front| self.supervise(user, workload, front))
@@ -70,7 +72,7 @@ impl Args {
             backend.in_kernel().then_some(()).context(message).context(Unavailable)?;
             // The proof denies everything for a moment, so it is made on a process of our own.
             crate::doctor::prove(backend)?;
-            let target = Target::Existing { cgroup: workload.cgroup.clone(), container: workload.is_container() };
+            let target = Target::Existing { cgroup: workload.cgroup.path().to_owned(), container: workload.is_container() };
             let mut guard = brief.guard(backend, target)?;
             if !workload.expected {
                 guard.start_network(&brief, workload.running_container()?)?;
@@ -81,8 +83,13 @@ impl Args {
         let mut supervisor = Supervisor::start(brief, guard, workload.description.clone())?;
         oci::report_ready();
         let outcome = wait(&mut supervisor, &signals, workload.expected)?;
+        let was_started = supervisor.knows_container();
         supervisor.finish(outcome)?;
-        workload.tidy();
+        ensure!(
+            was_started || !workload.expected || workload.cgroup.exists(),
+            "{} was removed before a container started in it, so nothing was guarded",
+            workload.cgroup.path().display()
+        );
         Ok(Exit::Code(0))
     }
 }
@@ -107,7 +114,7 @@ fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, expected: bool) -> R
         }
         let cgroup = supervisor.cgroup();
         has_started |= supervisor.knows_container() || (!expected && !cgroup.is_empty());
-        if (has_started && cgroup.is_empty()) || !cgroup.path().exists() {
+        if (has_started && cgroup.is_empty()) || !cgroup.exists() {
             return Ok(Outcome::Detached);
         }
     }

@@ -1,23 +1,34 @@
 //! Finding the cgroup to attach to, and refusing those that can't be guarded.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cerco_guard::cgroup::{self, Cgroup};
 use cerco_guard::{Container, User};
 
+use super::{engine, slice};
+
 pub(super) struct Workload {
-    pub(super) cgroup: PathBuf,
+    pub(super) cgroup: Cgroup,
     /// Stands as the run's command.
     pub(super) description: Vec<OsString>,
     /// Whether it is a container that has yet to run anything.
     pub(super) expected: bool,
     /// A process of a running container.
     contained: Option<u32>,
-    made_by_us: bool,
+    _made: Made,
+}
+
+/// The cgroups that were made for a container to start in, deepest first.
+#[derive(Default)]
+struct Made(Vec<PathBuf>);
+
+impl Drop for Made {
+    fn drop(&mut self) {
+        // They stay if the engine still has a cgroup in them.
+        let _ = self.0.iter().try_for_each(std::fs::remove_dir);
+    }
 }
 
 fn locate(path: &Path) -> Result<PathBuf> {
@@ -42,6 +53,16 @@ impl Workload {
             "the root cgroup holds the whole machine; name one beneath it"
         );
         ensure!(
+            !path.ends_with("init.scope"),
+            "{} holds only systemd itself, and not what it starts; name the unit's cgroup, or use --container",
+            path.display()
+        );
+        ensure!(
+            !cgroup::of_process(1).is_ok_and(|init| init.starts_with(&path)),
+            "{} holds this machine's init process; name the workload's own cgroup",
+            path.display()
+        );
+        ensure!(
             !cgroup::of_process("self")?.starts_with(&path),
             "{} holds cerco itself; attach from another session, or give the workload a cgroup of its own",
             path.display()
@@ -53,16 +74,18 @@ impl Workload {
         let contained =
             processes.first().copied().filter(|_| !expected && processes.iter().all(has_own_root));
         Ok(Self {
-            cgroup: path,
+            cgroup,
             description: description.into(),
             expected,
             contained,
-            made_by_us: false,
+            _made: Made::default(),
         })
     }
 
     pub(super) fn in_cgroup(path: &Path) -> Result<Self> {
-        Self::new(&locate(path)?, ["cgroup".into(), path.into()], false)
+        let slice = slice::path_of(path).ok().flatten().map(|path| locate(&path)).transpose()?;
+        let folder = slice.filter(|folder| folder.exists()).unwrap_or(locate(path)?);
+        Self::new(&folder, ["cgroup".into(), path.into()], false)
     }
 
     pub(super) fn around(pid: u32) -> Result<Self> {
@@ -70,41 +93,33 @@ impl Workload {
     }
 
     pub(super) fn container(name: &str, user: &User) -> Result<Self> {
-        // A rootless engine answers only its own user.
-        for (engine, as_user) in
-            [("podman", false), ("docker", false), ("podman", true), ("docker", true)]
-        {
-            let mut inspect = Command::new(engine);
-            inspect.args(["container", "inspect", "--format", "{{.State.Pid}}", "--", name]);
-            if as_user {
-                inspect
-                    .uid(user.uid)
-                    .gid(user.gid)
-                    .env_clear()
-                    .envs(user.environment.iter().cloned());
-            }
-            match inspect.output().ok().and_then(|output| {
-                String::from_utf8_lossy(&output.stdout).trim().parse::<u32>().ok()
-            }) {
-                Some(0) => bail!("the container {name} isn't running; start it first"),
-                Some(pid) => {
-                    let mut workload = Self::new(
-                        &cgroup::of_process(pid)?,
-                        ["container".into(), name.into()],
-                        false,
-                    )?;
-                    workload.contained = Some(pid);
-                    return Ok(workload);
-                }
-                None => {}
-            }
-        }
-        bail!("neither podman nor docker knows a container {name}")
+        let engine::Running { engine, id, pid } = engine::find(name, user)?;
+        // An engine names a container's cgroup after it. The process may be deeper, as systemd is.
+        let holder = cgroup::of_process(pid).unwrap_or_default();
+        let has_id = |folder: &&Path| {
+            folder.file_name().is_some_and(|it| it.to_string_lossy().contains(&id))
+        };
+        let Some(folder) = holder.ancestors().filter(has_id).last() else {
+            bail!(
+                "{engine} says that {name} is process {pid}, but here that is in no cgroup of that container's; \
+                 if the engine is on another machine or in a virtual one, run cerco there"
+            );
+        };
+        let workload = Self::new(folder, ["container".into(), name.into()], false)?;
+        Ok(Self { contained: Some(pid), ..workload })
     }
 
-    pub(super) fn expected_in(path: &Path) -> Result<Self> {
-        let folder = locate(path)?;
-        let made_by_us = !folder.exists();
+    pub(super) fn expected_in(path: &Path, user: &User) -> Result<Self> {
+        let slice = slice::path_of(path)?;
+        engine::check_docker_uses(slice.is_some(), user)?;
+        let folder = locate(slice.as_deref().unwrap_or(path))?;
+        ensure!(
+            folder.components().all(|part| part != Component::ParentDir),
+            "write {} without `..`",
+            path.display()
+        );
+        let made =
+            Made(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned).collect());
         std::fs::create_dir_all(&folder)
             .with_context(|| format!("can't make the cgroup {}", folder.display()))?;
         ensure!(
@@ -112,7 +127,7 @@ impl Workload {
             "{} has processes already; attach with --container",
             folder.display()
         );
-        Ok(Self { made_by_us, ..Self::new(&folder, ["container in".into(), path.into()], true)? })
+        Ok(Self { _made: made, ..Self::new(&folder, ["container in".into(), path.into()], true)? })
     }
 
     /// The container whose runtime is setting up the process `pid`.
@@ -126,12 +141,5 @@ impl Workload {
 
     pub(super) fn running_container(&self) -> Result<Option<Container>> {
         self.contained.map_or(Ok(None), Container::of_process)
-    }
-
-    pub(super) fn tidy(&self) {
-        if self.made_by_us {
-            // It stays if the engine still has a cgroup in it.
-            let _ = std::fs::remove_dir(&self.cgroup);
-        }
     }
 }

@@ -1,0 +1,81 @@
+//! Asking Podman and Docker. An engine may be on another machine, where a pid means something else.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+use cerco_guard::User;
+
+/// A container, as its engine describes it.
+pub(super) struct Running {
+    pub(super) engine: &'static str,
+    pub(super) id: String,
+    pub(super) pid: u32,
+}
+
+/// What `engine` answers the user, whose settings may choose another one, and then root.
+fn ask(engine: &str, words: &[&str], user: &User) -> impl Iterator<Item = String> {
+    let askers = [Some(user).filter(|user| user.uid != 0).map(Some), Some(None)];
+    askers.into_iter().flatten().filter_map(move |asker| {
+        let mut command = Command::new(engine);
+        if let Some(user) = asker {
+            command.uid(user.uid).gid(user.gid).env_clear().envs(user.environment.iter().cloned());
+        }
+        let output = command.args(words).output().ok().filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    })
+}
+
+/// The one running container that `name` means.
+pub(super) fn find(name: &str, user: &User) -> Result<Running> {
+    let words = ["container", "inspect", "--format", "{{.Id}} {{.State.Pid}}", "--", name];
+    let mut found: Vec<Running> = Vec::new();
+    for engine in ["podman", "docker"] {
+        found.extend(ask(engine, &words, user).filter_map(|answer| {
+            let (id, pid) = answer.split_once(' ')?;
+            let is_id = id.len() >= 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+            is_id.then_some(Running { engine, id: id.to_owned(), pid: pid.parse().ok()? })
+        }));
+    }
+    ensure!(!found.is_empty(), "neither podman nor docker knows a container {name}");
+    let mut running = found.into_iter().filter(|container| container.pid != 0);
+    let Some(first) = running.next() else {
+        bail!("the container {name} isn't running; start it first");
+    };
+    if let Some(other) = running.find(|other| other.id != first.id) {
+        bail!(
+            "{name} is both {}'s {:.12} and {}'s {:.12}; give the id instead",
+            first.engine,
+            first.id,
+            other.engine,
+            other.id
+        );
+    }
+    Ok(first)
+}
+
+/// Refuses a `--cgroup-parent` that Docker would put somewhere else, where nothing guards it.
+pub(super) fn check_docker_uses(is_slice: bool, user: &User) -> Result<()> {
+    let words = ["info", "--format", "{{.CgroupDriver}}|{{.KernelVersion}}|{{.SecurityOptions}}"];
+    // The daemon may have yet to start.
+    let answer = ask("docker", &words, user).next().unwrap_or_default();
+    let [driver @ ("systemd" | "cgroupfs" | "none"), kernel, security] =
+        answer.split('|').collect::<Vec<_>>()[..]
+    else {
+        return Ok(());
+    };
+    ensure!(
+        kernel.as_bytes() == rustix::system::uname().release().to_bytes(),
+        "docker's containers run on another machine or in a virtual one; run cerco there"
+    );
+    ensure!(
+        !security.contains("rootless"),
+        "rootless Docker keeps its cgroups elsewhere; start the container, and attach with --container"
+    );
+    ensure!(
+        is_slice == (driver == "systemd"),
+        "with Docker's {driver} driver, give --cgroup-parent {} in both commands",
+        if is_slice { "a path such as /agent" } else { "a slice such as agent.slice" }
+    );
+    Ok(())
+}
