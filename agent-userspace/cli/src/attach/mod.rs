@@ -1,15 +1,17 @@
 //! `cerco attach`.
 
+mod engine;
 mod oci;
+mod slice;
 mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use cerco_guard::signals::{self, Signals};
-use cerco_guard::{Target, Unavailable, User};
+use anyhow::{Context, Result, ensure};
+use cerco_guard::signals::Signals;
+use cerco_guard::{Exit, Front, Target, Unavailable, User};
 use cerco_net::Secrets;
 use cerco_trace::Outcome;
 use rustix::process::Signal;
@@ -28,7 +30,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Which {
-    /// A cgroup, by its folder or its path in the hierarchy
+    /// A cgroup, by its folder or its path in the hierarchy, or a systemd slice
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
     /// The cgroup that holds this process
@@ -51,21 +53,26 @@ impl Args {
         if self.which.oci_hook && !oci::is_background() {
             return oci::start_background();
         }
-        let signals = Signals::catch()?;
-        let workload = match self.which {
-            Which { cgroup: Some(path), .. } => Workload::in_cgroup(&path)?,
-            Which { pid: Some(pid), .. } => Workload::around(pid)?,
-            Which { container: Some(name), .. } => Workload::container(&name, user)?,
-            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(&path)?,
+        let workload = match &self.which {
+            Which { cgroup: Some(path), .. } => Workload::in_cgroup(path)?,
+            Which { pid: Some(pid), .. } => Workload::around(*pid)?,
+            Which { container: Some(name), .. } => Workload::container(name, user)?,
+            Which { cgroup_parent: Some(path), .. } => Workload::expected_in(path, user)?,
             _ => Workload::starting(oci::container_pid()?)?,
         };
+        crate::front::behind(crate::FAILED, |front| self.supervise(user, workload, front))
+    }
+
+    fn supervise(self, user: &User, workload: Workload, front: &Front) -> Result<Exit> {
+        let signals = Signals::catch()?;
+        front.relay_to(std::process::id())?;
         let brief = Brief::new(self.guard, user, None, Secrets::default())?;
         let guard = brief.strongest_backend(|backend| {
             let message = "attach needs lsm or fmod-ret, since seccomp can't be put on a process that is already running";
             backend.in_kernel().then_some(()).context(message).context(Unavailable)?;
             // The proof denies everything for a moment, so it is made on a process of our own.
             crate::doctor::prove(backend)?;
-            let target = Target::Existing { cgroup: workload.cgroup.clone(), container: workload.is_container() };
+            let target = Target::Existing { cgroup: workload.cgroup.path().to_owned(), container: workload.is_container() };
             let mut guard = brief.guard(backend, target)?;
             if !workload.expected {
                 guard.start_network(&brief, workload.running_container()?)?;
@@ -76,9 +83,14 @@ impl Args {
         let mut supervisor = Supervisor::start(brief, guard, workload.description.clone())?;
         oci::report_ready();
         let outcome = wait(&mut supervisor, &signals, workload.expected)?;
+        let was_started = supervisor.knows_container();
         supervisor.finish(outcome)?;
-        workload.tidy();
-        Ok(ExitCode::SUCCESS)
+        ensure!(
+            was_started || !workload.expected || workload.cgroup.exists(),
+            "{} was removed before a container started in it, so nothing was guarded",
+            workload.cgroup.path().display()
+        );
+        Ok(Exit::Code(0))
     }
 }
 
@@ -94,17 +106,15 @@ fn wait(supervisor: &mut Supervisor<'_>, signals: &Signals, expected: bool) -> R
             return Ok(Outcome::Stopped);
         }
         while let Some(received) = signals.receive() {
-            match received.signal {
-                Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => {
-                    return Ok(Outcome::Detached);
-                }
-                Signal::TSTP => signals::suffer(Signal::TSTP.as_raw()),
-                _ => {}
+            if let Some(Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT) =
+                Signal::from_named_raw(received.signal)
+            {
+                return Ok(Outcome::Detached);
             }
         }
         let cgroup = supervisor.cgroup();
         has_started |= supervisor.knows_container() || (!expected && !cgroup.is_empty());
-        if (has_started && cgroup.is_empty()) || !cgroup.path().exists() {
+        if (has_started && cgroup.is_empty()) || !cgroup.exists() {
             return Ok(Outcome::Detached);
         }
     }
