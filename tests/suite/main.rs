@@ -15,6 +15,7 @@ mod failure;
 mod files;
 mod fleet;
 mod folders;
+mod full_disk;
 mod heavy;
 mod limits;
 mod moves;

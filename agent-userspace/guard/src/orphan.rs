@@ -28,12 +28,7 @@ impl Orphan {
         &self.entry
     }
 
-    /// Whether any of its processes are left. They are still under its rules.
-    pub fn is_alive(&self) -> bool {
-        Cgroup::open(&self.entry.cgroup).is_ok_and(|cgroup| !cgroup.is_empty())
-    }
-
-    /// Its ring, unless it never had one or another build's programs write it.
+    /// Its ring, unless it is gone or another build's programs write it.
     pub fn ring(&self, cursor: &[u64]) -> Option<Ring> {
         let slot = self.slot()?;
         let ring = Map::<(), ()>::with_id(slot.programs.rings.get(&slot.number).ok()??).ok()?;

@@ -3,7 +3,7 @@
 //! ```text
 //! lock                   held while programs are loaded, and while a run starts or ends
 //! bpf/BUILD-BACKEND/     a bpffs, with one set of programs per build and backend
-//! runs/ID/               locked by the run's supervisor; holds run.json and its sockets
+//! runs/ID/               locked by the run's supervisor; holds run.json, handover.json and its sockets
 //! ```
 //!
 //! Every build reads `run.json`, so its fields may only be added to.
@@ -18,6 +18,7 @@ use anyhow::{Context, Result, bail};
 use rustix::mount::{MountFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
+use crate::cgroup::Cgroup;
 use crate::{Backend, Unavailable};
 
 /// The digest of the programs' sources. Builds that share it can read each other's maps.
@@ -40,6 +41,13 @@ pub struct Entry {
     pub(crate) layout: u64,
     pub(crate) slot: u32,
     pub(crate) ring_size: u32,
+}
+
+impl Entry {
+    /// Whether any of the run's processes are left.
+    pub fn is_alive(&self) -> bool {
+        Cgroup::open(&self.cgroup).is_ok_and(|cgroup| !cgroup.is_empty())
+    }
 }
 
 fn digest(value: impl Hash) -> u64 {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cerco_trace::places::within;
-use cerco_trace::{About, Detail, Event, shell_words};
+use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -58,6 +58,40 @@ pub fn size(bytes: u64) -> String {
         ..0x10_0000 => format!("{} KiB", bytes >> 10),
         0x10_0000..0x4000_0000 => format!("{} MiB", bytes >> 20),
         _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
+/// What a run's gaps come to, as in `12 records lost`. None if it has none.
+pub fn losses(totals: &Totals) -> Option<String> {
+    let lost = match (totals.lost, totals.uncounted_gaps) {
+        (0, 0) => return None,
+        (0, _) => "an unknown number of records lost".to_owned(),
+        (lost, 0) => format!("{} lost", count(lost, "record")),
+        (lost, _) => format!("{} and an unknown number more lost", count(lost, "record")),
+    };
+    Some(match totals.lost_past_limit {
+        0 => lost,
+        past if past == totals.lost => format!("{lost} (counted past the run's --trace-limit)"),
+        past => format!("{lost} ({} of them counted past the run's --trace-limit)", number(past)),
+    })
+}
+
+/// The same, for a table: `12 lost`.
+pub fn losses_in_brief(totals: &Totals) -> Option<String> {
+    totals.has_gaps().then(|| match (totals.lost, totals.uncounted_gaps) {
+        (0, _) => "some lost".to_owned(),
+        (lost, 0) => format!("{} lost", number(lost)),
+        (lost, _) => format!("{} or more lost", number(lost)),
+    })
+}
+
+/// What one gap comes to.
+pub fn gap(gap: &Gap) -> String {
+    match gap.lost.zip(gap.denials) {
+        Some((lost, denials)) => {
+            format!("{} lost, with {}", count(lost, "record"), count(denials, "denial"))
+        }
+        None => "an unknown number lost, as the run's last records couldn't be read".to_owned(),
     }
 }
 

@@ -1,7 +1,9 @@
 //! What can go wrong with a trace.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+
+use rusqlite::ErrorCode;
 
 use crate::text::printable;
 
@@ -18,6 +20,8 @@ pub enum Error {
     NewerFormat(i64),
     #[error("can't use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("the trace's disk is full; free some space, as `cerco prune` does")]
+    Full,
     #[error("the trace has no runs yet; record one with `cerco run -- CMD`")]
     NoRuns,
     #[error("no run matches `{}`; `cerco runs` lists them", printable(.0.as_bytes()))]
@@ -28,7 +32,7 @@ pub enum Error {
     NoSuchRow { run: String, what: &'static str, number: u64 },
     #[error("run {0} has ended and is sealed")]
     Sealed(String),
-    #[error("run {0} has not been sealed yet")]
+    #[error("run {0} has not ended yet")]
     NotSealed(String),
     #[error("another process has taken over the recording of run {0}")]
     Superseded(String),
@@ -51,13 +55,38 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::File { path: path.to_owned(), cause: cause.into() }
+        move |cause| match cause.into() {
+            cause if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                Self::Full
+            }
+            cause => Self::File { path: path.to_owned(), cause },
+        }
+    }
+
+    /// Whether the same thing may work later, with the trace as it is.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Full | Self::NewerFormat(_) | Self::Superseded(_) => true,
+            Self::Sqlite(error) => matches!(
+                error.sqlite_error_code(),
+                Some(
+                    ErrorCode::DatabaseBusy
+                        | ErrorCode::FileLockingProtocolFailed
+                        | ErrorCode::OutOfMemory
+                        | ErrorCode::SystemIoFailure
+                )
+            ),
+            _ => false,
+        }
     }
 }
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::Sqlite(error),
+        }
     }
 }
 

@@ -217,7 +217,8 @@ pub struct Gap {
     pub to: Timestamp,
     /// The last event stored before the loss was reported.
     pub after_seq: u64,
-    pub lost: u64,
+    /// None if nobody could count them.
+    pub lost: Option<u64>,
     /// How many of them were denials.
-    pub denials: u64,
+    pub denials: Option<u64>,
 }

@@ -28,7 +28,7 @@ pub use location::{Location, state_folder};
 pub use policy::{PolicyVersion, Rule, StoredPolicy};
 pub use prune::prune;
 pub use read::{Cell, Events, Filter, Page, Process, RunFilter, Trace};
-pub use record::{REDACTED, Recorder, RunStart, new_run_id};
+pub use record::{Fingerprints, Limit, REDACTED, Recorder, RunStart, new_run_id};
 pub use run::{About, Mode, Outcome, Run, Status, Totals, Usage};
 pub use store::key::PublicKey;
 pub use text::{escape, printable, shell_words, unescape};

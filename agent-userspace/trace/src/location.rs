@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, lsetxattr, mknodat}
 use rustix::io::Errno;
 use rustix::process::{geteuid, getuid};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Trace};
 
 const ACL: &str = "system.posix_acl_access";
 
@@ -46,8 +46,51 @@ impl Location {
         folder.is_some() && folder == real(&self.state)
     }
 
+    /// Fails if the name can't be that of a trace, whatever the file holds.
+    pub fn check(&self) -> Result<()> {
+        let name = self.file.as_os_str().as_encoded_bytes();
+        let is_folder =
+            matches!(name.rsplit(|&byte| byte == b'/').next(), Some(b"" | b"." | b".."));
+        let fault = match fs::symlink_metadata(&self.file) {
+            _ if is_folder || self.file.is_dir() => "it is a folder; name a file in it with --db",
+            Ok(file) if file.is_symlink() => "it is a link; name the file itself with --db",
+            Ok(file) if !file.is_file() => "it is not a regular file; name another with --db",
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(Error::file(&self.file)(error));
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::file(&self.file)(io::Error::other(fault)))
+    }
+
+    /// The file, and those that SQLite and cerco keep beside it.
+    pub fn files(file: &Path) -> [PathBuf; 5] {
+        ["", "-wal", "-shm", "-journal", "-reserve"].map(|suffix| companion(file, suffix))
+    }
+
+    /// What making the trace would make: its files, then its folders from the inside out.
+    pub(crate) fn missing(&self) -> Vec<PathBuf> {
+        let is_missing = |path: &PathBuf| fs::symlink_metadata(path).is_err();
+        if !is_missing(&self.file) {
+            return vec![];
+        }
+        let folders = self.file.ancestors().skip(1).map(Path::to_owned);
+        Self::files(&self.file).into_iter().chain(folders).filter(is_missing).collect()
+    }
+
+    /// Removes what was [missing](Self::missing), unless another run is in it by now.
+    pub(crate) fn remove_unused(&self, missing: &[PathBuf]) {
+        let runs = || Trace::open(&self.file)?.runs();
+        if !missing.is_empty() && runs().unwrap_or_default().is_empty() {
+            for path in missing {
+                let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
+            }
+        }
+    }
+
     /// Makes the file and its folder if need be, and returns a path without links in its folder.
     pub(crate) fn create(&self) -> Result<PathBuf> {
+        self.check()?;
         let file = std::path::absolute(&self.file).map_err(Error::file(&self.file))?;
         let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
             return Err(Error::NotATrace(file));
@@ -95,7 +138,7 @@ impl Location {
     }
 }
 
-/// SQLite's write-ahead log (`-wal`) or its index (`-shm`).
+/// A file beside the trace, such as SQLite's write-ahead log (`-wal`) or its index (`-shm`).
 pub(crate) fn companion(file: &Path, suffix: &str) -> PathBuf {
     let mut name = file.as_os_str().to_owned();
     name.push(suffix);

@@ -122,8 +122,20 @@ pub struct Totals {
     pub would_deny: u64,
     /// Records that were dropped.
     pub lost: u64,
+    /// Those of them that came after the run had reached its [`crate::Limit`].
+    #[serde(default)]
+    pub lost_past_limit: u64,
+    /// Gaps whose number of records is unknown, and so not in `lost`.
+    #[serde(default)]
+    pub uncounted_gaps: u64,
     pub processes: u64,
     pub worst_finding: Option<Severity>,
+}
+
+impl Totals {
+    pub const fn has_gaps(&self) -> bool {
+        self.lost > 0 || self.uncounted_gaps > 0
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -131,7 +143,8 @@ pub struct Run {
     #[serde(flatten)]
     pub about: About,
     pub status: Status,
-    /// False while it runs, and after its supervisor died until another cerco closes it.
+    /// False while it runs, and after its supervisor died or found the disk full, until another
+    /// cerco closes it.
     pub sealed: bool,
     /// For an interrupted run, the time of its last record.
     pub ended: Option<Timestamp>,
@@ -150,6 +163,11 @@ impl Run {
     pub fn duration(&self) -> std::time::Duration {
         let duration = self.ended.unwrap_or_else(Timestamp::now).duration_since(self.started);
         duration.try_into().unwrap_or_default()
+    }
+
+    /// Whether it ended on a full disk, and its last records are yet to be stored.
+    pub fn awaits_room(&self) -> bool {
+        !self.sealed && !matches!(self.status, Status::Running | Status::Interrupted)
     }
 
     /// The status in words, with the exit code or the signal.

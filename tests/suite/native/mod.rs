@@ -6,5 +6,6 @@ mod dashboard;
 mod network;
 mod packages;
 mod portable;
+mod record;
 mod review;
 mod smoke;

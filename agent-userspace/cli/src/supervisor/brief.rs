@@ -1,16 +1,16 @@
 //! What a run is asked to be, and the choice of a backend for it.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cerco_guard::{Backend, Fence, Plan, Runtime, Target, User};
 use cerco_net::Secrets;
 use cerco_policy::{Policy, Selection, Setting};
-use cerco_trace::Location;
+use cerco_trace::{Fingerprints, Limit, Location};
 
 use super::guard::Guard;
+use crate::orphans::Handover;
 use crate::policy::{Caller, PolicyArgs};
 use crate::trace::DbArgs;
 
@@ -34,6 +34,9 @@ pub(crate) struct GuardArgs {
     /// What to do with an operation that there is no room to record
     #[arg(long, value_enum, default_value_t)]
     on_overflow: Overflow,
+    /// The most that this run may add to the trace, before only denials are stored [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = crate::run::parse_size)]
+    trace_limit: Option<u64>,
     #[command(flatten)]
     db: DbArgs,
 }
@@ -94,6 +97,7 @@ impl<'a> Brief<'a> {
     ) -> Result<Self> {
         let (id, runtime, mut location) =
             (cerco_trace::new_run_id(), Runtime::find(), args.db.location());
+        location.check().context("nothing was run, because it can't be recorded")?;
         location.file = std::path::absolute(&location.file)?;
         let mut caller = Caller {
             user: user.name.clone(),
@@ -110,7 +114,7 @@ impl<'a> Brief<'a> {
             runtime.entries().into_iter().map(|other| other.trace).chain([location.file.clone()])
         {
             if !trace.starts_with(&location.state) {
-                caller.protected.extend(with_journals(trace));
+                caller.protected.extend(Location::files(&trace));
             }
         }
         caller.protected.sort();
@@ -129,6 +133,11 @@ impl<'a> Brief<'a> {
 
     pub(super) fn audit(&self) -> bool {
         self.args.mode == Mode::Audit
+    }
+
+    pub(super) fn limit(&self) -> Limit {
+        let bytes = self.args.trace_limit.unwrap_or(Limit::default().bytes);
+        Limit { bytes, refuse: self.args.on_overflow == Overflow::Deny }
     }
 
     /// Makes `attempt` with each backend that was asked for, strongest first, until one succeeds.
@@ -158,27 +167,16 @@ impl<'a> Brief<'a> {
     /// A fence with the policy in place, not yet armed.
     pub(crate) fn guard(&self, backend: Backend, target: Target) -> Result<Guard> {
         let (id, trace, audit) = (self.id.clone(), self.location.file.clone(), self.audit());
-        let plan = Plan {
-            id,
-            backend,
-            target,
-            trace,
-            audit,
-            deny_on_overflow: self.args.on_overflow == Overflow::Deny,
+        let plan =
+            Plan { id, backend, target, trace, audit, deny_on_overflow: self.limit().refuse };
+        let (fence, folder) =
+            (Fence::prepare(&self.runtime, plan)?, self.runtime.run_folder(&self.id));
+        let guard = Guard::new(fence, backend, folder, Arc::clone(&self.policy))?;
+        let handover = Handover {
+            state: std::path::absolute(&self.location.state)?,
+            secrets: Fingerprints::of(&self.secrets.values()),
         };
-        Guard::new(
-            Fence::prepare(&self.runtime, plan)?,
-            backend,
-            self.runtime.run_folder(&self.id),
-            Arc::clone(&self.policy),
-        )
+        handover.leave_in(&guard.folder).context("can't write in the run's folder")?;
+        Ok(guard)
     }
-}
-
-fn with_journals(trace: PathBuf) -> [PathBuf; 4] {
-    ["", "-wal", "-shm", "-journal"].map(|suffix| {
-        let mut path = trace.clone().into_os_string();
-        path.push(suffix);
-        path.into()
-    })
 }

@@ -156,6 +156,10 @@ impl Drop for Guard {
     fn drop(&mut self) {
         if !self.recorded {
             self.stop_network();
+            if !self.fence.entry().attached {
+                // The command may be waiting to start, and a cgroup with a process in it stays.
+                let _ = self.fence.cgroup().kill();
+            }
             // If this fails, the next command finds an orphan.
             let _ = self.fence.release();
         }

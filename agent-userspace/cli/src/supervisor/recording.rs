@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cerco_guard::Ring;
 use cerco_policy::{Effect, Policy};
-use cerco_trace::{PolicyVersion, Recorder, Result, Rule};
+use cerco_trace::{Error, Outcome, PolicyVersion, Recorder, Result, Rule, Usage};
 
 /// How long a record can wait in a ring that isn't filling up.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -28,6 +28,10 @@ pub(crate) fn drain(ring: &mut Ring, recorder: &mut Recorder) -> Result<()> {
         });
         recorder.commit(&ring.cursor()).inspect_err(|_| ring.rewind())?;
         ring.mark_stored();
+        // Otherwise the ring fills for good, and the kernel refuses what it can't record.
+        if recorder.wants_more() {
+            ring.free_stored();
+        }
         if finished {
             return Ok(());
         }
@@ -37,6 +41,15 @@ pub(crate) fn drain(ring: &mut Ring, recorder: &mut Recorder) -> Result<()> {
 impl Pipeline {
     pub(super) fn drain(&mut self) -> Result<()> {
         drain(&mut self.ring, &mut self.recorder)
+    }
+
+    /// On a full disk it stores the outcome alone, and the ring keeps the rest for a later command.
+    pub(super) fn seal(&mut self, outcome: Outcome, usage: Usage) -> Result<()> {
+        let sealed = self.drain().and_then(|()| self.recorder.finish(outcome, usage));
+        if let Err(Error::Full) = sealed {
+            self.recorder.keep_outcome(outcome, usage)?;
+        }
+        sealed
     }
 }
 

@@ -37,12 +37,8 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
             write!(text, "\n    and {} more", group.targets.len() - TARGETS_SHOWN)?;
         }
     }
-    if run.totals.lost != 0 {
-        write!(
-            text,
-            "\n  {} events were lost for want of room; the trace says when",
-            run.totals.lost
-        )?;
+    if let Some(losses) = words::losses(&run.totals) {
+        write!(text, "\n  {losses}; the trace says when")?;
     }
     if internal_errors != 0 {
         write!(

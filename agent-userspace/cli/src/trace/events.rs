@@ -113,11 +113,8 @@ impl Args {
             std::thread::sleep(POLL);
             run = trace.refresh(&run)?;
         }
-        if run.totals.lost > 0 {
-            eprintln!(
-                "cerco: this run lost {} records; `cerco show {}` says when",
-                run.totals.lost, run.id
-            );
+        if let Some(losses) = words::losses(&run.totals) {
+            eprintln!("cerco: this run has gaps: {losses}; `cerco show {}` says when", run.id);
         }
         Ok(())
     }

@@ -3,8 +3,9 @@
 use std::io::ErrorKind;
 
 use anyhow::bail;
+use cerco_guard::Runtime;
 use cerco_review::words;
-use cerco_trace::{Error, shell_words};
+use cerco_trace::{Error, Run, shell_words};
 use jiff::Timestamp;
 
 use super::output::{Output, row, shorten};
@@ -28,8 +29,15 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let mut runs = self.db.open()?.runs()?;
-        runs.retain(|run| run.sealed && run.ended.is_some_and(|ended| ended < self.older_than));
-        if !self.dry_run && !runs.is_empty() {
+        // A run that lost its supervisor may still have processes, which add to it.
+        let entries = Runtime::find().entries();
+        let is_alive =
+            |run: &Run| entries.iter().any(|entry| entry.id == run.id && entry.is_alive());
+        runs.retain(|run| {
+            run.ended.is_some_and(|ended| ended < self.older_than) && (run.sealed || !is_alive(run))
+        });
+        // With nothing to remove, root may still have a pruning to finish.
+        if !self.dry_run && (!runs.is_empty() || crate::elevate::is_root()) {
             let location = self.db.location();
             let user = cerco_guard::User::caller()?;
             let by = format!("{} (uid {})", user.name, user.uid);
@@ -37,8 +45,10 @@ impl Args {
                 Err(Error::File { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied => {
                     bail!("pruning is signed with root's key, so it needs sudo")
                 }
+                Err(Error::OtherKey(_)) if runs.is_empty() => {}
                 pruned => pruned?,
             }
+            crate::orphans::tend();
         }
         let verb = if self.dry_run { "Would remove" } else { "Removed" };
         eprintln!("{verb} {}.", words::count(runs.len() as u64, "run"));

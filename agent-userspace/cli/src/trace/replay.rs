@@ -95,7 +95,7 @@ fn print(out: &mut Output, result: &Replay, run: &Run) -> io::Result<()> {
     }
     if result.uncertain > 0 {
         out.line(format!(
-            "{} of those had a credential redacted, which may be the cause.",
+            "{} of those had text redacted, which may be the cause.",
             result.uncertain
         ))?;
     }
@@ -109,11 +109,8 @@ fn print(out: &mut Output, result: &Replay, run: &Run) -> io::Result<()> {
             list(&result.marks_before)
         ))?;
     }
-    if run.totals.lost > 0 {
-        out.line(format!(
-            "The run lost {}, which can't be replayed.",
-            words::count(run.totals.lost, "record")
-        ))?;
+    if let Some(losses) = words::losses(&run.totals) {
+        out.line(format!("The run has gaps, which can't be replayed: {losses}."))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use cerco_review::report::{Report, Scope};
+use cerco_trace::{Trace, Verification, printable};
 use jiff::Timestamp;
 
 use super::output::{Output, positioning};
@@ -42,21 +43,30 @@ pub(crate) struct Args {
 impl Args {
     /// Whether the trace is intact.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let trace = self.db.open()?;
-        let key = self.key.pinned(&self.db.location(), &trace)?;
+        let location = self.db.location();
+        let unreadable = |error| Ok(passes(&Verification::of_unreadable(&location.file, error)?));
+        let trace = match Trace::open(&location.file) {
+            Ok(trace) => trace,
+            Err(error) => return unreadable(error),
+        };
+        let key = self.key.pinned(&location, &trace)?;
         let scope = Scope { runs: self.runs, since: self.since, until: self.until };
-        let report = Report::new(&trace, scope, key, &mut positioning())?;
+        let report = match Report::new(&trace, scope, key, &mut positioning()) {
+            Err(cerco_review::Error::Trace(error)) => return unreadable(error),
+            report => report?,
+        };
         match if self.json { Format::Json } else { self.format } {
             Format::Html => writeln!(out, "{}", report.html())?,
             Format::Markdown => write!(out, "{}", report.markdown())?,
             Format::Json => out.json(&report)?,
         }
-        if let Some(problem) = report.verification.first_problem() {
-            eprintln!(
-                "cerco: the trace failed verification: {}",
-                cerco_trace::printable(problem.as_bytes())
-            );
-        }
-        Ok(report.verification.intact)
+        Ok(passes(&report.verification))
     }
+}
+
+fn passes(verification: &Verification) -> bool {
+    if let Some(problem) = verification.first_problem() {
+        eprintln!("cerco: the trace failed verification: {}", printable(problem.as_bytes()));
+    }
+    verification.intact
 }

@@ -53,7 +53,7 @@ impl Args {
         rows.extend(runs.iter().map(|run| {
             let totals = &run.totals;
             let lost =
-                if totals.lost > 0 { format!(" ({} lost)", totals.lost) } else { String::new() };
+                words::losses_in_brief(totals).map(|lost| format!(" ({lost})")).unwrap_or_default();
             let audit = if totals.would_deny > 0 {
                 format!(" ({} would be)", totals.would_deny)
             } else {

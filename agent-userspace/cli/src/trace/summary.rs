@@ -107,22 +107,20 @@ impl Screen<'_> {
             run.usage.peak_memory.map(|peak| format!("peak {}", words::size(peak))),
             run.usage.peak_pids.map(|peak| format!("peak {}", count(peak, "task"))),
             (summary.policy_changes > 0).then(|| count(summary.policy_changes, "policy change")),
-            (totals.lost == 0).then(|| "no gaps".to_owned()),
+            run.awaits_room().then(|| "ITS LAST RECORDS WAIT FOR ROOM ON THE DISK".to_owned()),
+            (!totals.has_gaps() && (run.sealed || run.ended.is_none()))
+                .then(|| "no gaps".to_owned()),
         ];
         self.line(format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(", ")))?;
+        let Some(losses) = words::losses(totals) else { return Ok(()) };
         let gaps = summary.gaps.iter().map(|gap| {
-            let (from, to, lost) = (time::clock(gap.from), time::clock(gap.to), number(gap.lost));
-            format!(
-                "{from} to {to}, after #{}: {lost} lost, {} of them denials",
-                gap.after_seq, gap.denials
-            )
+            let (from, to) = (time::clock(gap.from), time::clock(gap.to));
+            format!("{from} to {to}, after #{}: {}", gap.after_seq, words::gap(gap))
         });
-        self.section(
-            &format!("GAPS: {} lost, so this is not all", count(totals.lost, "record")),
-            gaps.collect(),
-            2,
-            0,
-        )
+        let open = (totals.lost_past_limit > 0 && !run.sealed)
+            .then(|| "the gap past the limit is open until the run is sealed".to_owned());
+        let title = format!("GAPS: {losses}, so this is not all");
+        self.section(&title, open.into_iter().chain(gaps).collect(), 2, 0)
     }
 
     fn findings(&mut self, summary: &Summary) -> io::Result<()> {

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     key: KeyArgs,
     /// A state that an earlier `verify` printed: fail if the trace was rolled back to before it
-    #[arg(long, value_name = "HASH")]
+    #[arg(long, value_name = "HASH", value_parser = parse_state)]
     state: Option<String>,
     /// Print the trace's public key, for --key elsewhere, and verify nothing
     #[arg(long, conflicts_with_all = ["runs", "state", "json"])]
@@ -55,27 +55,48 @@ pub(crate) struct Args {
 impl Args {
     /// Whether the trace is intact.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let trace = self.db.open()?;
         if self.print_key {
-            out.line(trace.key()?.to_string())?;
+            out.line(self.db.open()?.key()?.to_string())?;
             return Ok(true);
         }
-        let key = self.key.pinned(&self.db.location(), &trace)?;
-        let check =
-            Check { runs: self.runs, key, earlier_state: self.state, signatures_only: false };
-        let result = trace.verify(&check, &mut positioning())?;
+        let location = self.db.location();
+        let result = match Trace::open(&location.file) {
+            Ok(trace) => {
+                let key = self.key.pinned(&location, &trace)?;
+                let check = Check {
+                    runs: self.runs,
+                    key,
+                    earlier_state: self.state,
+                    signatures_only: false,
+                };
+                trace.verify(&check, &mut positioning())?
+            }
+            Err(error) => Verification::of_unreadable(&location.file, error)?,
+        };
         if self.json { out.json(&result) } else { print(out, &result) }.map(|()| result.intact)
     }
 }
 
+/// A state as people paste it: in capitals, wrapped, quoted, or with its label.
+fn parse_state(text: &str) -> Result<String, &'static str> {
+    let text = text
+        .to_ascii_lowercase()
+        .replace(|it: char| it.is_whitespace() || "\"':,".contains(it), "");
+    let state = text.strip_prefix("state").unwrap_or(&text);
+    let is_state = state.len() == 64 && state.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_state
+        .then(|| state.to_owned())
+        .ok_or("a state is 64 hexadecimal digits, as `cerco verify` prints it")
+}
+
 fn print(out: &mut Output, result: &Verification) -> anyhow::Result<()> {
     let rows = result.runs.iter().map(|run| {
+        let events = words::count(run.totals.events, "event");
+        let losses = words::losses(&run.totals).map(|it| format!("; {it}")).unwrap_or_default();
         let note = match run.integrity {
-            Integrity::Sealed => words::count(run.events, "event"),
-            Integrity::Running => format!("{} so far", words::count(run.events, "event")),
-            Integrity::Interrupted => {
-                format!("{} until its supervisor died", words::count(run.events, "event"))
-            }
+            Integrity::Sealed => format!("{events}{losses}"),
+            Integrity::Running => format!("{events} so far{losses}"),
+            Integrity::Interrupted => format!("{events} until its recording broke off{losses}"),
             Integrity::Pruned | Integrity::Tampered => run.note.clone().unwrap_or_default(),
         };
         row![run.run, time::date(run.started), run.integrity.name(), note]

@@ -92,9 +92,9 @@ pub(super) fn event(event: &Event) -> Message {
 }
 
 pub(super) fn gap(gap: &Gap) -> Message {
-    let pairs =
-        vec![("cerco.lost", integer(gap.lost)), ("cerco.lost_denials", integer(gap.denials))];
-    record("cerco.gap", gap.to, WARN, &format!("{} lost", words::count(gap.lost, "record")), pairs)
+    let counts = [("cerco.lost", gap.lost), ("cerco.lost_denials", gap.denials)];
+    let pairs = counts.into_iter().filter_map(|(name, count)| Some((name, integer(count?))));
+    record("cerco.gap", gap.to, WARN, &words::gap(gap), pairs.collect())
 }
 
 pub(super) fn finding(finding: &Finding, time: Timestamp) -> Message {

@@ -162,7 +162,7 @@ fn weaknesses(need: Need, report: &Report) -> Vec<String> {
             run.run.mode == Mode::Audit
         })],
         Complete => vec![
-            runs_that("lost records", &|run| run.run.totals.lost > 0),
+            runs_that("lost records", &|run| run.run.totals.has_gaps()),
             runs_that("had the recording interrupted", &|run| {
                 run.integrity == Integrity::Interrupted
             }),

@@ -50,7 +50,10 @@ fn scope(report: &Report) -> Block {
         values.into_iter().flat_map(|value| [plain(", "), data(value)]).skip(1).collect()
     };
     let events = count(runs.iter().map(|run| run.run.totals.events).sum(), "event");
-    let lost = number(runs.iter().map(|run| run.run.totals.lost).sum());
+    let mut lost = number(runs.iter().map(|run| run.run.totals.lost).sum());
+    if runs.iter().any(|run| run.run.totals.uncounted_gaps > 0) {
+        lost += " and an unknown number more";
+    }
     let unfinished = runs
         .iter()
         .filter(|run| matches!(run.integrity, Integrity::Running | Integrity::Interrupted));
@@ -165,8 +168,7 @@ fn run(report: &RunReport) -> Vec<Block> {
         vec![plain(when), data(&it.author), plain(": "), data(&it.change)]
     });
     let gaps = report.gaps.iter().map(|gap| {
-        let lost = format!("{} lost, {} of them denials", count(gap.lost, "record"), gap.denials);
-        vec![plain(format!("{} to {}: {lost}", time(gap.from), time(gap.to)))]
+        vec![plain(format!("{} to {}: {}", time(gap.from), time(gap.to), words::gap(gap)))]
     });
     let hosts = report.hosts.iter().map(|host| {
         vec![
@@ -175,12 +177,12 @@ fn run(report: &RunReport) -> Vec<Block> {
         ]
     });
     let record = format!(
-        " {}, {}, {} denied, {} more would have been, {} lost",
+        " {}, {}, {} denied, {} more would have been, {}",
         count(totals.events, "event"),
         count(totals.processes, "process"),
         number(totals.denied),
         number(totals.would_deny),
-        number(totals.lost)
+        words::losses(totals).unwrap_or("0 lost".into())
     );
     let mut facts = vec![
         ("Command", vec![data(shell_words(&run.command))]),

@@ -1,14 +1,16 @@
 //! What a run did to which files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cerco_core::Action;
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Room;
 use super::places::{is_generated, is_scratch, within};
 use crate::{About, Event};
+
+/// Deeper folders aren't listed. Looking up each one on a long path would be quadratic.
+const DEEPEST: usize = 24;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -99,9 +101,9 @@ pub struct Node {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Files {
-    files: FxHashMap<String, (FileCounts, Option<Change>)>,
+    files: HashMap<String, (FileCounts, Option<Change>)>,
     /// Operations on files that aren't listed, under the nearest folder that is.
-    folders: FxHashMap<String, FileCounts>,
+    folders: HashMap<String, FileCounts>,
     /// Kinds of file have their own room, so that a flood of one hides no other.
     rooms: [Room; 10],
 }
@@ -178,6 +180,9 @@ impl Files {
 
     /// `base` is the length of a folder whose top three levels each have room in reserve.
     fn add_to_folder(&mut self, mut path: &str, counts: &FileCounts, base: usize) {
+        if let Some(slash) = memchr::memchr_iter(b'/', &path.as_bytes()[base..]).nth(DEEPEST) {
+            path = &path[..=base + slash];
+        }
         loop {
             path = &path[..memchr::memrchr(b'/', path.as_bytes()).unwrap_or(0)];
             if let Some(known) = self.folders.get_mut(path) {

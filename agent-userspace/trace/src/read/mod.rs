@@ -124,17 +124,18 @@ impl Trace {
         })
     }
 
-    /// The first `limit` gaps. The run's totals have the sum of all.
+    /// The first `limit` gaps. The run's totals have the sum of all, and of an open one.
     pub fn gaps(&self, run: &Run, limit: usize) -> Result<Vec<Gap>> {
         let sql = "SELECT first, last, after_seq, lost, denials FROM gap WHERE id BETWEEN ? AND ? ORDER BY id";
         let ids = Ids(run.number);
         self.select(sql, [ids.of(0), ids.of(limit as u64)], |row| {
+            let lost = Some(count(row, 3)?).filter(|&lost| lost != 0);
             Ok(Gap {
                 from: time(run, row.get(0)?),
                 to: time(run, row.get(1)?),
                 after_seq: count(row, 2)?,
-                lost: count(row, 3)?,
-                denials: count(row, 4)?,
+                lost,
+                denials: lost.and(Some(count(row, 4)?)),
             })
         })
     }

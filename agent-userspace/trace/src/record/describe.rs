@@ -7,14 +7,19 @@ use cerco_core::event::Resource;
 use super::redact::Redactor;
 use crate::Detail;
 
-pub(super) fn describe(resource: Resource, redactor: &Redactor) -> (String, Option<Detail>) {
+/// `longest` is the most bytes of a command line.
+pub(super) fn describe(
+    resource: Resource,
+    redactor: &Redactor,
+    longest: usize,
+) -> (String, Option<Detail>) {
     let text = |string: String| redactor.text(string.into_bytes());
     match resource {
         Resource::File { path } => (redactor.text(path), None),
         Resource::Program { path, command, mut arguments } => {
             // What counts as a credential depends on the command.
             arguments.insert(0, command);
-            let mut arguments = redactor.words(arguments);
+            let mut arguments = redactor.words(arguments, longest);
             let command = arguments.remove(0);
             (redactor.text(path), Some(Detail::Program { command, arguments }))
         }

@@ -3,6 +3,7 @@
 //! The run controls these paths, and root reads them. So no link is followed, only regular
 //! executable files are opened, and a file that changed after it ran gets no hash, not a wrong one.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{ErrorKind, Read};
@@ -17,7 +18,6 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use ring::digest::{Context, SHA256};
-use rustc_hash::FxHashMap;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use crate::text::hex;
@@ -98,7 +98,7 @@ impl Hashing {
         let (trace, attached, waiting) =
             (self.trace.clone(), self.attached, Arc::clone(&self.waiting));
         let work = move || {
-            let mut worker = Worker { trace, earlier: None, attached, cache: FxHashMap::default() };
+            let mut worker = Worker { trace, earlier: None, attached, cache: HashMap::default() };
             let _ = batches.iter().try_for_each(|jobs| {
                 waiting.fetch_sub(jobs.len(), Relaxed);
                 let mut seen = Seen::default();
@@ -116,12 +116,12 @@ struct Worker {
     earlier: Option<Trace>,
     /// A container's paths may mean other files here, so only its running programs are hashed.
     attached: bool,
-    cache: FxHashMap<String, String>,
+    cache: HashMap<String, String>,
 }
 
 /// By path, when a file last changed and its hash. All the programs of one commit ran before the
 /// first is looked at, so one look serves them all.
-type Seen<'a> = FxHashMap<&'a [u8], (i64, String)>;
+type Seen<'a> = HashMap<&'a [u8], (i64, String)>;
 
 impl Worker {
     fn hash<'a>(&mut self, job: &'a Job, seen: &mut Seen<'a>) -> Option<Hashed> {

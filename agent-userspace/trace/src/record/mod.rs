@@ -1,8 +1,8 @@
 //! Writes one run.
 
-mod credentials;
 mod describe;
 mod hashing;
+mod limit;
 mod lineage;
 mod processes;
 mod redact;
@@ -18,20 +18,27 @@ use std::time::Duration;
 use cerco_core::event::{Record, Resource};
 use jiff::Timestamp;
 use ring::rand::{SecureRandom, SystemRandom};
+use rusqlite::Transaction;
 
 use self::hashing::Hashing;
+use self::limit::LONGEST_LINE;
+pub use self::limit::Limit;
+pub(crate) use self::limit::Loss;
 pub(crate) use self::processes::Origin;
-pub use self::redact::REDACTED;
 use self::redact::Redactor;
+pub use self::redact::{Fingerprints, REDACTED};
 use self::state::State;
 use crate::store::documents::{Document, Head, Start};
 use crate::store::key::Key;
 use crate::store::ledger::{self, Change};
+use crate::store::reserve::{self, Reserve};
 use crate::store::{self, PATIENCE};
 use crate::supervisor::Supervisor;
 use crate::text::hex;
 use crate::time::nanoseconds;
-use crate::{About, Error, Location, Mode, Outcome, PolicyVersion, Result, Trace, Usage, escape};
+use crate::{
+    About, Error, Location, Mode, Outcome, PolicyVersion, Result, Status, Trace, Usage, escape,
+};
 
 /// About how many bytes of records make a batch.
 const BATCH_BYTES: usize = 4 << 20;
@@ -65,6 +72,7 @@ pub struct RunStart {
     pub attached: bool,
     /// Values that must appear nowhere in the trace.
     pub secrets: Vec<Vec<u8>>,
+    pub limit: Limit,
 }
 
 impl RunStart {
@@ -74,7 +82,8 @@ impl RunStart {
         About {
             id: text(self.id.as_bytes()),
             name: self.name.map(|name| text(name.as_bytes())),
-            command: redactor.words(self.command.into_iter().map(OsString::into_vec).collect()),
+            command: redactor
+                .words(self.command.into_iter().map(OsString::into_vec).collect(), LONGEST_LINE),
             workspace: text(self.workspace.as_os_str().as_bytes()),
             home: text(self.home.as_os_str().as_bytes()),
             agent: text(self.agent.as_bytes()),
@@ -95,7 +104,10 @@ impl RunStart {
 pub struct Recorder {
     trace: Trace,
     key: Key,
+    reserve: Reserve,
     number: i64,
+    /// Whether it took over from another, so that the run didn't end just now.
+    resumed: bool,
     redactor: Redactor,
     hashing: Hashing,
     /// As last committed.
@@ -107,14 +119,22 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Adds a run to the trace, which is made if need be.
-    pub fn start(location: &Location, mut run: RunStart) -> Result<Self> {
+    /// Adds a run to the trace, which is made if need be. A failure leaves nothing behind.
+    pub fn start(location: &Location, run: RunStart) -> Result<Self> {
+        let missing = location.missing();
+        Self::add_run(location, run).inspect_err(|_| location.remove_unused(&missing))
+    }
+
+    fn add_run(location: &Location, run: RunStart) -> Result<Self> {
         let key = Key::load(&location.state)?;
         let trace = Trace::over(store::open_to_write(location, &key)?);
-        let redactor = Redactor::new(mem::take(&mut run.secrets));
+        let (reserve, limit) = (Reserve::beside(&location.file), run.limit);
+        // With room for its policy, so that a run that can't be recorded isn't listed.
+        reserve.cover(&trace.connection, 64 << 10)?;
+        let redactor = Redactor(Fingerprints::of(&run.secrets));
         let start = Start { about: run.about(&redactor), supervisor: Supervisor::this_process() };
         let (id, started) = (start.about.id.clone(), nanoseconds(start.about.started));
-        let head = Head { run: id.clone(), latest: started, ..Head::default() };
+        let head = Head { run: id.clone(), latest: started, limit, ..Head::default() };
 
         let transaction = store::begin(&trace.connection, PATIENCE)?;
         let number = ledger::append(&transaction, &key, |number| {
@@ -131,7 +151,9 @@ impl Recorder {
         Ok(Self {
             trace,
             key,
+            reserve,
             number,
+            resumed: false,
             redactor,
             hashing,
             head,
@@ -142,7 +164,13 @@ impl Recorder {
     }
 
     /// Takes over a run whose supervisor died, and returns the cursor of its last commit.
-    pub fn resume(location: &Location, id: &str) -> Result<(Self, Vec<u64>)> {
+    pub fn resume(
+        location: &Location,
+        id: &str,
+        secrets: Fingerprints,
+    ) -> Result<(Self, Vec<u64>)> {
+        // Opening it to write would make a trace that is gone, and a key.
+        Trace::open(&location.file)?.run(id)?;
         let key = Key::load(&location.state)?;
         let trace = Trace::over(store::open_to_write(location, &key)?);
         let run = trace.run(id)?;
@@ -151,8 +179,10 @@ impl Recorder {
         let recorder = Self {
             trace,
             key,
+            reserve: Reserve::beside(&location.file),
             number: run.number,
-            redactor: Redactor::new(vec![]),
+            resumed: true,
+            redactor: Redactor(secrets),
             hashing: Hashing::new(location, run.attached),
             head,
             state: Some(state),
@@ -173,6 +203,17 @@ impl Recorder {
         self.batch.push(record);
     }
 
+    /// Buffers a gap of unknown size, from the last record until now.
+    pub fn record_uncounted_gap(&mut self) {
+        let (from, to) = (self.head.latest, nanoseconds(Timestamp::now()));
+        self.record(Record::Gap { from, to, lost: 0, denials: 0 });
+    }
+
+    /// False once a run that refuses what it can't record has reached its limit.
+    pub fn wants_more(&self) -> bool {
+        !(self.head.limit.refuse && self.head.limit.is_reached(self.head.bytes))
+    }
+
     /// Whether it is time to commit, to keep memory in bounds.
     pub fn is_full(&self) -> bool {
         self.batch_bytes >= BATCH_BYTES
@@ -189,19 +230,36 @@ impl Recorder {
 
     /// Commits what is buffered, and seals the run. It can be tried again after an error.
     pub fn finish(&mut self, outcome: Outcome, usage: Usage) -> Result<()> {
-        let now = nanoseconds(Timestamp::now());
+        let now = (!self.resumed).then(|| nanoseconds(Timestamp::now()));
         if !self.batch.is_empty() {
             self.store_batch(PATIENCE, &self.head.cursor.clone())?;
         }
         self.hashing.wait();
         self.transact(PATIENCE, |state, _, _| {
-            let head = &mut state.head;
-            (head.status, head.exit_code, head.signal) = outcome.parts();
-            head.usage = usage;
-            head.ended = Some(if outcome == Outcome::Interrupted { head.latest } else { now });
+            state.head.set_outcome(outcome, usage, now);
+            state.head.ended = Some(state.head.latest);
             Ok(())
         })?;
-        store::settle(&self.trace.connection);
+        self.reserve.settle(&self.trace.connection);
+        Ok(())
+    }
+
+    /// Stores only how the run ended, in space that was set aside for a full disk. The run stays
+    /// open for its last records, and whoever seals it keeps this outcome.
+    pub fn keep_outcome(&mut self, outcome: Outcome, usage: Usage) -> Result<()> {
+        if self.head.status != Status::Running {
+            return Ok(());
+        }
+        let mut head = self.head.clone();
+        head.set_outcome(outcome, usage, Some(nanoseconds(Timestamp::now())));
+        head.revision += 1;
+        // The other half is for `prune`.
+        self.reserve.shrink_to(reserve::SMALLEST / 2);
+        let transaction = self.begin(PATIENCE)?;
+        head.save(&transaction, &self.key, self.number)?;
+        transaction.commit()?;
+        (self.head, self.state) = (head, None);
+        self.reserve.settle(&self.trace.connection);
         Ok(())
     }
 
@@ -234,22 +292,49 @@ impl Recorder {
         state.add_hashes(self.hashing.done());
         let digest = state.close_batch()?;
 
-        let transaction = store::begin(&self.trace.connection, patience)?;
-        if Head::load(&transaction, self.number)?.revision != self.head.revision {
-            return Err(Error::Superseded(self.head.run.clone()));
-        }
+        self.write(&mut state, digest, patience).inspect_err(|error| {
+            if let Error::Full = error {
+                self.reserve.settle(&self.trace.connection);
+            }
+        })?;
+        self.hashing.advance(mem::take(&mut state.to_hash));
+        self.head = state.head.clone();
+        self.state = Some(state);
+        Ok(())
+    }
+
+    fn write(&self, state: &mut State, digest: Option<String>, patience: Duration) -> Result<()> {
+        // A long row can leave half a page empty.
+        let bytes = 2 * (state.head.bytes - self.head.bytes);
+        self.reserve
+            .cover(&self.trace.connection, bytes + digest.as_ref().map_or(0, String::len) as u64)?;
+        let transaction = self.begin(patience)?;
         state.write(&transaction, &self.key, digest)?;
         let hash = state.head.save(&transaction, &self.key, self.number)?;
         if state.head.ended.is_some() {
             let number = self.number;
             ledger::append(&transaction, &self.key, |_| Ok(Change::Sealed { number, hash }))?;
         }
-        transaction.commit()?;
+        Ok(transaction.commit()?)
+    }
 
-        self.hashing.advance(mem::take(&mut state.to_hash));
-        self.head = state.head.clone();
-        self.state = Some(state);
-        Ok(())
+    fn begin(&self, patience: Duration) -> Result<Transaction<'_>> {
+        let transaction = store::begin(&self.trace.connection, patience)?;
+        if Head::load(&transaction, self.number)?.revision != self.head.revision {
+            return Err(Error::Superseded(self.head.run.clone()));
+        }
+        Ok(transaction)
+    }
+}
+
+impl Head {
+    /// The first outcome stands. Given no time, the run ended with its latest record.
+    fn set_outcome(&mut self, outcome: Outcome, usage: Usage, time: Option<i64>) {
+        if self.status == Status::Running {
+            (self.status, self.exit_code, self.signal) = outcome.parts();
+            self.usage = usage;
+            self.latest = time.filter(|_| outcome != Outcome::Interrupted).unwrap_or(self.latest);
+        }
     }
 }
 

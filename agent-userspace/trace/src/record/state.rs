@@ -1,17 +1,18 @@
 //! What a recorder knows of its run, and how records become rows.
 
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
 use cerco_core::Action;
-use cerco_core::event::{Decision, Record, Verdict};
+use cerco_core::event::{Decision, Record, Resource, Verdict};
 use jiff::Timestamp;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef::{self, Blob, Integer};
-use rustc_hash::FxHashMap;
 
 use super::describe::describe;
 use super::hashing::{Hashed, Job};
+use super::limit::{LONGEST_COPY, Loss};
 use super::processes::Processes;
 use super::redact::Redactor;
 use super::rulings::Rulings;
@@ -28,6 +29,11 @@ use crate::{About, Error, Event, Filter, PolicyVersion, Result, Run, Trace};
 const DIGEST_EVERY: u64 = 32_768;
 /// The same, for a finished run.
 const DIGEST_AT_END: u64 = 4096;
+/// The same, in bytes, for when the rows are long.
+const DIGEST_BYTES: u64 = 16 << 20;
+
+/// About what a row takes on disk besides its text.
+const ROW_BYTES: u64 = 40;
 
 /// The most memory for remembering which strings are stored. Past it, some are stored twice.
 const STRING_MEMORY: usize = 8 << 20;
@@ -38,17 +44,27 @@ pub(super) struct Tables {
     pub(super) ids: Ids,
     /// When the run began.
     origin: i64,
-    strings: FxHashMap<Box<str>, u64>,
+    strings: HashMap<Box<str>, u64>,
     string_bytes: usize,
+    /// About how much of the file all the run's rows take.
+    bytes: u64,
 }
 
 impl Tables {
     pub(super) fn push(&mut self, table: Table, values: &[ValueRef<'_>]) -> u64 {
+        let text = values.iter().filter_map(|value| value.as_bytes().ok()).map(<[u8]>::len);
+        self.bytes += ROW_BYTES + text.sum::<usize>() as u64;
         self.chains[table as usize].push(values)
     }
 
     pub(super) fn rows(&self, table: Table) -> u64 {
         self.chains[table as usize].rows()
+    }
+
+    fn push_gap(&mut self, Loss { from, to, after_seq, lost, denials }: Loss) {
+        let row =
+            [self.time(from), self.time(to), number(after_seq), number(lost), number(denials)];
+        self.push(Table::Gap, &row);
     }
 
     pub(super) fn time(&self, time: i64) -> ValueRef<'static> {
@@ -84,9 +100,12 @@ pub(super) struct State {
     processes: Processes,
     rulings: Rulings,
     digest: Digest,
-    /// How many rows the stored digest covers.
+    /// How many rows the stored digest covers, and how many bytes.
     digest_stored: u64,
+    digest_bytes: u64,
     block: Block,
+    /// The pid and long arguments of an exec under way. A script's interpreter gets them too.
+    long_exec: Option<(u32, Vec<Vec<u8>>)>,
 }
 
 impl State {
@@ -96,10 +115,12 @@ impl State {
             chains: Table::ALL.map(|table| Chain::new(table, ids, &about.id)),
             ids,
             origin: nanoseconds(about.started),
-            strings: FxHashMap::default(),
+            strings: HashMap::new(),
             string_bytes: 0,
+            bytes: head.bytes,
         };
         Self {
+            digest_bytes: head.bytes,
             head,
             to_hash: vec![],
             run: about.id.as_str().into(),
@@ -110,6 +131,7 @@ impl State {
             digest: Digest::default(),
             digest_stored: 0,
             block: Block::default(),
+            long_exec: None,
         }
     }
 
@@ -175,6 +197,10 @@ impl State {
         self.processes.trim();
         let mut records = records.peekable();
         while let Some(record) = records.next() {
+            if !self.head.limit.admits(&record, self.tables.bytes) {
+                self.count_past_limit(&record);
+                continue;
+            }
             let (processes, tables) = (&mut self.processes, &mut self.tables);
             let time = match record {
                 Record::Decision(decision) => {
@@ -192,7 +218,9 @@ impl State {
                 }
                 Record::Exec { time, process, program, arguments, folder } => {
                     let (name, folder) = (redactor.text(program.clone()), redactor.text(folder));
-                    let arguments = redactor.words(arguments);
+                    let longest = self.head.limit.longest_line(tables.bytes).min(LONGEST_COPY);
+                    let arguments = redactor.words(arguments, longest);
+                    self.long_exec.take_if(|(pid, _)| *pid == process.pid);
                     let Some(known) = processes.find(trace, tables, time, process)? else {
                         continue;
                     };
@@ -209,17 +237,41 @@ impl State {
                     }
                     time
                 }
-                Record::Gap { from, to, lost, denials } => {
-                    let (first, last) = (tables.time(from), tables.time(to));
-                    let after = number(tables.rows(Table::Event));
-                    tables.push(Table::Gap, &[first, last, after, number(lost), number(denials)]);
-                    self.head.totals.lost = self.head.totals.lost.saturating_add(lost);
-                    to
+                Record::Gap { from, to, lost, .. } => {
+                    tables.push_gap(Loss::of(&record, tables.rows(Table::Event)));
+                    let totals = &mut self.head.totals;
+                    totals.lost = totals.lost.saturating_add(lost);
+                    totals.uncounted_gaps += u64::from(lost == 0);
+                    // Nobody knows when in an uncounted gap the last record was made.
+                    if lost == 0 { from } else { to }
                 }
             };
             self.head.latest = self.head.latest.max(time);
         }
         Ok(())
+    }
+
+    fn count_past_limit(&mut self, record: &Record) {
+        let (head, loss) = (&mut self.head, Loss::of(record, self.tables.rows(Table::Event)));
+        head.past_limit = Some(head.past_limit.map_or(loss, |earlier| earlier.and(loss)));
+        head.totals.lost = head.totals.lost.saturating_add(loss.lost);
+        head.totals.lost_past_limit = head.totals.lost_past_limit.saturating_add(loss.lost);
+        head.latest = head.latest.max(loss.to);
+    }
+
+    /// How much of the command line in `decision` is stored.
+    fn longest_line(&mut self, decision: &Decision) -> usize {
+        let (pid, longest) =
+            (decision.process.pid, self.head.limit.longest_line(self.tables.bytes));
+        let Resource::Program { arguments, .. } = &decision.resource else { return longest };
+        if self.long_exec.as_ref().is_some_and(|it| it.0 == pid && arguments.ends_with(&it.1)) {
+            return longest.min(LONGEST_COPY);
+        }
+        let bytes: usize = arguments.iter().map(|argument| argument.len() + 1).sum();
+        if bytes > LONGEST_COPY && decision.verdict != Verdict::Deny {
+            self.long_exec = Some((pid, arguments.clone()));
+        }
+        longest
     }
 
     fn add_event(
@@ -229,15 +281,19 @@ impl State {
         trace: &Trace,
         redactor: &Redactor,
     ) -> Result<()> {
+        let longest = self.longest_line(&decision);
         let (tables, time, pid) = (&mut self.tables, decision.time, decision.process.pid);
-        let caller = self.processes.find(trace, tables, time, decision.process)?;
+        let caller = match self.head.limit.follows_processes(tables.bytes) {
+            true => self.processes.find(trace, tables, time, decision.process)?,
+            false => None,
+        };
         let install_script = caller.as_ref().is_some_and(|caller| caller.is_install_script());
         let (process, (program, program_number)) = match caller {
             Some(caller) => (caller.number, caller.program(tables)),
             None => Default::default(),
         };
         let ruling = self.rulings.find(tables, &decision, install_script)?;
-        let (resource, detail) = describe(decision.resource, redactor);
+        let (resource, detail) = describe(decision.resource, redactor, longest);
         let detail_number = match &detail {
             Some(detail) => tables.intern(&serde_json::to_string(detail)?),
             None => 0,
@@ -295,7 +351,11 @@ impl State {
     /// Brings the head up to date, and returns the digest if it is time to store it.
     pub(super) fn close_batch(&mut self) -> Result<Option<String>> {
         let head = &mut self.head;
+        if let Some(loss) = head.past_limit.take_if(|_| head.ended.is_some()) {
+            self.tables.push_gap(loss);
+        }
         head.revision += 1;
+        head.bytes = self.tables.bytes;
         head.totals.events = self.tables.rows(Table::Event);
         head.totals.processes = self.tables.rows(Table::Process);
         head.totals.worst_finding = self.digest.worst_finding();
@@ -305,10 +365,12 @@ impl State {
             }
         }
         let due = if head.ended.is_some() { DIGEST_AT_END } else { DIGEST_EVERY };
-        if self.digest.rows() < self.digest_stored + due {
+        if self.digest.rows() < self.digest_stored + due
+            && head.bytes < self.digest_bytes + DIGEST_BYTES
+        {
             return Ok(None);
         }
-        self.digest_stored = self.digest.rows();
+        (self.digest_stored, self.digest_bytes) = (self.digest.rows(), head.bytes);
         let digest = serde_json::to_string(&self.digest)?;
         head.digest = Some(hash(&digest));
         Ok(Some(digest))

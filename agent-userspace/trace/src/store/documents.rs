@@ -7,9 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::key::{Key, PublicKey};
+use crate::record::Loss;
 use crate::supervisor::Supervisor;
 use crate::time::timestamp;
-use crate::{About, Error, Result, Run, Status, Totals, Usage};
+use crate::{About, Error, Limit, Result, Run, Status, Totals, Usage};
 
 pub(crate) trait Document: Serialize + DeserializeOwned {
     const TABLE: &str;
@@ -104,6 +105,14 @@ pub(crate) struct Head {
     pub(crate) tips: BTreeMap<String, Tip>,
     /// The hash of the stored digest.
     pub(crate) digest: Option<String>,
+    #[serde(default)]
+    pub(crate) limit: Limit,
+    /// About how much of the file its rows take.
+    #[serde(default)]
+    pub(crate) bytes: u64,
+    /// All that was lost past the limit. It becomes one gap when the run is sealed.
+    #[serde(default)]
+    pub(crate) past_limit: Option<Loss>,
 }
 
 impl Document for Head {
@@ -121,12 +130,17 @@ impl Document for Checkpoint {
 impl Run {
     pub(crate) fn assemble(number: i64, start: Start, head: &Head) -> Self {
         let sealed = head.ended.is_some();
-        let orphaned = !sealed && !start.supervisor.may_live();
+        // A run has an outcome and no seal if its disk was full when it ended.
+        let has_outcome = head.status != Status::Running;
+        let interrupted = !has_outcome && !start.supervisor.may_live();
         Self {
             about: start.about,
-            status: if orphaned { Status::Interrupted } else { head.status },
+            status: if interrupted { Status::Interrupted } else { head.status },
             sealed,
-            ended: head.ended.or(orphaned.then_some(head.latest)).map(timestamp),
+            ended: head
+                .ended
+                .or((has_outcome || interrupted).then_some(head.latest))
+                .map(timestamp),
             exit_code: head.exit_code,
             signal: head.signal,
             totals: head.totals,

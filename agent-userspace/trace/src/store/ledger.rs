@@ -16,6 +16,9 @@ pub(crate) struct Anchor {
     pub(crate) trace: String,
     pub(crate) entries: i64,
     pub(crate) hash: String,
+    /// The pruned runs that may still have rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removing: Vec<i64>,
 }
 
 impl Document for Anchor {
@@ -55,7 +58,8 @@ pub(crate) enum Change {
 
 pub(crate) fn create(connection: &Connection, key: &Key) -> Result<()> {
     let trace = crate::new_run_id() + &crate::new_run_id();
-    Anchor { key: key.public(), hash: hash(&trace), trace, entries: 0 }.save(connection, key, 0)?;
+    Anchor { key: key.public(), hash: hash(&trace), trace, entries: 0, removing: vec![] }
+        .save(connection, key, 0)?;
     Ok(())
 }
 
@@ -64,17 +68,31 @@ pub(crate) fn anchor(connection: &Connection) -> Result<Anchor> {
     Anchor::load(connection, 0)
 }
 
+/// The anchor, to build on. Signing on top of an altered one would make the alteration good.
+pub(crate) fn signed_anchor(connection: &Connection, key: &Key) -> Result<Anchor> {
+    Ok(Anchor::load_signed(connection, &key.public(), 0)?.0)
+}
+
+/// Notes that the pruned run `number` has no rows left.
+pub(crate) fn note_removed(connection: &Connection, key: &Key, number: i64) -> Result<()> {
+    let mut anchor = signed_anchor(connection, key)?;
+    anchor.removing.retain(|&other| other != number);
+    anchor.save(connection, key, 0).map(drop)
+}
+
 /// Adds the entry that `change` makes from its number, and returns that number.
 pub(crate) fn append(
     connection: &Connection,
     key: &Key,
     change: impl FnOnce(i64) -> Result<Change>,
 ) -> Result<i64> {
-    // Signing on top of an altered anchor would make the alteration good.
-    let (mut anchor, _) = Anchor::load_signed(connection, &key.public(), 0)?;
+    let mut anchor = signed_anchor(connection, key)?;
     anchor.entries += 1;
     let entry =
         Entry { previous: anchor.hash, time: Timestamp::now(), change: change(anchor.entries)? };
+    if let Change::Pruned { number, .. } = entry.change {
+        anchor.removing.push(number);
+    }
     anchor.hash = entry.save(connection, key, anchor.entries)?;
     anchor.save(connection, key, 0)?;
     Ok(anchor.entries)

@@ -5,6 +5,7 @@ pub(crate) mod chain;
 pub(crate) mod documents;
 pub(crate) mod key;
 pub(crate) mod ledger;
+pub(crate) mod reserve;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -128,7 +129,7 @@ pub(crate) fn settle(connection: &Connection) {
     let settled = connection
         .busy_timeout(Duration::from_millis(20))
         .and_then(|()| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
-    if let Err(error) = settled {
+    if let Err(error) = settled.and(connection.busy_timeout(PATIENCE)) {
         log::debug!("the trace's log stays for now: {error}");
     }
 }

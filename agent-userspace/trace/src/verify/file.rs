@@ -40,7 +40,7 @@ pub(super) fn check_no_strays(trace: &Trace, ledger: &Ledger) -> Result<()> {
         let sql = format!("SELECT id >> {shift} FROM {table} WHERE id >= ? ORDER BY id LIMIT 1");
         let mut from = i64::MIN;
         while let Some(run) = trace.select(&sql, [from], |row| Ok(row.get::<_, i64>(0)?))?.pop() {
-            if !ledger.holds(run) {
+            if !ledger.holds(run) && !is_leftover(trace, ledger, table, run)? {
                 return Err(Error::Damaged(format!(
                     "a row was inserted in the table `{table}`, outside any run"
                 )));
@@ -49,6 +49,17 @@ pub(super) fn check_no_strays(trace: &Trace, ledger: &Ledger) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the rows of `run` in `table` are only those that a pruning has yet to remove.
+fn is_leftover(trace: &Trace, ledger: &Ledger, table: &str, run: i64) -> Result<bool> {
+    if !ledger.removing.contains(&run) || ["run", "head", "digest"].contains(&table) {
+        return Ok(false);
+    }
+    // Hashes alone are found by another column than their id, so one could pass for another run's.
+    let sql = "SELECT NOT EXISTS (SELECT 1 FROM program_hash WHERE id BETWEEN ?1 AND ?2
+               AND subject NOT BETWEEN ?1 AND ?2 AND subject NOT BETWEEN -?2 AND -?1)";
+    Ok(trace.connection.query_row(sql, Ids(run).all(), |row| row.get(0))?)
 }
 
 /// Indexes must agree with their tables, and b-trees be in order.

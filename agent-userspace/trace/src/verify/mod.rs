@@ -3,13 +3,15 @@
 mod file;
 mod runs;
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use rusqlite::ErrorCode;
 use serde::Serialize;
 
 use self::runs::Ledger;
 use crate::store::ledger;
-use crate::{Error, Location, PublicKey, Result, Status, Trace};
+use crate::{Error, Location, PublicKey, Result, Status, Totals, Trace};
 
 /// What to verify. The default is everything, under the key that the trace names.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +33,7 @@ pub enum Integrity {
     Sealed,
     /// Intact so far.
     Running,
-    /// Intact up to where its supervisor died.
+    /// Intact up to where its supervisor died, or found the disk full.
     Interrupted,
     /// Removed, with a signed record of that.
     Pruned,
@@ -55,7 +57,8 @@ pub struct RunCheck {
     pub run: String,
     pub started: Timestamp,
     pub integrity: Integrity,
-    pub events: u64,
+    #[serde(flatten)]
+    pub totals: Totals,
     /// The first bad place, or who pruned it and when.
     pub note: Option<String>,
 }
@@ -77,6 +80,18 @@ pub struct Verification {
 }
 
 impl Verification {
+    /// The result for a `file` that gave `error` when it was opened or read, if the fault is in it.
+    pub fn of_unreadable(file: &Path, error: Error) -> Result<Self> {
+        let problem = match error {
+            Error::NoTrace(_) if file.is_file() => "the file is empty".into(),
+            Error::NotATrace(_) if file.is_file() => {
+                "the file is not a cerco trace, or its start was destroyed".into()
+            }
+            error => damage(error)?,
+        };
+        Ok(Self { problem: Some(problem), ..Self::default() })
+    }
+
     /// The first bad place.
     pub fn first_problem(&self) -> Option<String> {
         let tampered = self.runs.iter().find(|run| run.integrity == Integrity::Tampered);
@@ -114,7 +129,10 @@ impl Trace {
         drop(snapshot);
         // A run that ended meanwhile has no seal in the snapshot, and no supervisor now.
         for run in result.runs.iter_mut().filter(|run| run.integrity == Integrity::Interrupted) {
-            if self.run(&run.run).is_ok_and(|now| now.status != Status::Interrupted) {
+            if self
+                .run(&run.run)
+                .is_ok_and(|now| now.status != Status::Interrupted && !now.awaits_room())
+            {
                 run.integrity = Integrity::Running;
             }
         }
@@ -147,9 +165,12 @@ fn damage(error: Error) -> Result<String> {
         Error::Damaged(what) => Ok(what),
         Error::Sqlite(ref cause) => match cause.sqlite_error_code() {
             None
-            | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
-                Ok(format!("it can't be read as it was written ({error})"))
-            }
+            | Some(
+                ErrorCode::DatabaseCorrupt
+                | ErrorCode::NotADatabase
+                | ErrorCode::TooBig
+                | ErrorCode::Unknown,
+            ) => Ok(format!("it can't be read as it was written ({error})")),
             Some(_) => Err(error),
         },
         error => Err(error),

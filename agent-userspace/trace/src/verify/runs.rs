@@ -27,6 +27,8 @@ pub(super) struct Ledger {
     key: PublicKey,
     pub(super) state: String,
     runs: BTreeMap<i64, Listed>,
+    /// Pruned runs whose rows aren't all gone yet.
+    pub(super) removing: Vec<i64>,
 }
 
 fn ensure(holds: bool, otherwise: &str) -> Result<()> {
@@ -41,7 +43,8 @@ impl Ledger {
     ) -> Result<Self> {
         let connection = &trace.connection;
         let (anchor, _) = Anchor::load_signed(connection, &key, 0)?;
-        let mut ledger = Self { key, state: hash(&anchor.trace), runs: BTreeMap::new() };
+        let (state, removing) = (hash(&anchor.trace), anchor.removing);
+        let mut ledger = Self { key, state, runs: BTreeMap::new(), removing };
         for number in 1..=anchor.entries {
             earlier_state.take_if(|state| *state == ledger.state);
             let (entry, hash) = Entry::load_signed(connection, &key, number)?;
@@ -101,10 +104,10 @@ impl Ledger {
         };
         numbers.sort_unstable();
         numbers.dedup();
-        let events =
-            |number| Head::load(&trace.connection, number).map_or(0, |head| head.totals.events);
-        let total =
-            numbers.iter().fold(0_u64, |total, &number| total.saturating_add(events(number)));
+        let totals = |number| Head::load(&trace.connection, number).unwrap_or_default().totals;
+        let total = numbers
+            .iter()
+            .fold(0_u64, |total, &number| total.saturating_add(totals(number).events));
         let mut done = 0;
         let mut advance = |events: u64| {
             done += events;
@@ -125,7 +128,7 @@ impl Ledger {
                     run: listed.id.clone(),
                     started: listed.started,
                     integrity,
-                    events: events(number),
+                    totals: totals(number),
                     note,
                 })
             })
@@ -197,6 +200,7 @@ impl Ledger {
         Ok(match Run::assemble(number, start, &head).status {
             Status::Running => Integrity::Running,
             Status::Interrupted => Integrity::Interrupted,
+            _ if head.ended.is_none() => Integrity::Interrupted,
             _ => Integrity::Sealed,
         })
     }

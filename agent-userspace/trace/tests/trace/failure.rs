@@ -53,8 +53,8 @@ fn a_killed_run_is_interrupted_and_can_be_finished() {
         assert_eq!((run.status, run.sealed), (Status::Interrupted, false));
         assert_eq!(place.verify().runs[round].integrity, Integrity::Interrupted);
 
-        let (recorder, cursor) = Recorder::resume(&place.location, &run.id).unwrap();
-        let (mut rival, _) = Recorder::resume(&place.location, &run.id).unwrap();
+        let (recorder, cursor) = place.resume(&run.id).unwrap();
+        let (mut rival, _) = place.resume(&run.id).unwrap();
         assert_eq!(cursor, [run.totals.events]);
         let mut script = Script { recorder, id: run.id.clone(), time: now() };
         script.deny(100, Action::Read, file("/last"), "no-dotenv");
@@ -64,7 +64,7 @@ fn a_killed_run_is_interrupted_and_can_be_finished() {
             rival.finish(Outcome::Interrupted, Usage::default()),
             Err(Error::Superseded(_))
         ));
-        assert!(matches!(Recorder::resume(&place.location, &run.id), Err(Error::Sealed(_))));
+        assert!(matches!(place.resume(&run.id), Err(Error::Sealed(_))));
 
         let trace = place.open();
         let denial = &trace.denials_after(run, 0, 9).unwrap()[0].event;
@@ -136,4 +136,76 @@ fn a_trace_keeps_to_one_key() {
     Script::start(&place.location, "first").finish();
     let elsewhere = Location { state: place.folder.path().join("other"), ..place.location.clone() };
     assert!(matches!(Recorder::start(&elsewhere, RunStart::default()), Err(Error::OtherKey(_))));
+}
+
+#[test]
+fn a_trace_that_cannot_be_made_leaves_nothing() {
+    let place = Place::new();
+    let folder = place.folder.path().join("traces");
+    std::fs::create_dir(&folder).unwrap();
+    // The last has room for its own name, and not for that of its log.
+    for name in ["", ".", "new/", "new/..", &format!("a/b/{}", "x".repeat(253))] {
+        let location = Location { file: folder.join(name), ..place.location.clone() };
+        assert!(Recorder::start(&location, RunStart::default()).is_err(), "{name}");
+        assert!(Recorder::resume(&location, "a", Fingerprints::of(&[])).is_err(), "{name}");
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "{name}");
+    }
+}
+
+#[test]
+fn an_outcome_that_was_kept_stands_when_the_run_is_sealed_later() {
+    let place = Place::new();
+    let mut script = Script::start(&place.location, "full");
+    script.commit();
+    script.recorder.keep_outcome(Outcome::Exited(7), Usage::default()).unwrap();
+    let run = place.open().run("full").unwrap();
+    assert_eq!((run.exit_code, run.awaits_room()), (Some(7), true));
+    assert_eq!(place.verify().runs[0].integrity, Integrity::Interrupted);
+
+    script.recorder = place.resume(&script.id).unwrap().0;
+    script.allow(100, Action::Read, file(format!("/{SECRET}")));
+    script.recorder.finish(Outcome::Interrupted, Usage::default()).unwrap();
+    assert_eq!(place.query("SELECT status, exit_code FROM runs"), ["exited|7"]);
+    assert_eq!(place.query("SELECT resource FROM events WHERE seq = 2"), ["/[redacted]"]);
+    assert_eq!(place.verify().runs[0].integrity, Integrity::Sealed);
+}
+
+#[test]
+fn a_gap_that_nobody_could_count_has_no_number() {
+    let place = Place::new();
+    let id = Script::start(&place.location, "unread").id;
+    let (mut recorder, _) = place.resume(&id).unwrap();
+    recorder.record_uncounted_gap();
+    recorder.finish(Outcome::Interrupted, Usage::default()).unwrap();
+
+    let trace = place.open();
+    let run = trace.run(&id).unwrap();
+    assert!(run.totals.has_gaps() && run.totals.lost == 0);
+    let [gap] = trace.gaps(&run, 9).unwrap()[..] else { unreachable!() };
+    assert_eq!((gap.lost, gap.denials, Some(gap.from)), (None, None, run.ended));
+}
+
+#[test]
+fn a_pruning_that_is_cut_short_verifies_and_the_next_finishes_it() {
+    let place = Place::new();
+    for name in ["old", "new"] {
+        let mut script = Script::start(&place.location, name);
+        script.everything();
+        script.finish();
+    }
+    // Gaps are removed after events, and this keeps them from going.
+    let other = rusqlite::Connection::open(&place.location.file).unwrap();
+    other.execute_batch("ALTER TABLE gap RENAME COLUMN id TO other").unwrap();
+    assert!(prune(&place.location, &[place.open().run("old").unwrap()], "ana").is_err());
+    other.execute_batch("ALTER TABLE gap RENAME COLUMN other TO id").unwrap();
+    let rows = || place.query("SELECT count(*), (SELECT count(*) FROM gaps) FROM gap");
+    assert_eq!((rows(), place.verify().first_problem()), (vec!["2|1".to_owned()], None));
+
+    other
+        .execute_batch("INSERT INTO program_hash SELECT min(id) + 9, max(id), '', NULL, 0 FROM gap")
+        .unwrap();
+    assert!(!place.verify().intact, "a row of the old run passes for one of the new");
+
+    prune(&place.location, &[], "ana").unwrap();
+    assert_eq!((rows(), place.verify().first_problem()), (vec!["1|1".to_owned()], None));
 }

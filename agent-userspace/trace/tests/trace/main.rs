@@ -5,6 +5,7 @@ mod access;
 mod failure;
 mod findings;
 mod format;
+mod limits;
 mod reading;
 mod recording;
 mod script;

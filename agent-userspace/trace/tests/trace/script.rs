@@ -27,6 +27,10 @@ impl Place {
         Trace::open(&self.location.file).unwrap()
     }
 
+    pub(crate) fn resume(&self, id: &str) -> Result<(Recorder, Vec<u64>)> {
+        Recorder::resume(&self.location, id, Fingerprints::of(&[SECRET.into()]))
+    }
+
     pub(crate) fn verify(&self) -> Verification {
         self.open().verify(&Check::default(), &mut |_, _| {}).unwrap()
     }
@@ -98,6 +102,10 @@ pub(crate) fn policy() -> PolicyVersion {
 
 impl Script {
     pub(crate) fn start(location: &Location, name: &str) -> Self {
+        Self::limited(location, name, Limit::default())
+    }
+
+    pub(crate) fn limited(location: &Location, name: &str, limit: Limit) -> Self {
         let id = new_run_id();
         let start = RunStart {
             id: id.clone(),
@@ -110,6 +118,7 @@ impl Script {
             uid: 1000,
             backend: "lsm".into(),
             secrets: vec![SECRET.into()],
+            limit,
             ..RunStart::default()
         };
         let mut script =

@@ -242,7 +242,27 @@ fn resuming_a_run_does_not_sign_an_edit() {
         .unwrap()
         .execute_batch("UPDATE ruling SET decision = 'allow'")
         .unwrap();
-    assert!(matches!(Recorder::resume(&place.location, &script.id), Err(Error::Damaged(_))));
+    assert!(matches!(place.resume(&script.id), Err(Error::Damaged(_))));
     script.finish();
     assert_eq!(place.verify().runs[0].integrity, Integrity::Tampered);
+}
+
+#[test]
+fn a_file_that_is_cut_or_overwritten_anywhere_fails_verification() {
+    let (original, copy) = (Place::new(), Place::new());
+    Script::start(&original.location, "whole").finish();
+    let (bytes, file) = (fs::read(&original.location.file).unwrap(), &copy.location.file);
+    let places = [0, 1, 16, 50, 100, 101].into_iter().chain((2048..bytes.len()).step_by(2048));
+    for at in places {
+        let mut overwritten = bytes.clone();
+        overwritten[at..].fill(0xff);
+        for damaged in [&bytes[..at], &overwritten] {
+            fs::write(file, damaged).unwrap();
+            let result = Trace::open(file).map_or_else(
+                |error| Verification::of_unreadable(file, error),
+                |trace| trace.verify(&Check::default(), &mut |_, _| {}),
+            );
+            assert!(result.as_ref().is_ok_and(|result| !result.intact), "{at}: {result:?}");
+        }
+    }
 }
