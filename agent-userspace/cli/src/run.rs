@@ -187,7 +187,7 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "write a time of up to a year, such as 90s, 20m or 1h30m".into())
 }
 
-fn parse_size(text: &str) -> Result<u64, String> {
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let number = lower.trim_end_matches(char::is_alphabetic);
     let unit = lower[number.len()..].trim_end_matches('b').trim_end_matches('i');

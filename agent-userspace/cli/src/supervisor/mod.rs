@@ -81,6 +81,7 @@ impl<'a> Supervisor<'a> {
             audit: brief.audit(),
             attached,
             secrets: brief.secrets.values(),
+            limit: brief.limit(),
         };
         let mut recorder = Recorder::start(&brief.location, start)
             .context("nothing was run, because it can't be recorded")?;
@@ -233,7 +234,7 @@ impl<'a> Supervisor<'a> {
             cerco_guard::Usage::of(fence.cgroup());
         let mut pipeline = self.recording.lock();
         let usage = Usage { peak_memory, peak_pids, cpu_microseconds };
-        let mut seal = || pipeline.drain().and_then(|()| pipeline.recorder.finish(outcome, usage));
+        let mut seal = || pipeline.seal(outcome, usage);
         // Each attempt waits only so long for the trace, which many runs may want at once.
         let sealed = (1..SEAL_ATTEMPTS).fold(seal(), |sealed, _| sealed.or_else(|_| seal()));
         drop(pipeline);

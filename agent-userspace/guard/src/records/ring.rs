@@ -95,7 +95,7 @@ impl Ring {
                 continue;
             }
             let length = (header & !BPF_RINGBUF_DISCARD_BIT) as usize;
-            // SAFETY: the record is complete, and its space isn't free until `mark_stored`.
+            // SAFETY: the record is complete, and its space isn't free until `free_stored`.
             let bytes = unsafe { self.producer.bytes(at + BPF_RINGBUF_HDR_SZ as usize, length) };
             self.read.position += (BPF_RINGBUF_HDR_SZ as usize + length).next_multiple_of(8) as u64;
             if self.read.decoder.decode(bytes, boot).is_some_and(|record| !take(record)) {
@@ -132,12 +132,16 @@ impl Ring {
         [self.read.position, self.read.lost, self.read.lost_denials]
     }
 
-    /// Frees the space of the records read so far.
+    /// Notes that the records read so far are stored.
     pub fn mark_stored(&mut self) {
         if self.read.lost != self.stored.lost {
             field!(self.slot, first_loss).store(0, Release);
         }
         self.stored.clone_from(&self.read);
+    }
+
+    /// Frees the space of the records that are stored.
+    pub fn free_stored(&self) {
         self.consumer.word(0).store(self.stored.position, Release);
     }
 
