@@ -21,6 +21,7 @@ pub fn prune(location: &Location, runs: &[Run], by: &str) -> Result<()> {
     let key = Key::load(&location.state)?;
     let trace = Trace::over(store::open_to_write(location, &key)?);
     let pruning = Pruning { trace, key, reserve: Reserve::beside(&location.file) };
+    pruning.reserve.shrink_to(0);
     let pruned = pruning.run(runs, by);
     pruning.reserve.settle(&pruning.trace.connection);
     pruned
@@ -94,6 +95,7 @@ impl Pruning {
                 Ok(true) => return Ok(()),
                 Ok(false) => failures = 0,
                 Err(Error::Full) if failures < MOST_FAILURES => {
+                    // A recorder may have set the space aside again.
                     self.reserve.shrink_to(0);
                     store::settle(&self.trace.connection);
                     // The first may only mean that earlier steps had filled the log.

@@ -17,6 +17,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use self::key::Key;
+use self::reserve::Reserve;
 use crate::location::{companion, share_companions};
 use crate::{Error, Location, Result};
 
@@ -58,6 +59,7 @@ impl Ids {
 /// Opens a trace to write it, making or migrating it if need be.
 pub(crate) fn open_to_write(location: &Location, key: &Key) -> Result<Connection> {
     let file = location.create()?;
+    Reserve::beside(&file).make_room_for_index();
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
         | OpenFlags::SQLITE_OPEN_NO_MUTEX
         | OpenFlags::SQLITE_OPEN_NOFOLLOW;
@@ -98,7 +100,11 @@ pub(crate) fn open_to_read(file: &Path) -> Result<Connection> {
     rustix::fs::access(&real, rustix::fs::Access::READ_OK).map_err(Error::file(file))?;
     // Recorders leave their log in place, so a trace without one is a copy that nobody writes.
     // SQLite would insist on making a log for it.
-    let immutable = u8::from(!companion(&real, "-wal").exists());
+    let log = fs::metadata(companion(&real, "-wal"));
+    let immutable = u8::from(log.is_err());
+    if log.is_ok_and(|log| log.len() > 0) {
+        Reserve::beside(&real).make_room_for_index();
+    }
     let path: String =
         real.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY

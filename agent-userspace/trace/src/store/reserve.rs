@@ -55,6 +55,16 @@ impl Reserve {
         }
     }
 
+    /// SQLite maps its index of the log into memory. Where blocks are smaller than pages the index
+    /// has holes, and filling one on a full disk would kill the process.
+    pub(crate) fn make_room_for_index(&self) {
+        let index = fs::metadata(companion(&self.trace, "-shm"));
+        let holes = index.map_or(0, |file| file.len().saturating_sub(file.blocks() * 512));
+        if holes > 0 {
+            self.shrink_to(self.held().saturating_sub(2 * holes).max(SMALLEST / 4));
+        }
+    }
+
     pub(crate) fn shrink_to(&self, bytes: u64) {
         if self.held() > bytes
             && let Ok(file) = self.open()
