@@ -7,5 +7,6 @@ mod jobs;
 mod network;
 mod packages;
 mod portable;
+mod record;
 mod review;
 mod smoke;
