@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use cedar_policy_core::fuzzy_match::fuzzy_search_limited;
 use serde::Serialize;
 
 /// The characters shown on either side of the start of a span in a long line.
@@ -38,7 +39,10 @@ impl Error {
     /// Suggests the nearest of `known` to `unknown` if one is near, and otherwise says `otherwise`.
     pub(crate) fn suggest(self, unknown: &str, known: &[&str], otherwise: &str) -> Self {
         let near = Some((unknown.len() / 3).clamp(1, 4));
-        match cedar_policy_core::fuzzy_match::fuzzy_search_limited(unknown, known, near) {
+        // A comparison costs the product of the two lengths.
+        let is_short = |name: &&str| name.len() <= crate::limits::NAME_BYTES;
+        let known: Vec<_> = known.iter().copied().filter(is_short).collect();
+        match Some(unknown).filter(is_short).and_then(|it| fuzzy_search_limited(it, &known, near)) {
             Some(name) => self.hint(format!("did you mean `{name}`?")),
             None => self.hint(otherwise),
         }

@@ -86,7 +86,7 @@ fn judge_lookup(
     let mut allowed = |rules| {
         let rights = space.rights(rules, Action::Connect)?;
         let allowed = space.allowed(rights, 0)?;
-        Some(holding(&mut space, allowed, held))
+        holding(&mut space, allowed, held)
     };
     let (allowed, allowed_anyway) = (allowed(named)?, allowed(bare)?);
 
@@ -98,11 +98,11 @@ fn judge_lookup(
     for index in permits {
         let [with, without] = [named, bare].map(|rules| {
             let condition = space.condition(&rules[index], Action::Connect)?;
-            Some(holding(&mut space, condition, held))
+            holding(&mut space, condition, held)
         });
         let (with, without) = (with?, without?);
         let for_name = space.diagrams.apply(Without, with, without)?;
-        if for_name == NO && !reaches_most_addresses(&mut space.diagrams, with) {
+        if for_name == NO && !reaches_most_addresses(&mut space.diagrams, with)? {
             others.push(index);
             continue;
         }
@@ -112,7 +112,7 @@ fn judge_lookup(
         let bit = marks.iter().position(|mark| Some(mark) == named[index].mark.as_ref());
         gained |= bit.map_or(0, |bit| 1 << bit);
     }
-    if by_name || reaches_most_addresses(&mut space.diagrams, allowed) {
+    if by_name || reaches_most_addresses(&mut space.diagrams, allowed)? {
         return Some((true, if granting.is_empty() { others } else { granting }));
     }
     // Name the forbids that alone take away all that was permitted, or else those that take any.
@@ -120,7 +120,7 @@ fn judge_lookup(
     for index in forbids {
         let condition = space.condition(&named[index], Action::Connect)?;
         let [now, later] = [held, gained].map(|marks| holding(&mut space, condition, marks));
-        let forbidden = space.diagrams.apply(Or, now, later)?;
+        let forbidden = space.diagrams.apply(Or, now?, later?)?;
         match space.diagrams.apply(Without, wanted, forbidden)? {
             _ if forbidden == YES => total.push(index),
             left if left == wanted => {}
@@ -133,10 +133,10 @@ fn judge_lookup(
 
 /// Whether `allowed` holds, on some port, for more than half the addresses of a family. That is
 /// "every address" with room for exceptions, such as the private ranges.
-fn reaches_most_addresses(diagrams: &mut Diagrams, allowed: Id) -> bool {
+fn reaches_most_addresses(diagrams: &mut Diagrams, allowed: Id) -> Option<bool> {
     // No single port does better than the best port for each address.
     if address_share(diagrams, allowed) <= 0.5 {
-        return false;
+        return Some(false);
     }
     let mut ports = vec![0];
     for (_, edges) in diagrams.branches(&[allowed]).filter(|branch| branch.0 == Variable::Port) {
@@ -144,16 +144,19 @@ fn reaches_most_addresses(diagrams: &mut Diagrams, allowed: Id) -> bool {
     }
     ports.sort_unstable();
     ports.dedup();
-    let mut choices = ports.into_iter().flat_map(|port| Protocol::ALL.map(|each| (port, each)));
-    choices.any(|(port, protocol)| {
+    let choices = ports.into_iter().flat_map(|port| Protocol::ALL.map(|each| (port, each)));
+    for (port, protocol) in choices {
         let known = |variable| match variable {
             Variable::Port => Some(port),
             Variable::Protocol => Some(protocol as u32),
             _ => None,
         };
-        let root = diagrams.rewrite(allowed, &known, &Leaf::clone);
-        address_share(diagrams, root) > 0.5
-    })
+        let root = diagrams.rewrite(allowed, &known, &Leaf::clone)?;
+        if address_share(diagrams, root) > 0.5 {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 /// The share of addresses that lead to [`YES`], for the best choice of everything else.

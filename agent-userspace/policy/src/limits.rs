@@ -12,10 +12,22 @@ pub(crate) const LITERAL_BYTES: usize = 16 << 10;
 pub(crate) const NESTING: usize = 64;
 /// Operators within operators. Each link of an `||` chain is one level.
 pub(crate) const DEPTH: usize = 256;
+/// What Cedar reads again in one rule: the left side of each `is … in`.
+pub(crate) const REPEATED_TOKENS: usize = 2_000;
+/// Of an attribute.
+pub(crate) const NAME_BYTES: usize = 64;
+/// `@onlyMarks` rules times permits.
+pub(crate) const MARKER_PAIRS: usize = 20_000;
 /// The tests in one rule once `if` and `==` between conditions are written out.
 pub(crate) const RULE_TESTS: usize = 50_000;
 /// Elementary steps in each stage of compiling, which bounds time and memory.
 pub(crate) const STEPS: usize = 12_000_000;
+
+/// The steps allowed for working out what `bytes` of rules mean. A condition can double with each
+/// operator, so a small policy doesn't get the allowance of a large one.
+pub(crate) fn steps_for(bytes: usize) -> usize {
+    STEPS.min(1_000_000 + 64 * bytes)
+}
 
 /// Runs `work` on a stack that holds the deepest recursion these limits allow.
 pub(crate) fn with_deep_stack<T: Send>(

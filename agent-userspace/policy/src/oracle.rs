@@ -7,6 +7,7 @@ use cedar_policy::{
     Authorizer, Context, Decision, Entities, Entity, EntityId, EntityTypeName, EntityUid,
     PolicySet, Request, RestrictedExpression as Value,
 };
+use cedar_policy_core::ast::{self, ExprKind, Literal};
 use cerco_core::event::Resource;
 use cerco_core::{Action, last_part};
 
@@ -20,15 +21,22 @@ const TYPE_NAMES: [&str; 5] = ["Agent", "Action", "Path", "Endpoint", "Request"]
 static TYPES: LazyLock<[Option<EntityTypeName>; 5]> =
     LazyLock::new(|| TYPE_NAMES.map(|name| name.parse().ok()));
 
-/// Parsed rules, and the place of each in the policy.
-type Parsed = Option<(PolicySet, Vec<usize>)>;
+struct Parsed {
+    set: PolicySet,
+    /// Of each rule, in the policy.
+    places: Vec<usize>,
+    /// Of the ids that the rules name.
+    id_lengths: Lengths,
+}
+
+type Lengths = HashSet<usize>;
 
 /// The bound text is parsed only when first needed.
 #[derive(Default)]
 pub(crate) struct Oracle {
-    every_rule: OnceLock<Parsed>,
+    every_rule: OnceLock<Option<Parsed>>,
     /// The proxy asks on every request, so it gets just the rules that could matter.
-    http_rules: OnceLock<Parsed>,
+    http_rules: OnceLock<Option<Parsed>>,
 }
 
 impl Oracle {
@@ -46,8 +54,8 @@ impl Oracle {
             _ => self.every_rule.get_or_init(|| parse(policy, |_| true)),
         };
         let answer = || {
-            let (set, places) = parsed.as_ref()?;
-            let question = Question::new(policy, action, resource, program)?;
+            let Parsed { set, places, id_lengths } = parsed.as_ref()?;
+            let question = Question::new(policy, action, resource, program, id_lengths)?;
             let mut marks = held;
             loop {
                 let (allowed, numbers) = question.ask(set, policy.mark_names(marks))?;
@@ -69,10 +77,19 @@ impl Oracle {
     }
 }
 
-fn parse(policy: &Policy, wanted: impl Fn(usize) -> bool) -> Parsed {
+fn parse(policy: &Policy, wanted: impl Fn(usize) -> bool) -> Option<Parsed> {
     let places: Vec<_> = (0..policy.rules().len()).filter(|rule| wanted(*rule)).collect();
     let text: String = places.iter().map(|rule| policy.rules()[*rule].text.as_str()).collect();
-    Some((with_deep_stack(|| Ok(text.parse().ok())).ok()??, places))
+    let set: PolicySet = with_deep_stack(|| Ok(text.parse().ok())).ok()??;
+    let mut id_lengths = Lengths::new();
+    for rule in AsRef::<ast::PolicySet>::as_ref(&set).policies() {
+        for part in rule.condition().subexpressions() {
+            if let ExprKind::Lit(Literal::EntityUID(entity)) = part.expr_kind() {
+                id_lengths.insert(AsRef::<str>::as_ref(entity.eid()).len());
+            }
+        }
+    }
+    Some(Parsed { set, places, id_lengths })
 }
 
 /// All of a request but its marks.
@@ -102,11 +119,14 @@ fn entity(
     Entity::new(uid, attributes.collect(), parents).ok()
 }
 
-fn path_entity(bytes: &[u8]) -> Option<Entity> {
+/// Its parents are the folders that a rule could name. All of them would take space quadratic in
+/// the path's length.
+fn path_entity(bytes: &[u8], named: &Lengths) -> Option<Entity> {
     let path = String::from_utf8_lossy(bytes);
     let root = special_root(&path).or(path.starts_with('/').then_some("/"));
     let folders = path.match_indices('/').map(|(at, _)| &path[..at]).chain(root);
-    let parents = folders.filter(|folder| !folder.is_empty() && *folder != path);
+    let parents = folders
+        .filter(|folder| !folder.is_empty() && named.contains(&folder.len()) && *folder != path);
     let parents = parents.map(|folder| uid("Path", folder)).collect::<Option<_>>()?;
     entity(
         uid("Path", &path)?,
@@ -116,7 +136,11 @@ fn path_entity(bytes: &[u8]) -> Option<Entity> {
 }
 
 /// The resource's entity, and what it adds to the context.
-fn describe(action: Action, resource: &Resource) -> Option<(Entity, Vec<(&'static str, Value)>)> {
+fn describe(
+    action: Action,
+    resource: &Resource,
+    named: &Lengths,
+) -> Option<(Entity, Vec<(&'static str, Value)>)> {
     let same_run = |value: &bool| {
         Vec::from_iter((action != Action::Listen).then(|| ("sameRun", Value::new_bool(*value))))
     };
@@ -125,14 +149,14 @@ fn describe(action: Action, resource: &Resource) -> Option<(Entity, Vec<(&'stati
         entity(uid(kind, "")?, attributes, HashSet::new())
     };
     Some(match resource {
-        Resource::File { path } => (path_entity(path)?, Vec::new()),
-        Resource::Socket { path, same_run: value } => (path_entity(path)?, same_run(value)),
+        Resource::File { path } => (path_entity(path, named)?, Vec::new()),
+        Resource::Socket { path, same_run: value } => (path_entity(path, named)?, same_run(value)),
         Resource::Program { path, command, arguments } => {
             let line = [std::slice::from_ref(command), arguments].concat().join(&b' ');
             let args = Value::new_set(arguments.iter().map(text));
             let context =
                 vec![("command", text(command)), ("args", args), ("commandLine", text(line))];
-            (path_entity(path)?, context)
+            (path_entity(path, named)?, context)
         }
         Resource::Endpoint { host, ip, port, protocol, same_run: value } => {
             let ip = Value::new_ip(ip.to_canonical().to_string());
@@ -150,15 +174,21 @@ fn describe(action: Action, resource: &Resource) -> Option<(Entity, Vec<(&'stati
 }
 
 impl Question {
-    fn new(policy: &Policy, action: Action, resource: &Resource, program: &[u8]) -> Option<Self> {
+    fn new(
+        policy: &Policy,
+        action: Action,
+        resource: &Resource,
+        program: &[u8],
+        named: &Lengths,
+    ) -> Option<Self> {
         use Action::{Create, Delete, SetAttributes, Write};
-        let (target, mut context) = describe(action, resource)?;
+        let (target, mut context) = describe(action, resource, named)?;
         let user = vec![("user", text(policy.user()))];
         let agent = entity(uid("Agent", policy.agent())?, user, HashSet::new())?;
         let modifies = matches!(action, Write | Create | Delete | SetAttributes);
         let groups = uid("Action", "modify").filter(|_| modifies).into_iter().collect();
         let act = entity(uid("Action", action.name())?, Vec::new(), groups)?;
-        let program = path_entity(program)?;
+        let program = path_entity(program, named)?;
         context.push(("program", Value::new_entity_uid(program.uid())));
         let (principal, action, resource) = (agent.uid(), act.uid(), target.uid());
         let program = Some(program).filter(|program| program.uid() != resource);

@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use cerco_core::event::Resource;
-use cerco_core::table::DIAGRAMS;
+use cerco_core::table::{DIAGRAMS, leaf};
 use cerco_core::{Action, Request};
 use serde::Serialize;
 
-use crate::compile::Compiled;
+use crate::compile::diagram::{NO, Operation};
+use crate::compile::{Compiled, Space};
 use crate::limits::with_deep_stack;
-use crate::meaning::Meaning;
+use crate::meaning::{ACTIONS, Meaning};
 use crate::oracle::Oracle;
-use crate::{Error, Rule, Selection, Setting, load};
+use crate::{Effect, Error, Rule, Selection, Setting, load};
 
 /// A set of rules, bound to one agent on one host, and compiled.
 pub struct Policy {
@@ -145,6 +146,15 @@ impl Policy {
         &self.user
     }
 
+    /// The ids of the forbids that are proved to take away nothing that a permit gives.
+    pub fn needless_forbids(&self) -> Vec<&str> {
+        let needed = with_deep_stack(|| Ok(needed_forbids(&self.meanings, &self.marks)));
+        let needed = needed.ok().flatten().unwrap_or_default();
+        let rules = self.rules.iter().zip(needed);
+        let needless = rules.filter(|(rule, needed)| rule.effect == Effect::Forbid && !needed);
+        needless.map(|(rule, _)| rule.id.as_str()).collect()
+    }
+
     /// Judges a request as a run would, by `program` while it holds `marks`. A resource that
     /// doesn't suit the action is denied.
     pub fn decide(
@@ -197,6 +207,23 @@ impl Ruling {
         let rules = vec![cerco_core::Builtin::InternalError.id().into()];
         Self { builtin: true, rules, ..Self::default() }
     }
+}
+
+/// Per rule, whether it meets any permit. None if that is too intricate to tell.
+fn needed_forbids(rules: &[Meaning], marks: &[String]) -> Option<Vec<bool>> {
+    let (mut space, mut needed) =
+        (Space::new(rules, ACTIONS, marks).ok()?, vec![false; rules.len()]);
+    for &action in ACTIONS {
+        let conditions = rules.iter().map(|rule| space.condition(rule, action));
+        let conditions = conditions.collect::<Option<Vec<_>>>()?;
+        let permits = rules.iter().zip(&conditions).filter(|(rule, _)| rule.flags == leaf::PERMIT);
+        let permits: Vec<_> = permits.map(|(_, condition)| *condition).collect();
+        let permitted = space.diagrams.fold(Operation::Or, &permits)?;
+        for (needed, condition) in needed.iter_mut().zip(conditions) {
+            *needed |= space.diagrams.apply(Operation::And, condition, permitted)? != NO;
+        }
+    }
+    Some(needed)
 }
 
 fn suits(action: Action, resource: &Resource) -> bool {

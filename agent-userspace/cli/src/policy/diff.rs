@@ -14,6 +14,9 @@ use serde_json::json;
 use super::question::describe;
 use super::{Caller, PolicyArgs, print, status};
 
+/// The policies are compiled and compared anew for each agent that they name.
+const MOST_AGENTS: usize = 32;
+
 #[derive(clap::Args, Debug)]
 pub(crate) struct Diff {
     /// The earlier policy: a file, a folder, or presets joined by commas
@@ -80,7 +83,12 @@ impl Diff {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (old, new) = (self.load(&self.old)?, self.load(&self.new)?);
         let (mut lost, mut gained) = (Side::default(), Side::default());
-        for agent in self.agents([&old, &new]) {
+        let agents = self.agents([&old, &new]);
+        ensure!(
+            agents.len() <= MOST_AGENTS + 2,
+            "these policies name more than {MOST_AGENTS} agents; compare them for one, with --agent"
+        );
+        for agent in agents {
             let [before, after] =
                 [&old, &new].map(|it| Policy::from_bound(it.text(), &agent, it.user()));
             let difference = cerco_policy::diff(&before?, &after?)?;

@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use crate::limits;
 use crate::meaning::Pattern;
 
 pub(crate) type State = u32;
@@ -154,8 +155,12 @@ impl Automaton {
         states.number(&start);
         let mut queue = std::collections::VecDeque::from([start]);
         let (mut defaults, mut moves, mut target, mut languages) = (vec![], vec![], vec![], vec![]);
+        // Parts that stay alive beside a long one are listed in each of its states.
+        let own_states: usize = parts.iter().map(|part| part.len()).sum();
+        let (mut listed, most_listed) = (0, limits::STEPS + 4 * own_states);
         while let Some(members) = queue.pop_front() {
             let mut number = |members: &[Member]| {
+                listed += members.len();
                 let won = |&&(index, state): &&Member| racing && part(index).is_settled(state);
                 let members = members.iter().find(won).map_or(members, std::slice::from_ref);
                 let (state, new) = states.number(members);
@@ -191,7 +196,7 @@ impl Automaton {
             let (class, new) = classes.number(&languages);
             product.classes.extend(new.then(|| languages.clone()));
             product.end_row(default, class);
-            if product.words() > most_words {
+            if product.words() > most_words || listed > most_listed {
                 return None;
             }
         }

@@ -90,6 +90,17 @@ impl Diagrams {
         diagrams
     }
 
+    /// None when the work allowed for the whole policy runs out.
+    pub(crate) fn spend(&mut self, steps: usize) -> Option<()> {
+        let left = self.steps_left.checked_sub(steps);
+        self.steps_left = left.unwrap_or(0);
+        left.map(drop)
+    }
+
+    pub(crate) fn steps_taken(&self) -> usize {
+        limits::STEPS - self.steps_left
+    }
+
     pub(crate) fn node(&self, id: Id) -> &Node {
         &self.nodes[id.0 as usize]
     }
@@ -214,15 +225,17 @@ impl Diagrams {
         }
     }
 
-    /// `root` with the variables that `known` gives fixed, and its leaves changed.
+    /// `root` with the variables that `known` gives fixed, and its leaves changed. None when the
+    /// work allowed for the whole policy runs out.
     pub(crate) fn rewrite(
         &mut self,
         root: Id,
         known: &dyn Fn(Variable) -> Option<u32>,
         change: &dyn Fn(&Leaf) -> Leaf,
-    ) -> Id {
+    ) -> Option<Id> {
         let mut done: FxHashMap<Id, Id> = FxHashMap::default();
         for id in self.reachable(&[root]) {
+            self.spend(if let Node::Branch(_, edges) = self.node(id) { edges.len() } else { 1 })?;
             let result = match self.node(id) {
                 Node::Leaf(leaf) => self.leaf(change(leaf)),
                 Node::Branch(variable, edges) => match known(*variable) {
@@ -235,7 +248,7 @@ impl Diagrams {
             };
             done.insert(id, result);
         }
-        done[&root]
+        Some(done[&root])
     }
 
     /// The nodes under `roots`, children before their parents.

@@ -43,6 +43,9 @@ pub(super) fn lanes(languages: &[Language], most: usize) -> Result<Lanes, Overfl
     let bytes = |language: &&Language| language.patterns.iter().map(Pattern::len).sum::<usize>();
     let Some(longest) = languages.iter().max_by_key(bytes) else { return Ok(Lanes::default()) };
     let too_long = Overflow { resource: Resource::Table, rule: longest.rule };
+    if languages.iter().map(|language| bytes(&language)).sum::<usize>() > limits::STEPS {
+        return Err(too_long);
+    }
     let anchored: Vec<_> = languages.iter().flat_map(|each| each.automata(true)).collect();
     let trie = Automaton::product(&Vec::from_iter(&anchored), WORDS).ok_or(too_long)?.minimised();
     drop(anchored);

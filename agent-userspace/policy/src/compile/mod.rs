@@ -18,8 +18,8 @@ use self::automaton::{Automaton, Numbering};
 use self::diagram::{Id, NO, Operation, Variable, child};
 use self::emit::{Emitter, attribute, place};
 use self::pack::{Part, pack};
-use crate::Error;
 use crate::meaning::{ACTIONS, Field, Meaning, Pattern, Test};
+use crate::{Error, limits};
 
 const COMPILED: &[Action] = ACTIONS.split_at(Action::COMPILED).0;
 
@@ -244,6 +244,10 @@ impl Compiler<'_> {
         let tests: Vec<_> = (self.space.diagrams.branches(&rights))
             .filter(|(variable, _)| *variable == Variable::Text(Field::Path, lane))
             .collect();
+        if automaton.classes.len() * tests.len() > limits::STEPS {
+            // Telling more states apart is safe: at worst a folder is copied instead of moved.
+            return automaton.equivalence(|class| class);
+        }
         let mut outcomes = Numbering::new();
         let outcomes: Vec<u32> = (0..automaton.classes.len() as u32)
             .map(|class| {

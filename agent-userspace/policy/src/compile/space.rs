@@ -95,6 +95,12 @@ impl<'a> Space<'a> {
         Ok(space)
     }
 
+    /// The work done on it so far.
+    pub(crate) fn steps_taken(&self) -> usize {
+        let words: usize = self.lanes.values().flatten().map(Automaton::words).sum();
+        words + self.diagrams.steps_taken()
+    }
+
     fn note_argument(&mut self, text: &'a str) {
         self.argument_classes.entry(text).or_insert_with(|| {
             self.arguments.push(text);
@@ -159,7 +165,7 @@ impl<'a> Space<'a> {
                 return self.languages.get(&(*field, is_builtin(*field, rule), patterns)).copied();
             }
             Test::AddressIn(network) => return Some(self.network(*network)),
-            Test::Within(set, texts) => return Some(self.only(*set, texts)),
+            Test::Within(set, texts) => return self.only(*set, texts),
             Test::PortAtLeast(port) => (Variable::Port, ((*port).into(), u32::MAX)),
             Test::Protocol(protocol) => (Variable::Protocol, (*protocol as u32, *protocol as u32)),
             Test::SameRun => (Variable::SameRun, (1, u32::MAX)),
@@ -178,15 +184,16 @@ impl<'a> Space<'a> {
         }
     }
 
-    fn only(&mut self, set: Members, texts: &[String]) -> Id {
+    fn only(&mut self, set: Members, texts: &[String]) -> Option<Id> {
         let mut allowed: Vec<_> = texts.iter().filter_map(|text| self.member(set, text)).collect();
         allowed.sort_unstable();
         let every: Vec<_> = match set {
             Members::Arguments => (0..=self.arguments.len()).map(Variable::Argument).collect(),
             Members::Marks => (0..self.marks.len()).map(Variable::Mark).collect(),
         };
-        (every.into_iter().rev().filter(|variable| allowed.binary_search(variable).is_err()))
-            .fold(YES, |rest, absent| self.diagrams.within(absent, [(0, 0)], rest))
+        self.diagrams.spend(every.len())?;
+        let absent = every.into_iter().rev().filter(|it| allowed.binary_search(it).is_err());
+        Some(absent.fold(YES, |rest, absent| self.diagrams.within(absent, [(0, 0)], rest)))
     }
 
     fn network(&mut self, network: Network) -> Id {
@@ -235,6 +242,12 @@ impl<'a> Space<'a> {
         let lacking = (0..self.marks.len()).rev().filter(|bit| gaining >> bit & 1 == 1);
         let lacking = lacking
             .fold(YES, |rest, bit| self.diagrams.within(Variable::Mark(bit), [(0, 0)], rest));
+        // Each combination of added marks is judged apart, so those that change nothing are left out.
+        let tested = self.diagrams.branches(&[rights]).fold(gaining, |bits, (variable, _)| {
+            if let Variable::Mark(bit) = variable { bits | 1 << bit } else { bits }
+        });
+        let narrow = |leaf: &Leaf| Leaf { marks: leaf.marks & tested, ..leaf.clone() };
+        let rights = self.diagrams.rewrite(rights, &|_| None, &narrow)?;
         let allowed = self.allowed_with(rights, (0, gaining), &mut FxHashMap::default())?;
         self.diagrams.apply(Operation::And, allowed, lacking)
     }
@@ -250,11 +263,11 @@ impl<'a> Space<'a> {
             return done.get(&added).copied();
         }
         let held = |variable| matches!(variable, Variable::Mark(bit) if added >> bit & 1 == 1);
-        let pass = self.diagrams.rewrite(rights, &|each| held(each).then_some(1), &Leaf::clone);
+        let pass = self.diagrams.rewrite(rights, &|each| held(each).then_some(1), &Leaf::clone)?;
         let mut parts = Vec::new();
         for id in self.diagrams.reachable(&[pass]).into_iter().filter(|id| *id != NO) {
             let Node::Leaf(leaf) = self.diagrams.node(id).clone() else { continue };
-            let region = self.diagrams.rewrite(pass, &|_| None, &|each| Leaf::of(*each == leaf));
+            let region = self.diagrams.rewrite(pass, &|_| None, &|each| Leaf::of(*each == leaf))?;
             let again = match leaf.marks | added {
                 more if more != added => self.allowed_with(rights, (more, gaining), done)?,
                 all if gaining & !all == 0 => YES,

@@ -11,7 +11,7 @@ use cerco_core::Action;
 use cerco_core::event::Resource;
 use cerco_core::table::MAX_MARKS;
 
-use self::search::{Found, Search};
+use self::search::{Found, Search, Shared};
 use crate::compile::Space;
 use crate::compile::diagram::{Id, Operation};
 use crate::limits::with_deep_stack;
@@ -93,10 +93,15 @@ impl Comparison<'_> {
         let mut space = Space::new(rules.iter().flatten(), &[self.action], self.marks).ok()?;
         let rights = [space.rights(&rules[0], self.action)?, space.rights(&rules[1], self.action)?];
         let [old, new] = [space.allowed(rights[0], 0)?, space.allowed(rights[1], 0)?];
+        let shared = &mut Shared::default();
         let lost = space.diagrams.apply(Operation::Without, old, new)?;
         let gained = space.diagrams.apply(Operation::Without, new, old)?;
-        self.seek(&space, lost, &mut difference.only_old_allows, &|[old, new]| old.0 && !new.0);
-        self.seek(&space, gained, &mut difference.only_new_allows, &|[old, new]| new.0 && !old.0);
+        self.seek(&space, shared, lost, &mut difference.only_old_allows, &|[old, new]| {
+            old.0 && !new.0
+        });
+        self.seek(&space, shared, gained, &mut difference.only_new_allows, &|[old, new]| {
+            new.0 && !old.0
+        });
 
         let tested = |mark: &&String| rules[1].iter().any(|rule| rule.depends_on(mark));
         for (bit, mark) in self.marks.iter().enumerate().filter(|(_, mark)| tested(mark)) {
@@ -105,7 +110,7 @@ impl Comparison<'_> {
             let shed = space.diagrams.apply(Operation::Without, before, after)?;
             let shed = space.diagrams.apply(Operation::And, shed, new)?;
             let mut excess = Excess::default();
-            self.seek(&space, shed, &mut excess, &|[old, new]| {
+            self.seek(&space, shared, shed, &mut excess, &|[old, new]| {
                 new.0 && old.1.contains(mark) && !new.1.contains(mark)
             });
             difference.marks_shed.extend((!excess.is_none()).then(|| (mark.clone(), excess)));
@@ -114,7 +119,14 @@ impl Comparison<'_> {
     }
 
     /// Looks in `region` for a request whose verdicts and gained marks, by Cedar, are `wanted`.
-    fn seek(&self, space: &Space, region: Id, excess: &mut Excess, wanted: &Wanted<'_>) {
+    fn seek(
+        &self,
+        space: &Space,
+        shared: &mut Shared,
+        region: Id,
+        excess: &mut Excess,
+        wanted: &Wanted<'_>,
+    ) {
         let confirm = |witness: &Witness| {
             wanted(self.policies.map(|policy| {
                 let Witness { action, resource, program, marks } = witness;
@@ -123,7 +135,7 @@ impl Comparison<'_> {
                 (ruling.allowed, policy.mark_names(ruling.gained))
             }))
         };
-        match Search::run(space, self.action, region, &confirm) {
+        match Search::run(space, self.action, region, shared, &confirm) {
             Found::Nothing => {}
             Found::Witness(witness) => excess.witnesses.push(witness),
             Found::Unsure => excess.undecided.push(self.action),

@@ -24,18 +24,24 @@ pub(super) enum Found {
     Unsure,
 }
 
+/// What the searches in one space have in common, so that many cost no more than one may.
+#[derive(Default)]
+pub(super) struct Shared {
+    examples: BTreeMap<Field, Rc<Examples>>,
+    steps: usize,
+}
+
 pub(super) struct Search<'a> {
     space: &'a Space<'a>,
     action: Action,
     confirm: &'a dyn Fn(&Witness) -> bool,
-    examples: BTreeMap<Field, Rc<Examples>>,
+    shared: &'a mut Shared,
     /// The strings and the classes of the route so far.
     texts: BTreeMap<Field, Vec<u8>>,
     values: BTreeMap<Variable, u32>,
     /// Nodes under which nothing was found, with the command line if it was chosen before them.
     barren: FxHashSet<(Id, Option<Vec<u8>>)>,
     attempts: usize,
-    steps: usize,
     /// Whether finding nothing proves nothing.
     unsure: bool,
 }
@@ -67,22 +73,12 @@ impl<'a> Search<'a> {
         space: &'a Space<'a>,
         action: Action,
         region: Id,
+        shared: &'a mut Shared,
         confirm: &'a dyn Fn(&Witness) -> bool,
     ) -> Found {
-        let (examples, texts, values, barren) = Default::default();
-        let (attempts, steps, unsure) = (0, 0, false);
-        let mut search = Self {
-            space,
-            action,
-            confirm,
-            examples,
-            texts,
-            values,
-            barren,
-            attempts,
-            steps,
-            unsure,
-        };
+        let (texts, values, barren, attempts, unsure) = Default::default();
+        let mut search =
+            Self { space, action, confirm, shared, texts, values, barren, attempts, unsure };
         match search.descend(region) {
             Some(witness) => Found::Witness(witness),
             None if search.unsure => Found::Unsure,
@@ -90,13 +86,15 @@ impl<'a> Search<'a> {
         }
     }
 
+    fn is_spent(&mut self) -> bool {
+        let spent = self.attempts > MOST_ATTEMPTS || self.shared.steps > MOST_STEPS;
+        self.unsure |= spent;
+        spent
+    }
+
     fn descend(&mut self, id: Id) -> Option<Witness> {
-        self.steps += 1;
-        if id == NO {
-            return None;
-        }
-        if self.attempts > MOST_ATTEMPTS || self.steps > MOST_STEPS {
-            self.unsure = true;
+        self.shared.steps += 1;
+        if id == NO || self.is_spent() {
             return None;
         }
         let Node::Branch(variable, edges) = self.space.diagrams.node(id) else {
@@ -126,9 +124,12 @@ impl<'a> Search<'a> {
 
     fn try_examples(&mut self, id: Id, field: Field) -> Option<Witness> {
         let make = || Rc::new(examples(self.space, field, self.action == Action::ConnectUnix));
-        let examples = self.examples.entry(field).or_insert_with(make).clone();
+        let examples = self.shared.examples.entry(field).or_insert_with(make).clone();
         self.unsure |= !examples.complete;
         let found = examples.found.iter().find_map(|example| {
+            if self.is_spent() {
+                return None;
+            }
             self.texts.insert(field, example.text.clone());
             self.values.extend(example.classes.iter().copied());
             self.descend(id)

@@ -1,5 +1,6 @@
 //! Makes a rule's path literals absolute, both in its text and for the compiler.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -42,6 +43,8 @@ struct Binder<'a> {
     host: &'a Host,
     source: &'a Source,
     rule: Range<usize>,
+    anatomy: Anatomy,
+    tokens: OnceCell<Vec<Range<usize>>>,
     /// By where it starts, where each replaced span ends and its new text.
     edits: BTreeMap<usize, (usize, String)>,
     added_bytes: usize,
@@ -50,7 +53,8 @@ struct Binder<'a> {
 
 pub(super) fn bind(host: &Host, source: &Source, parsed: &Parsed) -> Result<Bound, Error> {
     let (rule, edits, bound) = (parsed.span.clone(), BTreeMap::new(), Bound::default());
-    let mut binder = Binder { host, source, rule, edits, added_bytes: 0, bound };
+    let (anatomy, tokens) = (Anatomy::of(&source.text, rule.clone()), OnceCell::new());
+    let mut binder = Binder { host, source, rule, anatomy, tokens, edits, added_bytes: 0, bound };
     let widens = Some(parsed.rule.effect == Effect::Permit);
     let top = Surroundings { widens, strings_are_paths: false, position: Position::Elsewhere };
     binder.visit(&parsed.condition, top)?;
@@ -217,12 +221,14 @@ impl Binder<'_> {
         places: Vec<String>,
         position: Position,
     ) -> Result<(), Error> {
-        if places.len() == 1 || matches!(position, Position::Element) {
-            return self.edit(span, places.join(", "));
+        if places.len() == 1 {
+            return self.edit(span, places.concat());
+        }
+        if matches!(position, Position::Element) {
+            return self.edit(self.with_brackets(span), places.join(", "));
         }
         let text = &self.source.text;
-        let anatomy = Anatomy::of(text, self.rule.clone());
-        let scope = anatomy.scope.last().filter(|part| part.contains(&span.start)).cloned();
+        let scope = self.anatomy.scope.last().filter(|part| part.contains(&span.start)).cloned();
         let relation = match position {
             Position::AfterIn => scope.clone().or(Some(span.clone())),
             Position::OperandOf(relation) => scope.clone().or_else(|| span_of(relation)),
@@ -249,7 +255,23 @@ impl Binder<'_> {
         }
         // A scope takes one entity, so the test moves to a clause.
         self.edit(relation, "resource".into())?;
-        self.edit(anatomy.clauses.start..anatomy.clauses.start, format!("\nwhen {{ {condition} }}"))
+        let start = self.anatomy.clauses.start;
+        self.edit(start..start, format!("\nwhen {{ {condition} }}"))
+    }
+
+    /// `span`, and the round brackets that hold nothing else.
+    fn with_brackets(&self, mut span: Range<usize>) -> Range<usize> {
+        let text = &self.source.text;
+        let all = self.tokens.get_or_init(|| tokens(text, self.rule.clone()).collect());
+        let before = all[..all.partition_point(|token| token.start < span.start)].iter().rev();
+        let after = &all[all.partition_point(|token| token.start < span.end)..];
+        for (open, close) in before.zip(after) {
+            if (&text[open.clone()], &text[close.clone()]) != ("(", ")") {
+                break;
+            }
+            span = open.start..close.end;
+        }
+        span
     }
 
     fn edit(&mut self, span: Range<usize>, text: String) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! Keeps a link that an agent or a cloned repository could have made from widening a grant.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -36,12 +37,13 @@ impl Grant {
 /// leads out of there.
 pub(super) fn first_escape(grants: &[&Grant], table: &[u32], workspace: &Path) -> Option<usize> {
     let leaves_folder = |grant: &Grant| !grant.target.starts_with(grant.folder());
-    let suspects: Vec<_> = (grants.iter())
+    let suspects: HashSet<&Path> = (grants.iter())
         .filter(|grant| leaves_folder(grant) && is_writable(table, grant.folder()))
+        .map(|grant| grant.target.as_path())
         .collect();
     // What is writable through a suspect link can't vouch for one.
     let vouches = |folder: &&Path| {
-        is_writable(table, folder) && suspects.iter().all(|it| !folder.starts_with(&it.target))
+        is_writable(table, folder) && !folder.ancestors().any(|it| suspects.contains(it))
     };
     grants.iter().position(|grant| {
         let in_workspace = grant.link.starts_with(workspace);

@@ -7,15 +7,31 @@ use super::tokens::{Anatomy, tokens};
 use crate::compile::Space;
 use crate::compile::diagram::NO;
 use crate::meaning::{ACTIONS, Formula, Meaning};
-use crate::{Rule, write};
+use crate::{Rule, limits, write};
 
-/// Whether some request might satisfy both.
-pub(super) fn overlap(marker: &Meaning, permit: &Meaning, marks: &[String]) -> bool {
-    let both = |pair: (&Formula, &Formula)| Formula::all([pair.0.clone(), pair.1.clone()]);
+/// Whether some request might satisfy both. None once that has taken all of `steps_left`.
+pub(super) fn overlap(
+    marker: &Meaning,
+    permit: &Meaning,
+    marks: &[String],
+    steps_left: &mut usize,
+) -> Option<bool> {
+    let both = |pair: (&Formula, &Formula)| match pair.0.is(false) || pair.1.is(false) {
+        true => false.into(),
+        false => Formula::all([pair.0.clone(), pair.1.clone()]),
+    };
     let formulas = marker.formulas.iter().zip(&permit.formulas).map(both).collect();
     let both = Meaning { formulas, ..marker.clone() };
-    let Ok(mut space) = Space::new([&both], ACTIONS, marks) else { return true };
-    ACTIONS.iter().any(|action| space.condition(&both, *action) != Some(NO))
+    let (overlaps, steps) = match Space::new([&both], ACTIONS, marks) {
+        Ok(mut space) => {
+            let overlaps = ACTIONS.iter().any(|action| space.condition(&both, *action) != Some(NO));
+            (overlaps, space.steps_taken())
+        }
+        Err(_) => (true, limits::STEPS),
+    };
+    let weight: usize = both.formulas.iter().map(Formula::weight).sum();
+    *steps_left = steps_left.checked_sub(steps + weight)?;
+    Some(overlaps)
 }
 
 /// The text of `permit`, narrowed by `marker`.

@@ -8,13 +8,16 @@ mod parse;
 mod places;
 mod presets;
 mod repository;
+mod screen;
 mod set;
 pub(crate) mod source;
 mod tokens;
+mod validate;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub use presets::{PRESETS, Preset, agent_for_command};
+pub use presets::{PRESETS, Preset, agent_for_command, guard_rails};
 use serde::{Deserialize, Serialize};
 pub(crate) use tokens::agents_named;
 
@@ -90,6 +93,8 @@ struct Files {
     sources: Vec<Source>,
     /// Those that were read, and the folders that were listed, by their real paths.
     real_paths: Vec<PathBuf>,
+    seen: HashSet<PathBuf>,
+    bytes: usize,
     /// As they were named, since a link on the way must not change either.
     named: Vec<PathBuf>,
 }
@@ -100,7 +105,7 @@ impl Files {
         if let Some(real) = path.canonicalize().ok().filter(|real| real.is_file() || real.is_dir())
         {
             self.named.push(path.into());
-            if self.real_paths.contains(&real) {
+            if !self.seen.insert(real.clone()) {
                 return Ok(());
             }
             self.real_paths.push(real);
@@ -109,9 +114,10 @@ impl Files {
             let files = cedar_files(path)?;
             return files.iter().try_for_each(|file| self.add_file(file, origin));
         }
-        self.sources.push(Source::read(path, origin)?);
-        if self.sources.iter().map(|source| source.text.len()).sum::<usize>() > limits::SOURCE_BYTES
-        {
+        let read = Source::read(path, origin)?;
+        self.bytes += read.text.len();
+        self.sources.push(read);
+        if self.bytes > limits::SOURCE_BYTES {
             return Err(source::too_large(&path.to_string_lossy()));
         }
         Ok(())

@@ -1,24 +1,19 @@
 //! Cedar's parser and validator, and the annotations of a rule.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use cedar_policy::{PolicySet, Schema, ValidationMode, Validator};
+use cedar_policy::PolicySet;
 use cedar_policy_core::ast;
 use cedar_policy_core::fuzzy_match::fuzzy_search_limited;
 use cedar_policy_core::parser::Loc;
 use miette::Diagnostic;
 
+use super::screen::screen;
 use super::source::{Origin, Source};
-use super::tokens::screen;
+use super::validate::validate;
 use crate::{Effect, Error, Rule, limits};
 
 const ANNOTATIONS: [&str; 5] = ["id", "reason", "severity", "mark", "onlyMarks"];
-
-static VALIDATOR: LazyLock<Result<Validator, String>> = LazyLock::new(|| {
-    let schema = Schema::from_cedarschema_str(crate::SCHEMA).map_err(|error| error.to_string())?;
-    Ok(Validator::new(schema.0))
-});
 
 /// A rule as it was written.
 pub(super) struct Parsed {
@@ -52,25 +47,22 @@ pub(super) fn parse(source: &Source, tokens: &mut usize) -> Result<Vec<Parsed>, 
             .hint("replace `?principal` or `?resource` with an entity");
         return Err(source.locate(error, span(template.loc())));
     }
-    if source.origin != Origin::Cerco {
-        let validator = VALIDATOR.as_ref().map_err(Error::new)?;
-        let result = validator.validate(&set, ValidationMode::Strict);
-        let first = result.validation_errors().min_by_key(|error| label(*error).0.start);
-        first.map_or(Ok(()), |error| Err(from_cedar(source, error)))?;
-    }
     let mut policies: Vec<_> = tree.policies().collect();
     policies.sort_by_key(|policy| span(policy.loc()).start);
+    if source.origin != Origin::Cerco {
+        policies.iter().try_for_each(|policy| validate(source, policy.template()))?;
+    }
     policies.into_iter().map(|policy| annotated(source, policy)).collect()
 }
 
-fn label(diagnostic: &dyn Diagnostic) -> (Range<usize>, Option<String>) {
+pub(super) fn label(diagnostic: &dyn Diagnostic) -> (Range<usize>, Option<String>) {
     let first = diagnostic.labels().and_then(|mut labels| labels.next());
     first.map_or((0..0, None), |label| {
         (label.offset()..label.offset() + label.len(), label.label().map(String::from))
     })
 }
 
-fn from_cedar(source: &Source, diagnostic: &dyn Diagnostic) -> Error {
+pub(super) fn from_cedar(source: &Source, diagnostic: &dyn Diagnostic) -> Error {
     // Cedar's own numbering of the rules would mean nothing to the reader.
     let unnumbered = |text: String| match text.split_once("`, ") {
         Some((start, rest)) if start.starts_with("for policy `") => rest.into(),

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::generated::{AllowedHost, workspace_parents};
 use super::places::Host;
 use super::source::{Origin, Source};
+use super::tokens::{Anatomy, rules, tokens};
 use crate::{Error, write};
 
 /// A file under `policies/`, and its text.
@@ -145,6 +146,20 @@ pub(super) fn sources(
         }
     }
     Ok(sources)
+}
+
+/// The text of each forbid with which the default presets protect secrets, files that run later
+/// and sockets, whichever the agent.
+pub fn guard_rails() -> Vec<&'static str> {
+    let is_agent = |preset: &&Preset| AGENTS.iter().any(|(_, agent)| *agent == preset.name);
+    let presets = PRESETS[..1].iter().chain(PRESETS.iter().filter(is_agent));
+    let files = CONFINED.iter().chain([&GIT_CONFIG]).chain(presets.flat_map(|preset| preset.files));
+    let forbid = |rule: &'static str| {
+        let effect = Anatomy::of(rule, 0..rule.len()).effect;
+        let first = tokens(rule, 0..rule.len()).next()?;
+        (&rule[effect] == "forbid").then(|| &rule[first.start..])
+    };
+    files.flat_map(|(_, text)| rules(text)).filter_map(forbid).collect()
 }
 
 /// Exempts from the one forbid in `text` the addresses that `--allow-host` names.

@@ -46,6 +46,8 @@ pub(super) struct RuleSet<'a> {
     entries: Vec<Entry>,
     /// Every id met, dropped or not, and its source.
     ids: FxHashMap<String, Rc<Source>>,
+    /// The number last given to an unnamed rule at each place.
+    numbers: FxHashMap<String, usize>,
     tokens: usize,
     bytes: usize,
     steps: Cell<usize>,
@@ -58,8 +60,8 @@ impl<'a> RuleSet<'a> {
         user: &'a str,
         dropped: &'a [String],
     ) -> Self {
-        let (entries, ids, steps) = Default::default();
-        Self { host, agent, user, dropped, entries, ids, tokens: 0, bytes: 0, steps }
+        let (entries, ids, numbers, steps) = Default::default();
+        Self { host, agent, user, dropped, entries, ids, numbers, tokens: 0, bytes: 0, steps }
     }
 
     pub(super) fn add(&mut self, source: Source) -> Result<(), Error> {
@@ -91,15 +93,18 @@ impl<'a> RuleSet<'a> {
     }
 
     /// `FILE:LINE`, and a number if that is taken.
-    fn id_from_place(&self, path: &str, line: usize) -> String {
+    fn id_from_place(&mut self, path: &str, line: usize) -> String {
         let name = path.rsplit('/').next().unwrap_or(path).replace(char::is_control, "?");
         let mut place = format!("{name}:{line}");
         if place.starts_with(Rule::BUILTIN_PREFIX) {
             place.insert_str(0, "./");
         }
-        let taken = |id: &String| self.ids.contains_key(id);
-        let numbered = || (2..).map(|number| format!("{place}#{number}")).find(|id| !taken(id));
-        if taken(&place) { numbered().unwrap_or_default() } else { place }
+        let (mut id, number) = (place.clone(), self.numbers.entry(place.clone()).or_insert(1));
+        while self.ids.contains_key(&id) {
+            *number += 1;
+            id = format!("{place}#{number}");
+        }
+        id
     }
 
     /// Notes a rule's id, and says whether the rule is wanted.
@@ -153,6 +158,7 @@ impl<'a> RuleSet<'a> {
             bindings: &bound.bindings,
             lint: source.origin.is_handwritten(),
             steps: &self.steps,
+            most_steps: limits::steps_for(self.bytes + bound.text.len()),
             locate: &|error, span| source.locate(error, span),
         };
         let (formulas, personal) = lower(&parsed.actions, &parsed.condition, &subject)
@@ -218,10 +224,22 @@ impl<'a> RuleSet<'a> {
 
     fn expand_markers(&mut self, marks: &[String]) -> Result<(), Error> {
         let markers: Vec<_> = self.entries.extract_if(.., |entry| entry.only_marks).collect();
-        let mut copies = String::new();
+        let permits: Vec<_> =
+            self.entries.iter().filter(|entry| entry.rule.effect == Effect::Permit).collect();
+        let too_many = |what: String| {
+            Error::new(format!("each `@onlyMarks` rule is tried against each permit, and {what}"))
+                .hint("merge rules that differ in one literal, or put `@mark` on the permits")
+        };
+        if let Some(marker) = markers.get(limits::MARKER_PAIRS / permits.len().max(1)) {
+            let what = format!("that makes more than {} pairs", limits::MARKER_PAIRS);
+            return Err(marker.refuse(too_many(what)));
+        }
+        let (mut copies, mut steps_left) = (String::new(), 2 * limits::STEPS);
         for marker in &markers {
-            for permit in self.entries.iter().filter(|entry| entry.rule.effect == Effect::Permit) {
-                if overlap(&marker.meaning, &permit.meaning, marks) {
+            for permit in &permits {
+                if overlap(&marker.meaning, &permit.meaning, marks, &mut steps_left)
+                    .ok_or_else(|| marker.refuse(too_many("they are too intricate".into())))?
+                {
                     copies += &marking_copy(&marker.rule, &permit.rule);
                 }
                 if copies.len() > limits::BOUND_BYTES {

@@ -1,12 +1,8 @@
-//! Just enough of Cedar's lexical syntax to find the parts of a rule, and to stop text that the
-//! parser would choke on or explain badly.
+//! Just enough of Cedar's lexical syntax to find the parts of a rule.
 
 use std::ops::Range;
 
 use cedar_policy_core::parser::unescape::to_unescaped_string;
-
-use super::source::Source;
-use crate::{Error, limits};
 
 /// The spans of the words, strings and signs within `span` of `text`.
 pub(super) fn tokens(text: &str, span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -29,7 +25,7 @@ pub(super) fn tokens(text: &str, span: Range<usize>) -> impl Iterator<Item = Ran
     })
 }
 
-fn string_length(text: &str) -> Option<usize> {
+pub(super) fn string_length(text: &str) -> Option<usize> {
     let mut bytes = text.bytes().enumerate().skip(1);
     loop {
         match bytes.next()? {
@@ -91,64 +87,8 @@ impl Anatomy {
     }
 }
 
-/// Refuses stray characters, and text that is too long or too deep to parse safely. `count` is
-/// the number of tokens in the whole set so far.
-pub(super) fn screen(source: &Source, count: &mut usize) -> Result<(), Error> {
-    // Binding adds a few brackets and tokens, and what it wrote must load again.
-    let slack = if source.origin.is_handwritten() { 1 } else { 2 };
-    let (mut nesting, mut choices) = (0_usize, 0);
-    for token in tokens(&source.text, 0..source.text.len()) {
-        let word = &source.text[token.clone()];
-        match word {
-            "(" | "[" | "{" => nesting += 1,
-            ")" | "]" | "}" => nesting = nesting.saturating_sub(1),
-            "if" => choices += 1,
-            ";" => (nesting, choices) = (0, 0),
-            _ => {}
-        }
-        *count += 1;
-        let past = |what: &str, limit: usize, hint: &str| {
-            Error::new(format!("{what}: the limit is {limit}")).hint(hint)
-        };
-        let error = if let Some((error, offset)) = stray(word) {
-            return Err(source.locate(error, token.start + offset..token.start + offset + 1));
-        } else if nesting > limits::NESTING * slack {
-            past("brackets are nested too deeply", limits::NESTING, "split the rule")
-        } else if choices > limits::DEPTH {
-            past("this rule has too many `if`s", limits::DEPTH, "split the rule")
-        } else if word.len() > limits::LITERAL_BYTES * slack {
-            past("this literal has too many bytes", limits::LITERAL_BYTES, "shorten it")
-        } else if *count > limits::TOKENS * slack {
-            past("the policy has too many words and signs", limits::TOKENS, "use patterns")
-        } else {
-            continue;
-        };
-        return Err(source.locate(error, token));
-    }
-    Ok(())
-}
-
-/// What is wrong with the token `word`, and where in it.
-fn stray(word: &str) -> Option<(Error, usize)> {
-    const SMART_QUOTES: [char; 8] = ['“', '”', '„', '‘', '’', '‚', '«', '»'];
-    let smart = || Error::new("this is a smart quote").hint("type a straight one: \"");
-    let first = word.chars().next()?;
-    let error = match first {
-        '"' if string_length(word).is_some() && !word.contains('\n') => return None,
-        '"' => {
-            let line = word.lines().next()?;
-            return match line.find(SMART_QUOTES) {
-                Some(at) => Some((smart(), at)),
-                None if string_length(word).is_some() => None,
-                None => Some((Error::new("this string never ends").hint("close it with \""), 0)),
-            };
-        }
-        '\'' => Error::new("Cedar has no single quotes").hint("put strings in double quotes"),
-        '#' => Error::new("Cedar has no `#` comments").hint("start a comment with //"),
-        _ if SMART_QUOTES.contains(&first) => smart(),
-        _ if first.is_ascii_graphic() => return None,
-        _ => Error::new(format!("the character U+{:04X} is outside any string", u32::from(first)))
-            .hint("delete it; it may be invisible, or only look like an ASCII sign"),
-    };
-    Some((error, 0))
+/// The text of each rule, with the comments before it.
+pub(super) fn rules(text: &str) -> impl Iterator<Item = &str> {
+    let ends = tokens(text, 0..text.len()).filter(|token| &text[token.clone()] == ";");
+    ends.scan(0, |start, token| Some(&text[std::mem::replace(start, token.end)..token.end]))
 }

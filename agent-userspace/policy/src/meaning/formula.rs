@@ -58,17 +58,30 @@ pub(crate) struct Formula {
     shape: Arc<Shape>,
     /// The number of tests, counting a shared part each time it is used.
     size: usize,
+    /// The same, with a test counted by the literals in it.
+    weight: usize,
+}
+
+/// What it costs to copy or compare a literal of this length, in steps.
+pub(super) fn weight_of(bytes: usize) -> usize {
+    1 + bytes / 64
 }
 
 impl From<bool> for Formula {
     fn from(value: bool) -> Self {
-        Self { shape: Arc::new(Shape::Constant(value)), size: 0 }
+        Self { shape: Arc::new(Shape::Constant(value)), size: 0, weight: 0 }
     }
 }
 
 impl From<Test> for Formula {
     fn from(test: Test) -> Self {
-        Self { shape: Arc::new(Shape::Test(test)), size: 1 }
+        let weight = match &test {
+            Test::Text(_, patterns) => patterns.iter().map(|each| weight_of(each.len())).sum(),
+            Test::Within(_, texts) => texts.iter().map(|each| weight_of(each.len())).sum(),
+            Test::Has(_, text) => weight_of(text.len()),
+            _ => 1,
+        };
+        Self { shape: Arc::new(Shape::Test(test)), size: 1, weight }
     }
 }
 
@@ -79,6 +92,10 @@ impl Formula {
 
     pub(crate) fn size(&self) -> usize {
         self.size
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.weight
     }
 
     pub(crate) fn is(&self, value: bool) -> bool {
@@ -94,7 +111,7 @@ impl Formula {
         match self.shape() {
             Shape::Constant(value) => (!value).into(),
             Shape::Not(inner) => inner.clone(),
-            _ => Self { shape: Arc::new(Shape::Not(self.clone())), size: self.size },
+            _ => Self { shape: Arc::new(Shape::Not(self.clone())), ..*self },
         }
     }
 
@@ -128,6 +145,7 @@ impl Formula {
             [only] => only.clone(),
             _ => Self {
                 size: others.iter().fold(0, |sum, part| part.size.saturating_add(sum)),
+                weight: others.iter().fold(0, |sum, part| part.weight.saturating_add(sum)),
                 shape: Arc::new(Shape::Any(others)),
             },
         }

@@ -23,6 +23,7 @@ pub(crate) struct Subject<'a> {
     pub(crate) lint: bool,
     /// The steps taken for the whole set.
     pub(crate) steps: &'a Cell<usize>,
+    pub(crate) most_steps: usize,
     /// Gives an error its place in the source.
     pub(crate) locate: &'a dyn Fn(Error, Range<usize>) -> Error,
 }
@@ -87,7 +88,54 @@ fn too_intricate() -> Error {
 impl Lowering<'_> {
     pub(super) fn step(&self, steps: usize) -> Result<(), Error> {
         self.subject.steps.update(|taken| taken.saturating_add(steps));
-        if self.subject.steps.get() > limits::STEPS { Err(too_intricate()) } else { Ok(()) }
+        if self.subject.steps.get() > self.subject.most_steps {
+            Err(too_intricate())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Pays for `value`. Every result passes through here, so none can double unnoticed.
+    pub(super) fn paid(&self, value: Value) -> Result<Value, Error> {
+        self.step(value.weight()).map(|()| value)
+    }
+
+    /// Applies `change` to each value that `value` can turn out to be. A test of several places
+    /// holds when it holds of any.
+    pub(super) fn each(
+        &self,
+        value: &Value,
+        change: &dyn Fn(&Value) -> Result<Value, Error>,
+    ) -> Result<Value, Error> {
+        match value {
+            Value::Choice(test, then, otherwise) => {
+                let (then, otherwise) = (self.each(then, change)?, self.each(otherwise, change)?);
+                self.paid(Value::choice(test.clone(), then, otherwise))
+            }
+            Value::Places(places) => {
+                let tests = places.iter().map(|place| self.paid(change(place)?)?.truth());
+                Ok(Value::Bool(Formula::any(tests.collect::<Result<Vec<_>, _>>()?)))
+            }
+            _ => change(value),
+        }
+    }
+
+    /// A whole chain of `||`, which `true` settles, or of `&&`, which `false` does.
+    fn chain(&self, expression: &Expr, settling: bool) -> Result<Value, Error> {
+        let (mut pending, mut parts) = (vec![expression], Vec::new());
+        // What follows a settled part need not even be well typed for this action.
+        while let Some(next) = pending.pop() {
+            match (next.expr_kind(), settling) {
+                (ExprKind::Or { left, right }, true) | (ExprKind::And { left, right }, false) => {
+                    pending.extend([&**right, &**left]);
+                }
+                _ => match self.condition(next)? {
+                    part if part.is(settling) => return Ok(Value::Bool(part)),
+                    part => parts.push(part),
+                },
+            }
+        }
+        Ok(Value::Bool(if settling { Formula::any(parts) } else { Formula::all(parts) }))
     }
 
     fn condition(&self, expression: &Expr) -> Result<Formula, Error> {
@@ -97,7 +145,7 @@ impl Lowering<'_> {
     fn value(&self, expression: &Expr) -> Result<Value, Error> {
         let checked = self.evaluate(expression).and_then(|value| match &value {
             Value::Bool(formula) if formula.size() > limits::RULE_TESTS => Err(too_intricate()),
-            _ => Ok(value),
+            _ => self.paid(value),
         });
         checked.map_err(|error| match span_of(expression) {
             Some(span) => (self.subject.locate)(error, span),
@@ -115,17 +163,10 @@ impl Lowering<'_> {
                 test if test.is(false) => self.value(else_expr),
                 test => Ok(Value::choice(test, self.value(then_expr)?, self.value(else_expr)?)),
             },
-            // What follows a settled left side need not even be well typed for this action.
-            ExprKind::And { left, right } => Ok(Value::Bool(match self.condition(left)? {
-                left if left.is(false) => left,
-                left => Formula::all([left, self.condition(right)?]),
-            })),
-            ExprKind::Or { left, right } => Ok(Value::Bool(match self.condition(left)? {
-                left if left.is(true) => left,
-                left => Formula::any([left, self.condition(right)?]),
-            })),
+            ExprKind::And { .. } => self.chain(expression, false),
+            ExprKind::Or { .. } => self.chain(expression, true),
             ExprKind::UnaryApp { op, arg } => {
-                self.value(arg)?.each(&|value| self.unary(*op, value))
+                self.each(&self.value(arg)?, &|value| self.unary(*op, value))
             }
             ExprKind::BinaryApp { op, arg1, arg2 } => {
                 self.binary(*op, &self.value(arg1)?, &self.value(arg2)?)
@@ -134,7 +175,7 @@ impl Lowering<'_> {
                 let values = args.iter().map(|argument| self.value(argument));
                 self.function(fn_name.basename().as_ref(), &values.collect::<Result<Vec<_>, _>>()?)
             }
-            ExprKind::GetAttr { expr, attr } => self.value(expr)?.each(&|value| {
+            ExprKind::GetAttr { expr, attr } => self.each(&self.value(expr)?, &|value| {
                 self.attribute(value, attr)?
                     .ok_or_else(|| Error::new(format!("there is no attribute `{attr}` here")))
             }),
@@ -145,9 +186,9 @@ impl Lowering<'_> {
             }
             ExprKind::Like { expr, pattern } => {
                 let patterns = bound.cloned().unwrap_or_else(|| vec![Pattern::from_cedar(pattern)]);
-                self.value(expr)?.each(&|value| self.like(value, &patterns).map(Value::Bool))
+                self.each(&self.value(expr)?, &|value| self.like(value, &patterns).map(Value::Bool))
             }
-            ExprKind::Is { expr, entity_type } => self.value(expr)?.each(&|value| {
+            ExprKind::Is { expr, entity_type } => self.each(&self.value(expr)?, &|value| {
                 let kind = value.entity_type().ok_or_else(inexact)?;
                 Ok(Value::known(kind == entity_type.to_string()))
             }),
@@ -210,7 +251,7 @@ impl Lowering<'_> {
     /// `value has a.b.c`.
     fn has(&self, value: &Value, names: &[&str]) -> Result<Value, Error> {
         let [name, rest @ ..] = names else { return Ok(Value::known(true)) };
-        value.each(&|value| match self.attribute(value, name)? {
+        self.each(value, &|value| match self.attribute(value, name)? {
             Some(inner) => self.has(&inner, rest),
             None => Ok(Value::known(false)),
         })
@@ -240,9 +281,10 @@ impl Lowering<'_> {
             ("isInRange", [address, ranges @ ..]) => (address, ranges.to_vec()),
             _ => return Err(inexact()),
         };
-        Value::Places(ranges).each(&|range| {
-            range.each(&|range| address.each(&|value| self.in_range(value, range).map(Value::Bool)))
-        })
+        let within = |range: &Value| {
+            self.each(address, &|value| self.in_range(value, range).map(Value::Bool))
+        };
+        self.each(&Value::Places(ranges), &|range| self.each(range, &within))
     }
 }
 

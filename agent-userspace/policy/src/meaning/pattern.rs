@@ -1,5 +1,7 @@
 //! Cedar's `like` patterns, which also express `==` and `in` on paths.
 
+use std::sync::Arc;
+
 use cedar_policy_core::ast::{self, PatternElem};
 
 /// The folders that hold what has no path on the host.
@@ -12,19 +14,19 @@ pub(crate) fn special_root(path: &str) -> Option<&'static str> {
 
 /// The literal pieces between wildcards. There is at least one, and only the ends can be empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Pattern(Vec<String>);
+pub(crate) struct Pattern(Arc<[String]>);
 
 impl Pattern {
     pub(crate) fn exact(text: &str) -> Self {
-        Self(vec![text.into()])
+        Self([text.into()].into())
     }
 
     /// The paths that are `in` `folder`.
     pub(crate) fn beneath(folder: &str) -> Vec<Self> {
         if folder == "/" || SPECIAL_ROOTS.contains(&folder) {
-            return vec![Self(vec![folder.into(), String::new()])];
+            return vec![Self([folder.into(), String::new()].into())];
         }
-        vec![Self::exact(folder), Self(vec![format!("{folder}/"), String::new()])]
+        vec![Self::exact(folder), Self([format!("{folder}/"), String::new()].into())]
     }
 
     pub(crate) fn from_cedar(pattern: &ast::Pattern) -> Self {
@@ -37,7 +39,7 @@ impl Pattern {
             }
         }
         pieces.push(piece);
-        Self(pieces)
+        Self(pieces.into())
     }
 
     pub(crate) fn pieces(&self) -> &[String] {

@@ -23,7 +23,7 @@ fn all(parts: impl Iterator<Item = Condition>) -> Condition {
 
 impl Lowering<'_> {
     pub(super) fn binary(&self, op: BinaryOp, left: &Value, right: &Value) -> Result<Value, Error> {
-        left.each(&|left| right.each(&|right| self.settled_binary(op, left, right)))
+        self.each(left, &|left| self.each(right, &|right| self.settled_binary(op, left, right)))
     }
 
     fn holds(&self, op: BinaryOp, left: &Value, right: &Value) -> Condition {
@@ -64,7 +64,7 @@ impl Lowering<'_> {
             (Op::HasTag, ..) => false.into(),
             _ => return Err(inexact()),
         };
-        Ok(Bool(formula))
+        self.paid(Bool(formula))
     }
 
     fn linted(&self, check: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::formula::weight_of;
 use super::{Field, Formula, Members};
 use crate::Error;
 
@@ -56,21 +57,17 @@ impl Value {
         }
     }
 
-    /// Applies `change` to each value that this can turn out to be. A test of several places
-    /// holds when it holds of any.
-    pub(super) fn each(
-        &self,
-        change: &dyn Fn(&Self) -> Result<Self, Error>,
-    ) -> Result<Self, Error> {
-        match self {
-            Self::Choice(condition, then, otherwise) => {
-                Ok(Self::choice(condition.clone(), then.each(change)?, otherwise.each(change)?))
+    /// What it costs to copy, or to build a larger value from, in steps.
+    pub(super) fn weight(&self) -> usize {
+        1 + match self {
+            Self::Bool(formula) => formula.weight(),
+            Self::String(text) | Self::Entity(_, text) => weight_of(text.len()),
+            Self::Set(values) | Self::Places(values) => values.iter().map(Self::weight).sum(),
+            Self::Record(fields) => fields.values().map(Self::weight).sum(),
+            Self::Choice(test, then, otherwise) => {
+                test.weight() + then.weight() + otherwise.weight()
             }
-            Self::Places(places) => {
-                let tests = places.iter().map(|place| change(place)?.truth());
-                Ok(Self::Bool(Formula::any(tests.collect::<Result<Vec<_>, _>>()?)))
-            }
-            _ => change(self),
+            _ => 0,
         }
     }
 

@@ -103,6 +103,14 @@ fn a_literal_means_the_link_and_its_target() {
 }
 
 #[test]
+fn a_link_in_brackets_in_a_list_is_bound_to_valid_text() {
+    let scratch = Scratch::new();
+    scratch.link("home/link", "target");
+    let policy = scratch.load(&permit("read", "resource in [( (Path::\"~/link\") )]")).unwrap();
+    assert!(reads(&policy, scratch.at("target/a")));
+}
+
+#[test]
 fn a_link_that_a_run_could_make_grants_nothing_outside() {
     let scratch = Scratch::new();
     scratch.link("home/project/docs", "home/.ssh");

@@ -9,7 +9,7 @@ use cerco_policy::{PRESETS, Policy, Selection, Setting};
 use crate::setting;
 
 /// Returns how many of the requests were allowed.
-fn compare(generator: &mut Generator, policy: &Policy, requests: usize) -> usize {
+pub(crate) fn compare(generator: &mut Generator, policy: &Policy, requests: usize) -> usize {
     let allowed = (0..requests).filter(|_| {
         let Sample { action, resource, program, marks } = generator.sample(policy);
         let [mut ours, mut cedars] = [Policy::decide, Policy::ask_cedar]

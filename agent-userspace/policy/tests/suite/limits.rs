@@ -6,7 +6,7 @@ use cerco_policy::Policy;
 
 use crate::{forbid, on_file, permit, policy, reads, setting};
 
-fn many(count: usize, rule: impl Fn(usize) -> String) -> String {
+pub(crate) fn many(count: usize, rule: impl Fn(usize) -> String) -> String {
     (0..count).map(rule).collect()
 }
 
@@ -22,7 +22,7 @@ fn search_in_own_way(n: usize) -> String {
 }
 
 #[track_caller]
-fn refusal(text: &str, message: &str) {
+pub(crate) fn refusal(text: &str, message: &str) {
     let error = Policy::from_text(text, &setting()).unwrap_err();
     assert!(error.message.contains(message) && error.hint.is_some(), "{error}");
     assert!(error.location.is_some() && error.to_string().len() < 1000, "{error}");

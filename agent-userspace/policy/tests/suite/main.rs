@@ -2,8 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "in a test's helper, a panic is the failure")]
 
 mod binding;
+mod costs;
 mod differential;
 mod diffs;
+mod fuzz;
+mod fuzzing;
 mod generator;
 mod hosts;
 mod limits;
