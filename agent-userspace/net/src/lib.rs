@@ -8,6 +8,8 @@ mod authority;
 mod credentials;
 mod dns;
 mod environment;
+#[cfg(test)]
+mod fuzz;
 mod host;
 mod kernel;
 mod listen;

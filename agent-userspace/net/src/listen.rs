@@ -62,16 +62,15 @@ impl Port {
     }
 }
 
-/// Handles up to `limit` of the run's connections at once. Further ones wait in the backlog.
+/// Handles as many of the run's connections as there are `slots`. Further ones wait in the backlog.
 pub(crate) async fn serve<F>(
     run: Arc<Run>,
     listener: TcpListener,
-    limit: usize,
-    handle: fn(Arc<Run>, TcpStream, Origin) -> F,
+    slots: Arc<Semaphore>,
+    handle: impl Fn(Arc<Run>, TcpStream, Origin) -> F,
 ) where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let slots = Arc::new(Semaphore::new(limit));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
             // Most likely out of descriptors, which an immediate retry won't cure.

@@ -8,16 +8,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cerco_core::event::{Decision, Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
 use cerco_policy::Policy;
+use tokio::sync::Semaphore;
 
 use crate::authority::Authority;
 use crate::dns::Upstream;
 use crate::{Kernel, Origin, Secrets};
+
+/// Refuses a message that is malformed, or that could be read in more than one way.
+pub(crate) const UNREADABLE: Builtin = Builtin::InternalError;
+/// HTTP/2 requests in progress. Each holds a head and buffers, and a connection can have many.
+const MAX_STREAMS: usize = 1024;
 
 pub(crate) struct Run {
     pub(crate) kernel: Arc<dyn Kernel>,
     pub(crate) secrets: Secrets,
     pub(crate) authority: Option<Authority>,
     pub(crate) upstream: Upstream,
+    pub(crate) streams: Arc<Semaphore>,
     /// A copy of the kernel's bindings, and so as bounded as they are.
     names: Mutex<HashMap<IpAddr, Vec<String>>>,
     senders: Arc<()>,
@@ -48,6 +55,7 @@ impl Run {
             secrets,
             authority,
             upstream,
+            streams: Semaphore::new(MAX_STREAMS).into(),
             names: Mutex::default(),
             senders: Arc::new(()),
         }

@@ -9,7 +9,7 @@ use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::MAX_DATAGRAM;
-use crate::run::{Judgement, Run};
+use crate::run::{Judgement, Run, UNREADABLE};
 use crate::{Origin, host};
 
 /// Other types get an empty reply. HTTPS and SVCB are among them: they carry addresses that would
@@ -39,10 +39,12 @@ pub(super) async fn answer(
     protocol: Protocol,
 ) -> Option<Vec<u8>> {
     let Ok(query) = Message::from_vec(bytes) else {
+        record_unreadable(run, origin, None);
         let id = u16::from_be_bytes(*bytes.first_chunk()?);
         return Message::error_msg(id, OpCode::Query, ResponseCode::FormErr).to_vec().ok();
     };
     if query.metadata.message_type != MessageType::Query {
+        record_unreadable(run, origin, query.queries.first());
         return None;
     }
     let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
@@ -57,10 +59,14 @@ pub(super) async fn answer(
             if query.metadata.op_code == OpCode::Query && question.query_class == DNSClass::IN {
                 look_up(run, origin, question, &mut reply).await
             } else {
+                record_unreadable(run, origin, Some(question));
                 ResponseCode::NotImp
             }
         }
-        _ => ResponseCode::FormErr,
+        questions => {
+            record_unreadable(run, origin, questions.first());
+            ResponseCode::FormErr
+        }
     };
     let encoded = reply.to_vec().ok()?;
     let room = usize::from(query.max_payload()).min(MAX_DATAGRAM);
@@ -76,24 +82,23 @@ async fn look_up(
     question: &Query,
     reply: &mut Message,
 ) -> ResponseCode {
-    if !FORWARDED.contains(&question.query_type) {
-        return ResponseCode::NoError;
-    }
     if let Some(record) = known_address(run, question) {
         reply.add_answer(record);
         return ResponseCode::NoError;
     }
     let name = question.name.to_lowercase();
-    let text = name.to_ascii();
-    let host = text.strip_suffix('.').unwrap_or(&text);
+    let host = &host_of(question);
     let resource = |addresses| Resource::Name { host: host.to_owned(), addresses };
     let mut judgement = run.judge(origin, Action::Resolve, resource(Vec::new()));
     // A label can hold any byte, even a dot, and so pass for a name that a rule permits.
     if name.is_root() || !name.iter().all(host::is_label) {
-        judgement = judgement.overruled(Builtin::InternalError, Verdict::Deny);
+        judgement = judgement.overruled(UNREADABLE, Verdict::Deny);
     }
     if judgement.decision.verdict == Verdict::Deny {
         return conclude(run, &judgement, ResponseCode::NXDomain);
+    }
+    if !FORWARDED.contains(&question.query_type) {
+        return ResponseCode::NoError;
     }
     let Some(found) = run.upstream.ask(&Query::query(name.clone(), question.query_type)).await
     else {
@@ -121,6 +126,18 @@ async fn look_up(
     let zone = found.authorities.into_iter().find(|record| record.record_type() == RecordType::SOA);
     reply.add_authorities(zone);
     found.metadata.response_code
+}
+
+fn host_of(question: &Query) -> String {
+    let text = question.name.to_lowercase().to_ascii();
+    text.strip_suffix('.').unwrap_or(&text).to_owned()
+}
+
+/// Records the refusal of a message that is no ordinary query.
+pub(super) fn record_unreadable(run: &Run, origin: &Origin, question: Option<&Query>) {
+    let host = question.map(host_of).unwrap_or_default();
+    let judgement = run.judge(origin, Action::Resolve, Resource::Name { host, addresses: vec![] });
+    let _ = run.enact(&judgement.overruled(UNREADABLE, Verdict::Deny));
 }
 
 /// Records a lookup that fails whether or not it can be recorded.

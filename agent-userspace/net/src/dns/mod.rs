@@ -11,7 +11,7 @@ use cerco_core::Protocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub(crate) use upstream::Upstream;
 
@@ -24,6 +24,7 @@ const MAX_DATAGRAM: usize = 4096;
 const MAX_LOOKUPS: usize = 128;
 const MAX_CONNECTIONS: usize = 64;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const CROWDED_LIMIT: Duration = Duration::from_millis(500);
 
 pub(crate) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
     let (socket, slots) = (Arc::new(socket), Arc::new(Semaphore::new(MAX_LOOKUPS)));
@@ -43,16 +44,48 @@ pub(crate) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
 }
 
 pub(crate) async fn serve_tcp(run: Arc<Run>, listener: TcpListener) {
-    listen::serve(run, listener, MAX_CONNECTIONS, converse).await;
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let handle = |run, stream, origin| converse(run, stream, origin, slots.clone());
+    listen::serve(run, listener, slots.clone(), handle).await;
 }
 
-async fn converse(run: Arc<Run>, mut stream: TcpStream, origin: Origin) -> io::Result<()> {
+async fn converse(
+    run: Arc<Run>,
+    mut stream: TcpStream,
+    origin: Origin,
+    slots: Arc<Semaphore>,
+) -> io::Result<()> {
     loop {
-        let query = timeout(IDLE_LIMIT, read_framed(&mut stream, MAX_DATAGRAM)).await??;
-        let Some(reply) = answer::answer(&run, &origin, &query, Protocol::Tcp).await else {
+        let query = patiently(&slots, read_framed(&mut stream, MAX_DATAGRAM)).await;
+        if query.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+            answer::record_unreadable(&run, &origin, None);
+        }
+        let Some(reply) = answer::answer(&run, &origin, &query?, Protocol::Tcp).await else {
             return Ok(());
         };
-        timeout(IDLE_LIMIT, write_framed(&mut stream, &reply)).await??;
+        patiently(&slots, write_framed(&mut stream, &reply)).await?;
+        // A client can send thousands of queries at once, and each is judged on this thread.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Waits for a client, but not for long while other connections have no room.
+async fn patiently<T>(
+    slots: &Semaphore,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let crowded = async {
+        sleep(CROWDED_LIMIT).await;
+        while slots.available_permits() > 0 {
+            sleep(CROWDED_LIMIT).await;
+        }
+        // Lets the others that are due now see the crowd too, before this one makes room.
+        tokio::task::yield_now().await;
+    };
+    tokio::select! {
+        biased;
+        result = timeout(IDLE_LIMIT, work) => result?,
+        () = crowded => Err(io::ErrorKind::TimedOut.into()),
     }
 }
 

@@ -116,6 +116,11 @@ impl Connection {
         self.run.enact(&self.judge(name).overruled(Builtin::ProxyOnly, verdict))
     }
 
+    /// Records a refusal that is made in audit mode too.
+    pub(super) fn record_refusal(&self, name: &str, builtin: Builtin) {
+        let _ = self.run.enact(&self.judge(name).overruled(builtin, Verdict::Deny));
+    }
+
     /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
     /// alone: it knows the connection under one name, and the client may have given another.
     pub(super) fn check_marks(&self) -> io::Result<()> {

@@ -27,6 +27,7 @@ use hyper::HeaderMap;
 use hyper::header::AsHeaderName;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -46,7 +47,7 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
 pub(crate) async fn serve(run: Arc<Run>, listener: TcpListener) {
-    listen::serve(run, listener, MAX_CONNECTIONS, handle).await;
+    listen::serve(run, listener, Semaphore::new(MAX_CONNECTIONS).into(), handle).await;
 }
 
 async fn handle(run: Arc<Run>, stream: TcpStream, origin: Origin) -> io::Result<()> {

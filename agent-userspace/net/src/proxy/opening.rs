@@ -33,7 +33,7 @@ pub(super) enum Opening {
     Other,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Hello {
     /// None if it is missing or can't be read.
     pub(super) name: Option<String>,
@@ -80,69 +80,99 @@ fn classify(start: &[u8]) -> Option<Opening> {
     if has_path || memmem::find(line, b" HTTP/1.").is_some() {
         return Some(Opening::Http { http2: false });
     }
-    let unfinished = start.len() < MAX_METHOD && !start.contains(&b'\n');
+    let unfinished = start.len() < MAX_METHOD && !start.trim_ascii_start().contains(&b'\n');
     let may_be_http = HTTP2_PREFACE.starts_with(start) || b" ".starts_with(rest);
     (!(unfinished && may_be_http)).then_some(Opening::Other)
 }
 
 async fn read_hello(client: &mut Client) -> io::Result<Hello> {
-    let (mut acceptor, mut fed) = (Acceptor::default(), 0);
-    while fed < MAX_HELLO {
-        if fed == client.peeked().len() && !client.peek_more().await? {
+    let mut reader = HelloReader::default();
+    loop {
+        if let Some(hello) = reader.read(client.peeked()) {
+            return Ok(hello);
+        }
+        if !client.peek_more().await? {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let Ok(length @ 1..) = acceptor.read_tls(&mut &client.peeked()[fed..]) else { break };
-        fed += length;
-        let Ok(accepted) = acceptor.accept() else { break };
-        if let Some(accepted) = accepted {
-            let hello = accepted.client_hello();
-            return Ok(Hello {
-                name: hello.server_name().and_then(host::normalise),
-                protocols: hello.alpn().into_iter().flatten().map(<[u8]>::to_vec).collect(),
-            });
-        }
     }
-    Ok(Hello::default())
+}
+
+#[derive(Default)]
+struct HelloReader {
+    acceptor: Acceptor,
+    fed: usize,
+}
+
+impl HelloReader {
+    /// None while more bytes are needed. `start` is all that has come; only what is new is read.
+    fn read(&mut self, start: &[u8]) -> Option<Hello> {
+        while self.fed < MAX_HELLO {
+            let mut new = Some(&start[self.fed..]).filter(|new| !new.is_empty())?;
+            let Ok(length @ 1..) = self.acceptor.read_tls(&mut new) else { break };
+            self.fed += length;
+            let Ok(accepted) = self.acceptor.accept() else { break };
+            if let Some(accepted) = accepted {
+                let hello = accepted.client_hello();
+                return Some(Hello {
+                    name: hello.server_name().and_then(host::normalise),
+                    protocols: hello.alpn().into_iter().flatten().map(<[u8]>::to_vec).collect(),
+                });
+            }
+        }
+        Some(Hello::default())
+    }
 }
 
 /// Watches a connection that was taken for neither TLS nor HTTP, in case the client only made it
 /// look so. If its first line could still name a site, it is judged as naming none.
 pub(super) struct Tripwire {
     connection: Arc<Connection>,
-    /// The last bytes of the first line, in lower case. None once that line has ended.
-    recent: Option<Vec<u8>>,
+    line: FirstLine,
 }
 
 impl Tripwire {
-    const SIGNS: [&[u8]; 2] = [b"http/", b"://"];
-
     pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, recent: Some(Vec::new()) }
-    }
-
-    fn trips(&mut self, byte: u8) -> bool {
-        let Some(recent) = &mut self.recent else { return false };
-        match (recent.len(), byte) {
-            (0, _) if TLS_RECORD_TYPES.contains(&byte) => return true,
-            (0, _) if byte.is_ascii_whitespace() => return false,
-            (_, b'\n') => {
-                self.recent = None;
-                return false;
-            }
-            (8.., _) => drop(recent.drain(..1)),
-            _ => {}
-        }
-        recent.push(byte.to_ascii_lowercase());
-        Self::SIGNS.iter().any(|sign| recent.ends_with(sign))
+        Self { connection, line: FirstLine::default() }
     }
 }
 
 impl Filter for Tripwire {
     fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
-        if self.recent.is_some() && chunk.iter().any(|&byte| self.trips(byte)) {
-            self.recent = None;
+        if self.line.could_name_a_site(chunk) {
             self.connection.admit("").map_err(|_| io::ErrorKind::PermissionDenied)?;
         }
         Ok(())
     }
 }
+
+#[derive(Default)]
+struct FirstLine {
+    begun: bool,
+    ended: bool,
+    /// Its last bytes, in lower case.
+    recent: [u8; 5],
+}
+
+impl FirstLine {
+    /// Reads the stream's next chunk. True at most once.
+    fn could_name_a_site(&mut self, chunk: &[u8]) -> bool {
+        for &byte in if self.begun { chunk } else { chunk.trim_ascii_start() } {
+            if self.ended || byte == b'\n' {
+                self.ended = true;
+                break;
+            }
+            let is_tls =
+                !std::mem::replace(&mut self.begun, true) && TLS_RECORD_TYPES.contains(&byte);
+            let [_, a, b, c, d] = self.recent;
+            self.recent = [a, b, c, d, byte.to_ascii_lowercase()];
+            if is_tls || matches!(&self.recent, b"http/" | [.., b':', b'/', b'/']) {
+                self.ended = true;
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests;

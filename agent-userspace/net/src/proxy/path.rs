@@ -77,6 +77,7 @@ fn unescape(mut text: &[u8]) -> impl Iterator<Item = (u8, bool)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn spellings_of_a_path_have_one_normal_form() {
@@ -105,14 +106,61 @@ mod tests {
         assert_eq!(lenient("/a%20b/100%25"), "/a%20b/100%25");
     }
 
-    #[test]
-    fn normalising_twice_changes_nothing() {
-        let mut random = fastrand::Rng::with_seed(2);
-        for _ in 0..5000 {
-            let path: String =
-                (0..12).filter_map(|_| random.choice(b"//..%%25eEf;a".map(char::from))).collect();
-            let normal = normalise(&path);
-            assert_eq!(normalise(&normal), normal, "{path}");
+    const WORDS: [&str; 24] = [
+        "/", "/", "/", ".", "..", "%", "%2", "%25", "%2e", "%2E", "%2f", "%5c", "%3B", "%00",
+        "%61", "2", "e", "F", "a", "b", ";", "\\", " ", "é",
+    ];
+
+    fn decoded(text: &str) -> Vec<u8> {
+        percent_encoding::percent_decode_str(text).collect()
+    }
+
+    /// The names that a server walks through, if it splits the path and then decodes each once.
+    fn walk(path: &str) -> Vec<Vec<u8>> {
+        let mut names = Vec::new();
+        for name in path.split('/').map(decoded) {
+            match &name[..] {
+                b"" | b"." => {}
+                b".." => drop(names.pop()),
+                _ => names.push(name),
+            }
         }
+        names
+    }
+
+    #[test]
+    fn fuzz_the_normal_form_is_stable_and_means_the_same() {
+        fuzz::rounds(3000, |random| {
+            let path = fuzz::text(random, &WORDS, 12);
+            let (normal, query) = normalise_target(&path, &path);
+            assert_eq!(normalise_target(&normal, &query), (normal.clone(), query.clone()));
+            assert_eq!((walk(&normal), decoded(&query)), (walk(&path), decoded(&path)), "{path}");
+            assert!(normal.starts_with('/') && normal.bytes().all(|byte| byte.is_ascii_graphic()));
+            let names = normal.split_terminator('/').skip(1).map(decoded);
+            assert_eq!(names.collect::<Vec<_>>(), walk(&path), "{path}");
+        });
+    }
+
+    #[test]
+    fn fuzz_the_lenient_reading_finds_a_path_under_any_disguise() {
+        fuzz::rounds(2000, |random| {
+            let mut path = String::new();
+            for name in ["api", "admin"] {
+                let detour = fuzz::text(random, &["/.", "/", "/x/..", "\\x;y\\..;z", "/;a"], 2);
+                let slash = fuzz::pick(random, &["/", "\\"]);
+                path += &format!("{detour}{slash}{name}{}", fuzz::text(random, &[";v=1"], 1));
+            }
+            path += &fuzz::text(random, &["\0/../.png"], 1);
+            // Each byte at least once, so that no part is resolved before another is decoded.
+            path = path.bytes().map(|byte| format!("%{byte:02x}")).collect();
+            for _ in 1..random.usize(1..=DECODINGS) {
+                let again = |it: char| match it == '%' && random.bool() {
+                    true => "%25".to_owned(),
+                    false => it.into(),
+                };
+                path = path.chars().map(again).collect();
+            }
+            assert_eq!(lenient(&normalise(&path)), "/api/admin", "{path}");
+        });
     }
 }

@@ -55,6 +55,10 @@ async fn pump(
         filter.apply(&mut chunk)?;
         to.write_all(&chunk).await?;
         to.flush().await?;
+        // The runtime counts reads, not bytes, so a fast stream would keep the thread for long.
+        if chunk.len() > BUFFER / 2 {
+            tokio::task::yield_now().await;
+        }
         chunk.clear();
     }
     to.shutdown().await

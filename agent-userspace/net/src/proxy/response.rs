@@ -30,11 +30,23 @@ pub(super) fn explain(status: StatusCode, text: &str) -> Reply {
     reply
 }
 
+/// Keeps `held` until the body has been sent.
+pub(super) fn holding(reply: Reply, held: impl Send + 'static) -> Reply {
+    reply.map(|body| {
+        let keep = move |error| {
+            let _held = &held;
+            error
+        };
+        body.map_err(keep).boxed_unsync()
+    })
+}
+
 pub(super) fn untouched(response: Response<Incoming>) -> Reply {
     response.map(|body| body.map_err(io::Error::other).boxed_unsync())
 }
 
-pub(super) fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Reply {
+/// None if the body is in an encoding that can't be read.
+pub(super) fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Option<Reply> {
     let (mut head, body) = response.into_parts();
     scrub_head(&mut head, &scrubber);
     let coded_for_transfer =
@@ -46,10 +58,7 @@ pub(super) fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Repl
         ("", false) => None,
         ("gzip" | "x-gzip", false) => Some(Inflater::Gzip(MultiGzDecoder::new(Vec::new()))),
         ("deflate", false) => Some(Inflater::Zlib(ZlibDecoder::new(Vec::new()))),
-        _ => {
-            let text = "the server used an encoding in which a secret can't be looked for";
-            return explain(StatusCode::BAD_GATEWAY, text);
-        }
+        _ => return None,
     };
     if inflater.is_some() {
         head.headers.remove(header::CONTENT_ENCODING);
@@ -63,7 +72,7 @@ pub(super) fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Repl
         unread: Bytes::new(),
         trailers: None,
     };
-    Response::from_parts(head, body.boxed_unsync())
+    Some(Response::from_parts(head, body.boxed_unsync()))
 }
 
 pub(super) fn scrub_head(head: &mut Parts, scrubber: &Scrubber) {

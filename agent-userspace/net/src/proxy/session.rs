@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cerco_core::Builtin;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -16,11 +17,12 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::relay::{Untouched, relay};
+use super::request::{self, Rejection};
 use super::response::{self, Reply};
+use super::tokens;
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
 use super::websocket::FrameScrubber;
-use super::{request, tokens};
-use crate::run::lock;
+use crate::run::{UNREADABLE, lock};
 use crate::secrets::Scrubber;
 
 /// For a request's head, counted from the end of the last response.
@@ -48,7 +50,7 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     let session = Arc::new(Session { connection, upstream, upgrade: Mutex::default() });
     let shared = session.clone();
-    let service = service_fn(move |request| shared.clone().exchange(request));
+    let service = service_fn(move |request| shared.clone().serve(request));
     let served = if session.upstream.is_http2() {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
@@ -69,28 +71,55 @@ pub(super) async fn serve(
             .max_buf_size(MAX_BUFFER);
         builder.serve_connection(TokioIo::new(client), service).with_upgrades().await
     };
-    if served.as_ref().is_err_and(hyper::Error::is_parse)
-        && let Some(name) = session.upstream.verified_name()
-    {
-        let _ = session.connection.not_through_proxy(name);
+    if served.as_ref().is_err_and(hyper::Error::is_parse) {
+        let inspected = session.upstream.verified_name().is_some();
+        session.record_refusal(if inspected { Builtin::ProxyOnly } else { UNREADABLE });
     }
     served.map_err(io::Error::other)?;
     let upgrade = lock(&session.upgrade).take();
-    match upgrade {
-        Some(upgrade) => upgrade.relay().await,
-        None => Ok(()),
-    }
+    let Some(upgrade) = upgrade else { return Ok(()) };
+    upgrade.relay().await.inspect_err(|error| {
+        if error.kind() == io::ErrorKind::InvalidData {
+            session.record_refusal(UNREADABLE);
+        }
+    })
 }
 
 impl Session {
+    fn record_refusal(&self, builtin: Builtin) {
+        let name = self.upstream.verified_name().unwrap_or(&self.connection.origin.host);
+        self.connection.record_refusal(name, builtin);
+    }
+
+    fn refuse_response(&self, text: &str) -> Reply {
+        self.record_refusal(UNREADABLE);
+        response::explain(StatusCode::BAD_GATEWAY, text)
+    }
+
+    async fn serve(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Reply> {
+        // HTTP/1 has one request at a time, so the limit on connections covers it.
+        if !self.upstream.is_http2() {
+            return self.exchange(request).await;
+        }
+        let Ok(slot) = self.connection.run.streams.clone().try_acquire_owned() else {
+            self.record_refusal(Builtin::Limit);
+            let text = "the run has too many requests in progress";
+            return Ok(response::explain(StatusCode::SERVICE_UNAVAILABLE, text));
+        };
+        Ok(response::holding(self.exchange(request).await?, slot))
+    }
+
     /// An error breaks the client's connection or stream, as the server broke the proxy's.
-    async fn exchange(self: Arc<Self>, mut request: Request<Incoming>) -> hyper::Result<Reply> {
+    async fn exchange(&self, mut request: Request<Incoming>) -> hyper::Result<Reply> {
         let client = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
         let scrubber =
             match request::prepare(&self.connection, self.upstream.verified_name(), &mut head) {
                 Ok(scrubber) => scrubber,
                 Err(rejection) => {
+                    if let Rejection::Malformed(_) = rejection {
+                        self.record_refusal(UNREADABLE);
+                    }
                     if !head.headers.contains_key(header::EXPECT) {
                         discard(body).await;
                     }
@@ -108,13 +137,15 @@ impl Session {
         };
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Ok(match scrubber {
-                Some(scrubber) => response::scrubbed(response, scrubber),
+                Some(scrubber) => response::scrubbed(response, scrubber).unwrap_or_else(|| {
+                    let text = "the server used an encoding in which a secret can't be looked for";
+                    self.refuse_response(text)
+                }),
                 None => response::untouched(response),
             });
         }
         if !may_upgrade {
-            let text = "the server switched protocols unasked";
-            return Ok(response::explain(StatusCode::BAD_GATEWAY, text));
+            return Ok(self.refuse_response("the server switched protocols unasked"));
         }
         let server = hyper::upgrade::on(&mut response);
         let (mut head, body) = response.into_parts();

@@ -30,7 +30,7 @@ pub(super) struct FrameScrubber {
     ends_message: bool,
     waiting: VecDeque<Waiting>,
     /// Scrubbed payload of the waiting frames.
-    scrubbed: Vec<u8>,
+    scrubbed: VecDeque<u8>,
 }
 
 impl FrameScrubber {
@@ -41,7 +41,7 @@ impl FrameScrubber {
             unread: 0,
             ends_message: false,
             waiting: VecDeque::new(),
-            scrubbed: Vec::new(),
+            scrubbed: VecDeque::new(),
         }
     }
 
@@ -115,3 +115,6 @@ impl Filter for FrameScrubber {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

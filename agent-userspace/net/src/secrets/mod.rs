@@ -1,6 +1,7 @@
 //! Values that a run may send to certain hosts, and never sees.
 
 mod scrub;
+mod search;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -142,14 +143,18 @@ impl Secrets {
     /// Puts the real values for `host` into a request's headers.
     pub(crate) fn reveal(&self, host: &str, headers: &mut HeaderMap, scrubber: &mut Scrubber) {
         let reveal = |bytes: &mut [u8]| self.for_host(host).for_each(|s| s.swap.reveal(bytes));
+        // A request has one set of credentials, and each that is revealed is one more search.
+        let mut has_credentials = false;
         for (name, value) in headers.iter_mut().filter(|(name, _)| *name != header::HOST) {
             let mut bytes = value.as_bytes().to_vec();
             reveal(&mut bytes);
             if name == header::AUTHORIZATION
+                && !has_credentials
                 && let Some(swap) = basic_credentials(&bytes, reveal)
             {
                 swap.reveal(&mut bytes);
                 scrubber.prefer(swap);
+                has_credentials = true;
             }
             if bytes != value.as_bytes()
                 && let Ok(mut revealed) = HeaderValue::from_bytes(&bytes)

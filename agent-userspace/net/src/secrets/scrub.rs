@@ -1,10 +1,14 @@
 //! Swaps between real values and placeholders, in whole texts and in streams.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use memchr::memmem;
+
+use super::search::Search;
 
 /// A shorter run of Base64 would match by chance.
 const MIN_BASE64: usize = 10;
@@ -12,7 +16,7 @@ const MIN_BASE64: usize = 10;
 /// A real value and its stand-in, of the same length.
 #[derive(Clone)]
 pub(crate) struct Swap {
-    real: Arc<[u8]>,
+    real: Arc<Search>,
     placeholder: Arc<[u8]>,
 }
 
@@ -20,54 +24,52 @@ impl Swap {
     /// Pads the placeholder if it is the shorter.
     pub(super) fn new(real: &[u8], placeholder: &[u8]) -> Self {
         let padded = placeholder.iter().copied().chain(std::iter::repeat(b'_'));
-        Self { real: real.into(), placeholder: padded.take(real.len()).collect() }
+        Self { real: Search::new(real).into(), placeholder: padded.take(real.len()).collect() }
     }
 
     pub(super) fn real(&self) -> &[u8] {
-        &self.real
+        self.real.value()
     }
 
     pub(super) fn conceal(&self, text: &mut [u8]) {
-        overwrite(text, &self.real, &self.placeholder);
+        overwrite(text, self.real(), &self.placeholder);
     }
 
     pub(super) fn reveal(&self, text: &mut [u8]) {
-        overwrite(text, &self.placeholder, &self.real);
+        overwrite(text, &self.placeholder, self.real());
     }
 
     /// This swap, and those for the value as it looks in JSON, in a URL and within Base64.
     pub(super) fn with_encodings(&self) -> Vec<Self> {
         let escaped = [
-            escape(&self.real, |byte| b"\"\\".contains(&byte), backslash),
-            escape(&self.real, |byte| b"\"\\/".contains(&byte), backslash),
-            escape(&self.real, |byte| !crate::is_unreserved(byte), percent),
+            escape(self.real(), |byte| b"\"\\".contains(&byte), backslash),
+            escape(self.real(), |byte| b"\"\\/".contains(&byte), backslash),
+            escape(self.real(), |byte| !crate::is_unreserved(byte), percent),
         ];
         let mut swaps = vec![self.clone()];
         for real in escaped {
-            if swaps.iter().all(|swap| *swap.real != real) {
+            if swaps.iter().all(|swap| swap.real() != real) {
                 swaps.push(Self::new(&real, &self.placeholder));
             }
         }
         // A value within Base64 starts at one of three offsets in a group.
         let encoded = (0..3).map(|offset| {
-            Self::new(&within_base64(&self.real, offset), &within_base64(&self.placeholder, offset))
+            Self::new(
+                &within_base64(self.real(), offset),
+                &within_base64(&self.placeholder, offset),
+            )
         });
-        swaps.extend(encoded.filter(|swap| swap.real.len() >= MIN_BASE64));
+        swaps.extend(encoded.filter(|swap| swap.real().len() >= MIN_BASE64));
         swaps
-    }
-
-    /// Where an end of `text` starts that more bytes could complete to the real value.
-    fn unfinished(&self, text: &[u8]) -> Option<usize> {
-        let from = (text.len() + 1).saturating_sub(self.real.len());
-        memchr::memchr_iter(*self.real.first()?, text.get(from..)?)
-            .map(|index| from + index)
-            .find(|&start| self.real.starts_with(&text[start..]))
     }
 }
 
 fn overwrite(text: &mut [u8], old: &[u8], new: &[u8]) {
     let mut at = 0;
-    while let Some(index) = memmem::find(&text[at..], old) {
+    // Preparing a search costs the value's length, even in a short text.
+    while text.len() - at >= old.len()
+        && let Some(index) = memmem::find(&text[at..], old)
+    {
         at += index + old.len();
         text[at - old.len()..at].copy_from_slice(new);
     }
@@ -91,105 +93,134 @@ fn within_base64(value: &[u8], offset: usize) -> Vec<u8> {
     encoded.as_bytes()[(offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6].to_vec()
 }
 
-/// Hides real values in one response. The output is as long as the input.
+/// Hides real values in one response. The output is as long as the input, and doesn't depend on
+/// how that is split.
 pub(crate) struct Scrubber {
     swaps: Vec<Swap>,
+    /// Of each swap's search.
+    states: Vec<usize>,
     /// The end of the stream so far, if it may be the start of a real value.
-    held: Vec<u8>,
+    held: VecDeque<u8>,
 }
 
 impl Scrubber {
+    /// Where two values end at the same byte, the earlier swap is the one that shows.
     pub(super) fn new(swaps: Vec<Swap>) -> Self {
-        Self { swaps, held: Vec::new() }
+        Self { states: vec![0; swaps.len()], swaps, held: VecDeque::new() }
     }
 
-    /// Adds a swap that is tried before the others.
+    /// Adds a swap before the others.
     pub(super) fn prefer(&mut self, swap: Swap) {
         self.swaps.insert(0, swap);
+        self.states.insert(0, 0);
     }
 
     /// Scrubs a text that is complete, apart from the stream.
     pub(crate) fn whole(&self, text: &[u8]) -> Vec<u8> {
-        let mut text = text.to_vec();
-        self.swaps.iter().for_each(|swap| swap.conceal(&mut text));
-        text
+        let mut apart = Self::new(self.swaps.clone());
+        [apart.push(text), apart.finish()].concat()
     }
 
     /// Whether a header's name, whose case is lost, holds a real value.
     pub(crate) fn is_in_name(&self, name: &str) -> bool {
-        self.swaps.iter().any(|swap| {
-            name.as_bytes().windows(swap.real.len()).any(|w| w.eq_ignore_ascii_case(&swap.real))
-        })
+        let (name, real) = (name.to_ascii_lowercase(), self.swaps.iter().map(Swap::real));
+        real.filter(|real| real.len() <= name.len())
+            .any(|real| memmem::find(name.as_bytes(), &real.to_ascii_lowercase()).is_some())
     }
 
     /// Takes the stream's next piece, and returns what is safe to pass on.
     pub(crate) fn push(&mut self, piece: &[u8]) -> Vec<u8> {
-        let mut text = std::mem::take(&mut self.held);
-        text.extend_from_slice(piece);
-        // The end stays as it is for now: a short value may lie within an unfinished longer one.
-        let cut = self.outside_any_value(&text, self.finished(&text));
-        self.swaps.iter().for_each(|swap| swap.conceal(&mut text[..cut]));
-        self.held = text.split_off(cut.min(self.finished(&text)));
-        text
-    }
-
-    /// How much of `text` comes before any value that more bytes could complete.
-    fn finished(&self, text: &[u8]) -> usize {
-        self.swaps.iter().filter_map(|swap| swap.unfinished(text)).min().unwrap_or(text.len())
-    }
-
-    /// Moves a cut forward until it splits no complete value.
-    fn outside_any_value(&self, text: &[u8], mut cut: usize) -> usize {
-        let end_of_split_value = |cut: usize| {
-            self.swaps.iter().find_map(|swap| {
-                let from = (cut + 1).saturating_sub(swap.real.len());
-                let start = from + memmem::find(&text[from..], &swap.real)?;
-                (start < cut).then(|| start + swap.real.len())
-            })
-        };
-        while let Some(end) = end_of_split_value(cut) {
-            cut = end;
+        let (mut found, before) = (Vec::new(), self.held.len());
+        for (index, (swap, state)) in self.swaps.iter().zip(&mut self.states).enumerate() {
+            swap.real.read(state, piece, |end| found.push((before + end, Reverse(index))));
         }
-        cut
+        self.held.extend(piece);
+        // A value that lies within another is found first, and then overwritten with it.
+        found.sort();
+        for (end, Reverse(index)) in found {
+            let placeholder = &self.swaps[index].placeholder;
+            let place = self.held.range_mut(end - placeholder.len()..end);
+            place.zip(&**placeholder).for_each(|(byte, new)| *byte = *new);
+        }
+        self.release(self.states.iter().copied().max().unwrap_or(0))
     }
 
     /// Ends the stream, and returns what was held back.
     pub(crate) fn finish(&mut self) -> Vec<u8> {
-        let held = std::mem::take(&mut self.held);
-        self.whole(&held)
+        self.states.fill(0);
+        self.release(0)
+    }
+
+    fn release(&mut self, kept: usize) -> Vec<u8> {
+        let (length, (front, back)) = (self.held.len() - kept, self.held.as_slices());
+        let from_front = length.min(front.len());
+        let released = [&front[..from_front], &back[..length - from_front]].concat();
+        self.held.drain(..length);
+        released
+    }
+}
+
+#[cfg(test)]
+impl Scrubber {
+    /// For pairs of a real value and its placeholder.
+    pub(crate) fn of(pairs: &[(&str, &str)]) -> Self {
+        let swaps = pairs.iter().map(|(real, fake)| Swap::new(real.as_bytes(), fake.as_bytes()));
+        Self::new(swaps.flat_map(|swap| swap.with_encodings()).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz;
 
-    fn scrubber(pairs: &[(&str, &str)]) -> Scrubber {
-        let swaps = pairs.iter().map(|(real, fake)| Swap::new(real.as_bytes(), fake.as_bytes()));
-        Scrubber::new(swaps.flat_map(|swap| swap.with_encodings()).collect())
+    /// Over two letters, values overlap themselves and each other in every way.
+    #[test]
+    fn fuzz_no_way_of_splitting_a_stream_lets_a_value_through() {
+        fuzz::rounds(2000, |random| {
+            let [long, short] =
+                [14, 4].map(|most| format!("ab{}", fuzz::text(random, &["a", "b"], most)));
+            let text = fuzz::text(random, &["a", "b", "b", "-", &long, &long[1..], &short], 20);
+            let fakes = ["0123456789012345", "UVWXYZ"];
+            let pairs = [(&*long, fakes[0]), (&*short, fakes[1])];
+            let pairs = &pairs[..random.usize(1..=2)];
+            let mut scrubber = Scrubber::of(pairs);
+            let mut output = Vec::new();
+            for piece in fuzz::pieces(random, text.as_bytes()) {
+                output.extend(scrubber.push(piece));
+                assert!(scrubber.held.len() < 2 * long.len().max(short.len()));
+            }
+            output.extend(scrubber.finish());
+            assert_eq!(output, scrubber.whole(text.as_bytes()), "{pairs:?} {text}");
+            let output = String::from_utf8(output).unwrap();
+            assert_eq!(output.len(), text.len());
+            assert!(pairs.iter().all(|(real, _)| !output.contains(real)), "{pairs:?} {text}");
+            if let [(real, fake)] = pairs {
+                assert_eq!(output, text.replace(real, &fake[..real.len()]));
+            }
+        });
     }
 
     #[test]
-    fn no_way_of_splitting_a_stream_lets_a_value_through() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let mut scrubber = scrubber(&[("abaabab", "1234567"), ("bbabba", "UVWXYZ")]);
-            let text: Vec<u8> = (0..random.usize(..60)).map(|_| random.u8(b'a'..=b'b')).collect();
-            let mut output = Vec::new();
-            for piece in text.chunks(random.usize(1..12)) {
-                output.extend(scrubber.push(piece));
-                assert!(scrubber.held.len() < 12);
-            }
-            output.extend(scrubber.finish());
-            let output = String::from_utf8(output).unwrap();
-            assert_eq!(output.len(), text.len());
-            assert!(!output.contains("abaabab") && !output.contains("bbabba"), "{output}");
-        }
+    fn a_value_within_another_is_replaced_with_it() {
+        let scrubber = Scrubber::of(&[("my-secret-key", "ABCDEFGHIJKLM"), ("secret", "123456")]);
+        assert_eq!(scrubber.whole(b"my-secret-key my-secret"), b"ABCDEFGHIJKLM my-123456");
+    }
+
+    /// The run chooses all of its Basic credentials but the secret. A search that began anew with
+    /// each piece would not finish.
+    #[test]
+    fn a_long_value_that_repeats_itself_is_followed_byte_by_byte() {
+        let real = [vec![b'A'; 100_000], vec![b'!']].concat();
+        let mut scrubber = Scrubber::new(vec![Swap::new(&real, b"")]);
+        let stream = [&real[..50_000], &real].concat();
+        let output: Vec<u8> = stream.chunks(1).flat_map(|byte| scrubber.push(byte)).collect();
+        assert!(output == [vec![b'A'; 50_000], vec![b'_'; real.len()]].concat());
     }
 
     #[test]
     fn only_a_possible_start_is_held_back() {
-        let mut scrubber = scrubber(&[("secret-value", "placeholder!")]);
+        let mut scrubber = Scrubber::of(&[("secret-value", "placeholder!")]);
         assert_eq!(scrubber.push(b"data: one\n\n"), b"data: one\n\n");
         assert_eq!(scrubber.push(b"data: secr"), b"data: ");
         assert_eq!(scrubber.push(b"et-value\n\n"), b"placeholder!\n\n");
@@ -197,7 +228,7 @@ mod tests {
 
     #[test]
     fn common_encodings_are_hidden() {
-        let scrubber = scrubber(&[("wJalr/K7MDENG+bPx", "aaaaaaaaaaaaaaaaa")]);
+        let scrubber = Scrubber::of(&[("wJalr/K7MDENG+bPx", "aaaaaaaaaaaaaaaaa")]);
         assert_eq!(scrubber.whole(br"wJalr\/K7MDENG+bPx"), b"aaaaaaaaaaaaaaaaa_");
         assert_eq!(scrubber.whole(b"wJalr%2FK7MDENG%2BbPx"), b"aaaaaaaaaaaaaaaaa____");
         for user in ["u:", "us:", "use:"] {

@@ -43,14 +43,23 @@ impl Fixture {
     }
 
     pub(crate) async fn http2(&self, name: &str) -> http2::SendRequest<Full<Bytes>> {
+        self.http2_with_window(name, 1 << 20).await
+    }
+
+    pub(crate) async fn http2_with_window(
+        &self,
+        name: &str,
+        window: u32,
+    ) -> http2::SendRequest<Full<Bytes>> {
         let (mut config, stream) = (self.trust(), self.connect(name));
         config.alpn_protocols = vec![b"h2".to_vec()];
         stream.set_nonblocking(true).unwrap();
         let stream = tokio::net::TcpStream::from_std(stream).unwrap();
         let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
         let tls = connector.connect(name.to_owned().try_into().unwrap(), stream).await.unwrap();
-        let (sender, driver) =
-            http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.unwrap();
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.initial_stream_window_size(window);
+        let (sender, driver) = builder.handshake(TokioIo::new(tls)).await.unwrap();
         tokio::spawn(driver);
         sender
     }

@@ -8,6 +8,7 @@ use hickory_proto::rr::RecordType;
 
 use crate::client::Http;
 use crate::fixture::{BY_NAME, Fixture, KEY, connect, query};
+use crate::fuzzing::{pick, rounds};
 
 const API: &str = "api.example.test";
 const REQUEST: &str = "POST /a/%2e./echo?q=1 HTTP/1.1\r\nHost: api.example.test\r\n\
@@ -23,7 +24,7 @@ fn mutate(random: &mut Rng, valid: &[u8]) -> Vec<u8> {
             0 => bytes.truncate(at + 1),
             1 => bytes.insert(at, random.u8(..)),
             2 => bytes.extend_from_within(at..),
-            3 => bytes[at] = random.choice([0, 0x3f, 0xc0, 0xff, b'\n', b'%']).unwrap(),
+            3 => bytes[at] = pick(random, &[0, 0x3f, 0xc0, 0xff, b'\n', b'%']),
             _ => bytes[at] = random.u8(..),
         }
     }
@@ -50,33 +51,32 @@ fn assert_working(fixture: &Fixture) {
 }
 
 #[test]
-fn malformed_input_breaks_only_its_own_connection() {
+fn fuzz_malformed_input_breaks_only_its_own_connection() {
     let (fixture, panics) = (Fixture::with(&[BY_NAME], API, ""), watch_for_panics());
-    let mut random = Rng::with_seed(5);
     let lookup = query(API, RecordType::A).to_vec().unwrap();
-    for _ in 0..100 {
+    rounds(30, |random| {
         let socket = fixture.dns_socket();
-        (0..30).for_each(|_| drop(socket.send(&mutate(&mut random, &lookup))));
+        (0..30).for_each(|_| drop(socket.send(&mutate(random, &lookup))));
         assert_eq!(fixture.look_up(API).answers.len(), 1);
-    }
+    });
     let framed = [&(lookup.len() as u16).to_be_bytes(), &lookup[..]].concat();
     let mut hello = Vec::new();
     let tls = rustls::ClientConnection::new(fixture.trust().into(), API.try_into().unwrap());
     tls.unwrap().write_tls(&mut hello).unwrap();
-    for _ in 0..300 {
+    rounds(100, |random| {
         let to_proxy =
             [&hello, REQUEST.as_bytes(), HTTP2].map(|valid| (fixture.connect(API), valid));
         let to_resolver = (connect(fixture.network.dns_port()), &framed[..]);
         for (mut stream, valid) in to_proxy.into_iter().chain([to_resolver]) {
-            let _ = stream.write_all(&mutate(&mut random, valid));
+            let _ = stream.write_all(&mutate(random, valid));
             let _ = stream.shutdown(Shutdown::Write);
             Http::new(stream).rest();
         }
         let mut within_tls = fixture.https(API);
-        within_tls.write(mutate(&mut random, REQUEST.as_bytes()));
+        within_tls.write(mutate(random, REQUEST.as_bytes()));
         let _ = within_tls.0.get_ref().sock.shutdown(Shutdown::Write);
         within_tls.rest();
-    }
+    });
     assert_eq!(panics.try_iter().collect::<Vec<_>>(), [""; 0]);
     assert_working(&fixture);
 }

@@ -117,10 +117,9 @@ fn other_protocols_are_refused_unless_auditing() {
         400
     );
     assert_eq!(echo.received(), "");
-    assert_eq!(
-        fixture.proxy_events(),
-        [r#"deny connect "forge.example.test" [builtin:proxy-only]"#; 3]
-    );
+    let rules = ["proxy-only", "proxy-only", "proxy-only", "internal-error"];
+    let denials = rules.map(|rule| format!(r#"deny connect "{FORGE}" [builtin:{rule}]"#));
+    assert_eq!(fixture.proxy_events(), denials);
 
     fixture.kernel().audit = true;
     assert_eq!(ssh().line(), "SSH-2.0-client\r\n");
@@ -148,6 +147,26 @@ fn each_stream_of_http2_is_judged() {
         }
     });
     assert!(fixture.web.seen().len() == 1 && fixture.web.last().http2);
+}
+
+#[test]
+fn a_run_has_only_so_many_http2_requests_in_progress() {
+    let fixture = Fixture::new(&[BY_NAME, RULES]);
+    block_on(async {
+        // A client that takes no bytes keeps each response waiting, even the proxy's own.
+        let mut waiting = Vec::new();
+        for _ in 0..9 {
+            let mut client = fixture.http2_with_window(FORGE, 0).await;
+            for _ in 0..120 {
+                let request = Request::post(format!("https://{FORGE}/")).body(Full::default());
+                waiting.push(client.send_request(request.unwrap()).await.unwrap());
+            }
+        }
+        let refused = waiting.iter().filter(|response| response.status() == 503).count();
+        let events = fixture.events();
+        assert_eq!(events.iter().filter(|it| it.ends_with("[builtin:limit]")).count(), refused);
+        assert_eq!(waiting.len() - refused, 1024);
+    });
 }
 
 #[test]

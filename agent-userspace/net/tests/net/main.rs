@@ -4,6 +4,8 @@
 mod client;
 mod environment;
 mod fixture;
+#[path = "../../../policy/tests/suite/fuzzing.rs"]
+mod fuzzing;
 mod hostile;
 mod http_rules;
 mod names;

@@ -62,6 +62,19 @@ fn a_hello_in_many_records_is_still_read() {
     }
 }
 
+const UNREADABLE: &str = r#"deny connect "api.example.test" [builtin:internal-error]"#;
+
+#[test]
+fn a_request_that_cannot_be_parsed_is_an_event() {
+    let fixture = Fixture::new(&[BY_NAME]);
+    let mut client = fixture.http(API);
+    client.write("GET / HTTP/1.1\r\nno header\r\n\r\n");
+    assert!(client.rest().starts_with("HTTP/1.1 400"));
+    // The resolver is on the same thread, so by its answer the connection has been dealt with.
+    fixture.look_up(API);
+    assert_eq!(fixture.proxy_events(), [UNREADABLE]);
+}
+
 #[test]
 fn every_request_on_a_plain_connection_is_checked() {
     let fixture = Fixture::new(&[BY_NAME]);
@@ -79,6 +92,9 @@ fn every_request_on_a_plain_connection_is_checked() {
     let expected = [
         r#"deny connect "other.test" []"#,
         r#"deny connect "" []"#,
+        UNREADABLE,
+        UNREADABLE,
+        UNREADABLE,
         r#"allow connect "docs.example.test" [sites]"#,
     ];
     assert_eq!(fixture.proxy_events(), expected);

@@ -107,7 +107,28 @@ fn odd_questions_are_answered_here() {
     let mut disguised = Message::query();
     disguised.add_query(Query::query(dotted, RecordType::A));
     assert_eq!(code(&disguised), ResponseCode::NXDomain);
+    assert_eq!(code(&query("other.test", RecordType::HTTPS)), ResponseCode::NXDomain);
+    let socket = fixture.dns_socket();
+    socket.send(b"no query").and_then(|_| socket.recv(&mut [0; 512])).unwrap();
     assert_eq!(fixture.resolver.queries().len(), 0);
+    let unreadable = |name| format!("deny resolve {name} [] [builtin:internal-error]");
+    let expected = [
+        unreadable("api.example.test"),
+        unreadable("api.example.test"),
+        unreadable("data\\.example.test"),
+        "deny resolve other.test [] []".into(),
+        unreadable(""),
+    ];
+    assert_eq!(fixture.events(), expected);
+}
+
+/// Left alone, each 64 of them would hold it up for ten seconds, which is beyond its patience.
+#[test]
+fn idle_connections_make_room_for_a_query() {
+    let fixture = Fixture::new(&[BY_NAME]);
+    let _idle = Vec::from_iter((0..7 * 64).map(|_| connect(fixture.network.dns_port())));
+    let replies = ask_over_tcp(&fixture, &[query("api.example.test", RecordType::A)]);
+    assert_eq!(addresses(&replies[0]).len(), 1);
 }
 
 #[test]
