@@ -22,6 +22,8 @@ pub enum Error {
     Trace(#[from] cerco_trace::Error),
     #[error("the run's own policy no longer loads: {0}")]
     Policy(cerco_policy::Error),
+    #[error("the learned policy would not load: {0}")]
+    Learned(cerco_policy::Error),
     #[error(transparent)]
     Output(#[from] std::io::Error),
     #[error("{0}")]

@@ -23,8 +23,8 @@ impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let trace = self.db.open()?;
         let runs = self.runs.iter().map(|name| trace.run(name)).collect::<Result<Vec<_>, _>>()?;
-        let learned =
-            learn(&trace, &runs, &mut advancing(runs.iter().map(|run| run.totals.events).sum()))?;
+        let events: u64 = runs.iter().map(|run| run.totals.events).sum();
+        let learned = learn(&trace, &runs, &mut advancing(2 * events))?;
         if self.json {
             return out.json(&learned);
         }

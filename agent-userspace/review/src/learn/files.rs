@@ -1,19 +1,22 @@
 //! Generalises the files that runs touched to folders and temporary names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use cerco_core::Action;
-use cerco_trace::places::{is_scratch, is_virtual, name, parent, within};
+use cerco_trace::places::{credential_stores, is_scratch, is_virtual, name, parent, within};
 use cerco_trace::{Event, Run};
 
-use super::places::{Places, Reach, is_text};
-use super::{Draft, Granted, any_of};
+use super::draft::Draft;
+use super::places::{Places, Reach, is_spellable};
 use crate::words;
 
 /// This many places in one folder stand for the folder.
 const CROWD: usize = 12;
 /// The same for programs, where each name matters more.
 const CROWD_OF_PROGRAMS: usize = 60;
+
+/// Of all the names together, so that the policy fits in a table.
+const MOST_BYTES: usize = 96 << 10;
 
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
@@ -55,8 +58,6 @@ pub(super) struct Files {
     written: Places,
     devices: Places,
     executed: Places,
-    /// What was denied, or forbidden in audit mode. A wider place must not grant it.
-    excluded: BTreeMap<&'static str, Places>,
     /// Places that were made under one name and then removed or renamed.
     created: BTreeSet<String>,
     fleeting: BTreeSet<String>,
@@ -78,20 +79,7 @@ impl Files {
         files
     }
 
-    pub(super) fn exclude(&mut self, event: &Event, run: &Run) {
-        let action = match event.ruling.action {
-            Action::Read => "read",
-            // A forbid on a program is usually about its arguments.
-            Action::Exec => return,
-            _ => "modify",
-        };
-        let places = self.excluded.entry(action).or_default();
-        if let Some(path) = event.path().filter(|_| !places.has_grown()) {
-            places.add(&words::path(path, run), Reach::Itself);
-        }
-    }
-
-    pub(super) fn add(&mut self, event: &Event, real: &str, run: &Run) -> Granted {
+    pub(super) fn add(&mut self, event: &Event, real: &str, run: &Run) {
         let (action, path) = (event.ruling.action, words::path(real, run));
         let modifies = !matches!(action, Action::Read | Action::Exec);
         let (place, reach) = match action {
@@ -103,11 +91,10 @@ impl Files {
             _ if modifies && is_scratch(real, run) && !is_virtual(real) => self.temporary(&path),
             _ => self.place(&path),
         };
-        let (place, reach) = match is_text(place) {
-            true => (place, reach),
-            false if within(place, ".") => (".", Reach::Beneath),
-            false if is_scratch(real, run) && modifies => (parent(place), Reach::Beneath),
-            false => return Err("its name is not text, so Cedar can't spell it"),
+        let (place, reach) = match is_spellable(place) {
+            false if modifies && within(place, ".") => (".", Reach::Beneath),
+            false if modifies && is_scratch(real, run) => (parent(place), Reach::Beneath),
+            _ => (place, reach),
         };
         if place.len() == path.len() && self.created.len() < 1 << 16 {
             match action {
@@ -128,7 +115,6 @@ impl Files {
         if places.has_grown() {
             self.shorten();
         }
-        Ok(())
     }
 
     /// The first thing on the way to `path` that is not a folder of unrelated things.
@@ -177,10 +163,9 @@ impl Files {
             self.fleeting.iter().filter(|path| !TEMPORARY_FOLDERS.iter().any(|it| within(path, it)))
         {
             let start = path.len() - name(path).len();
-            let is_final = |other: &&str| {
-                other.len() > start && other.len() < path.len() && path.starts_with(*other)
-            };
-            let sibling = self.written.iter().map(|(other, _)| other).find(is_final).map(str::len);
+            let mut ends = start + 1..path.len();
+            let sibling =
+                ends.find(|end| path.get(..*end).is_some_and(|it| self.written.contains(it)));
             let digit = name(path).find(|it: char| it.is_ascii_digit()).filter(|&at| at >= 3);
             let stem = sibling.or(digit.map(|at| start + at)).map(|end| &path[..end]);
             match stem.filter(|stem| !stem.contains('\\')) {
@@ -193,9 +178,13 @@ impl Files {
         }
     }
 
-    pub(super) fn write(mut self, draft: &mut Draft) {
+    pub(super) fn write(&mut self, draft: &mut Draft, runs: &[Run]) {
         self.widen_fleeting();
         self.shorten();
+        let mut bytes_left = MOST_BYTES;
+        for places in [&mut self.devices, &mut self.written, &mut self.executed, &mut self.read] {
+            places.drop_to_fit(&mut bytes_left);
+        }
         let (written, devices) = (&self.written, &self.devices);
         self.read.retain(|path, reach| {
             written.covering(path, reach).or(devices.covering(path, reach)).is_none()
@@ -225,27 +214,17 @@ impl Files {
             ),
         ];
         for (id, comment, actions, places) in rules {
-            draft.permit(&format!("learned-{id}"), comment, actions, &self.conditions(places));
-        }
-        for (action, places) in &mut self.excluded {
-            let granted = if *action == "read" { &[&self.read, written][..] } else { &[written] };
-            places
-                .retain(|path, reach| granted.iter().any(|it| it.covering(path, reach).is_some()));
-            let conditions = places.conditions();
-            if !conditions.is_empty() {
-                let reason = "The policy that this one was learned under denies it.";
-                draft.forbid(
-                    &format!("learned-no-{action}"),
-                    reason,
-                    &[action],
-                    &any_of(&conditions, "  "),
-                );
-            }
+            draft.permit(
+                &format!("learned-{id}"),
+                comment,
+                actions,
+                &self.conditions(places, runs),
+            );
         }
     }
 
     /// A home or a workspace inside a temporary folder is no temporary file.
-    fn conditions(&self, places: &Places) -> Vec<String> {
+    fn conditions(&self, places: &Places, runs: &[Run]) -> Vec<String> {
         let (mut plain, mut around) = (Places::default(), Places::default());
         for (path, reach) in places.iter() {
             let encloses = TEMPORARY_FOLDERS.iter().any(|folder| within(path, folder))
@@ -257,14 +236,26 @@ impl Files {
         }
         let fence =
             |condition| format!("({condition} && !(resource in [Path::\"~\", Path::\".\"]))");
-        plain.conditions().into_iter().chain(around.conditions().into_iter().map(fence)).collect()
+        plain
+            .conditions(runs)
+            .into_iter()
+            .chain(around.conditions(runs).into_iter().map(fence))
+            .collect()
     }
 }
 
 /// Whether a whole folder may be granted for the sake of things in it.
 fn may_take(folder: &str, above: &BTreeSet<String>) -> bool {
     let of_a_user = matches!(parent(folder), "/home" | "/run/user");
+    // Another user's home is laid out like the run's own.
+    let in_other_home = (folder.strip_prefix("/root/"))
+        .or_else(|| Some(folder.strip_prefix("/home/")?.split_once('/')?.1));
+    let is_shared_there = |rest| {
+        SHARED.iter().any(|it| it.strip_prefix("~/") == Some(rest))
+            || credential_stores().any(|store| within(store, rest))
+    };
     !SHARED.contains(&folder)
+        && !in_other_home.is_some_and(is_shared_there)
         && !TEMPORARY_FOLDERS.contains(&folder)
         && !above.contains(folder)
         && !of_a_user

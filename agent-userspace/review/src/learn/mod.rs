@@ -1,32 +1,42 @@
 //! Writes a least-privilege policy from what runs did.
+//!
+//! The runs are read twice: once to write the policy, and once to judge them by it. So what is
+//! reported as not granted is what the policy itself denies.
 
+mod draft;
+mod exclusions;
 mod files;
 mod network;
 mod places;
+mod rails;
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cerco_core::Action;
-use cerco_policy::write::string;
-use cerco_trace::places::{credential_stores, is_credential, is_habit, name, runs_later, within};
-use cerco_trace::{Event, Run, Trace, printable};
+use cerco_policy::{Policy, Ruling};
+use cerco_trace::{Event, Run, Trace};
 use serde::Serialize;
 
+use self::draft::Draft;
+use self::exclusions::{Exclusions, Operations};
 use self::files::Files;
 use self::network::Network;
-use crate::{Progress, Result, each_event, words};
+use self::rails::{Rails, objection};
+use crate::{Error, Progress, Result, each_event, setting_of, words};
 
-const MOST_WITHHELD: usize = 200;
+/// How many withheld operations the policy's comments list, and how much of each name.
+const MOST_COMMENTS: usize = 200;
+const MOST_CHARACTERS: usize = 300;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Learned {
     /// Cedar, to be used with `--preset none`.
     pub policy: String,
     pub rules: usize,
-    /// What the runs did that the policy doesn't grant. The first 200.
+    /// Everything that went ahead in the runs, and that the policy denies.
     pub withheld: Vec<Withheld>,
-    /// Reasons why the runs may not show all that the work needs.
+    /// Reasons why the runs may not show all that the work needs, or why the policy is wider than
+    /// theirs.
     pub caveats: Vec<String>,
 }
 
@@ -34,145 +44,39 @@ pub struct Learned {
 pub struct Withheld {
     pub action: &'static str,
     pub resource: String,
-    pub why: &'static str,
+    pub why: String,
     pub run: String,
     pub seq: u64,
 }
 
-/// Why something is left for review, if it is.
-type Granted = Result<(), &'static str>;
+/// One text, loaded for the home and workspace of each run.
+struct Loaded<'a>(HashMap<(&'a str, &'a str), Policy>);
 
-#[derive(Default)]
-struct Draft {
-    text: String,
-    rules: usize,
-}
-
-impl Draft {
-    /// Adds a permit for `actions` that holds under any of `conditions`, if there are any.
-    fn permit(&mut self, id: &str, comment: &str, actions: &[&str], conditions: &[String]) {
-        if !conditions.is_empty() {
-            let _ = write!(self.text, "\n// {comment}\n@id({})\n", string(id));
-            self.body("permit", actions, &any_of(conditions, "  "));
-        }
+impl<'a> Loaded<'a> {
+    fn new(text: &str, runs: &'a [Run]) -> Result<Self> {
+        let places = HashMap::<_, _>::from_iter(runs.iter().map(|it| (Self::place(it), it)));
+        let load = |(place, run)| Ok((place, Policy::from_text(text, &setting_of(run))?));
+        places.into_iter().map(load).collect::<Result<_, _>>().map(Self).map_err(Error::Learned)
     }
 
-    fn forbid(&mut self, id: &str, reason: &str, actions: &[&str], condition: &str) {
-        let _ = write!(self.text, "\n@id({})\n@reason({})\n", string(id), string(reason));
-        self.body("forbid", actions, condition);
+    fn place(run: &Run) -> (&str, &str) {
+        (&run.home, &run.workspace)
     }
 
-    fn body(&mut self, effect: &str, actions: &[&str], condition: &str) {
-        let actions: Vec<String> =
-            actions.iter().map(|action| format!("Action::\"{action}\"")).collect();
-        let actions = actions.join(", ");
-        let _ = writeln!(
-            self.text,
-            "{effect} (principal, action in [{actions}], resource)\nwhen {{\n  {condition}\n}};"
-        );
-        self.rules += 1;
+    fn of<'b>(&'b self, run: &'b Run) -> &'b Policy {
+        let policies: &HashMap<(&str, &str), Policy> = &self.0;
+        &policies[&Self::place(run)]
+    }
+
+    fn needless_forbids(&self) -> BTreeSet<&str> {
+        let each = self.0.values().map(|policy| BTreeSet::from_iter(policy.needless_forbids()));
+        each.reduce(|all, more| &all & &more).unwrap_or_default()
     }
 }
 
-/// Joins conditions with `||`, in groups so that a long list isn't nested deeply.
-fn any_of(conditions: &[String], indent: &str) -> String {
-    const GROUP: usize = 24;
-    let separator = format!(" ||\n{indent}");
-    if conditions.len() <= GROUP {
-        return conditions.join(&separator);
-    }
-    let groups: Vec<String> =
-        conditions.chunks(GROUP).map(|group| format!("({})", group.join(&separator))).collect();
-    any_of(&groups, indent)
-}
-
-/// Items of a Cedar set, wrapped into lines.
-fn set(items: impl IntoIterator<Item = String>) -> String {
-    let mut lines: Vec<String> = vec![];
-    for item in items {
-        match lines.last_mut() {
-            Some(line) if line.len() + item.len() < 92 => *line += &format!(", {item}"),
-            _ => lines.push(item),
-        }
-    }
-    match &lines[..] {
-        [line] if line.len() < 72 => format!("[{line}]"),
-        _ => format!("[\n    {}\n  ]", lines.join(",\n    ")),
-    }
-}
-
-/// Learns from the operations that went ahead in `runs`.
-pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Learned> {
-    let (mut files, mut network) = (Files::new(runs), Network::default());
-    let (mut withheld, mut caveats) = (BTreeMap::new(), vec![]);
-    for run in runs {
-        let finished = each_event(trace, run, progress, |event| {
-            let granted = match event.path() {
-                _ if !concerns_policy(&event) => Ok(()),
-                _ if !event.ruling.went_ahead() => {
-                    files.exclude(&event, run);
-                    Ok(())
-                }
-                _ if event.ruling.is_denial() && !event.ruling.rules.is_empty() => {
-                    files.exclude(&event, run);
-                    Err("a rule of the run's policy forbids it")
-                }
-                Some(path) => {
-                    check_sensitive(&event, path, run).and_then(|()| files.add(&event, path, run))
-                }
-                None => network.add(&event, run),
-            };
-            if let Err(why) = granted
-                && withheld.len() < MOST_WITHHELD
-            {
-                let (action, resource) =
-                    (event.ruling.action.name(), words::path(&event.resource, run));
-                let entry = Withheld {
-                    action,
-                    resource: resource.clone(),
-                    why,
-                    run: run.id.clone(),
-                    seq: event.seq,
-                };
-                withheld.entry((resource, why)).or_insert(entry);
-            }
-            Ok(())
-        })?;
-        let totals = &run.totals;
-        let notes = [
-            (!finished, "was not read to its end".to_owned()),
-            (run.exit_code != Some(0), format!("did not succeed ({})", run.outcome())),
-            (totals.lost > 0, format!("lost {}", words::count(totals.lost, "record"))),
-            (
-                totals.denied > 0,
-                format!(
-                    "had {} denied, so it may not have done all its work",
-                    words::count(totals.denied, "operation")
-                ),
-            ),
-        ];
-        caveats.extend(
-            notes
-                .iter()
-                .filter(|(holds, _)| *holds)
-                .map(|(_, note)| format!("Run {} {note}.", run.id)),
-        );
-    }
-    let mut withheld: Vec<Withheld> = withheld.into_values().collect();
-    withheld.extend(network.unused_lookups());
-
-    let mut draft = Draft { text: header(runs, &caveats), rules: 0 };
-    files.write(&mut draft);
-    network.write(&mut draft);
-    guard_rails(&mut draft);
-    if !withheld.is_empty() {
-        draft.text +=
-            "\n// For review. The runs did these too, and this policy does not grant them:\n";
-    }
-    for Withheld { action, resource, why, run, seq } in &withheld {
-        draft.text += &comment(&format!("  {action} {resource}: {why} (cerco show {run} {seq})"));
-    }
-    Ok(Learned { policy: draft.text, rules: draft.rules, withheld, caveats })
+fn judge(policy: &Policy, event: &Event) -> Ruling {
+    let marks = policy.mark_bits(&event.ruling.marks);
+    policy.decide(event.ruling.action, &event.target(), &event.program_path(), marks)
 }
 
 fn concerns_policy(event: &Event) -> bool {
@@ -181,69 +85,193 @@ fn concerns_policy(event: &Event) -> bool {
         && !ruling.rules.iter().any(|id| id.starts_with("builtin:"))
 }
 
-/// Whatever [`guard_rails`] forbids must be caught here, so that it is listed for review.
-fn check_sensitive(event: &Event, path: &str, run: &Run) -> Granted {
-    let in_store = |rest: &str| credential_stores().any(|store| within(rest, store));
-    let short = words::path(path, run);
-    match event.ruling.action {
-        _ if short.strip_prefix("~/").is_some_and(in_store) => Err("it is in a credential store"),
-        Action::Read if is_credential(path, run) || is_dotenv(path) => {
-            Err("it usually holds credentials")
-        }
-        Action::Exec if path.starts_with("memfd:") => Err("it is a program with no file"),
-        Action::Read | Action::Exec => Ok(()),
-        _ if runs_later(path, run) && !is_habit(event, run) => {
-            Err("it runs later, outside the guard")
-        }
-        _ => Ok(()),
-    }
+/// Whether it was denied, or went ahead in audit mode although a rule forbids it.
+fn was_refused(event: &Event) -> bool {
+    let ruling = &event.ruling;
+    !ruling.went_ahead() || (ruling.is_denial() && !ruling.rules.is_empty())
 }
 
-fn is_dotenv(path: &str) -> bool {
-    let sample = ["example", "sample", "template", "dist"].iter().any(|it| path.ends_with(it));
-    (name(path) == ".env" || name(path).starts_with(".env.")) && !sample
+struct Learner<'a> {
+    trace: &'a Trace,
+    runs: &'a [Run],
+    files: Files,
+    network: Network,
+    rails: Rails,
+    rails_alone: Loaded<'a>,
+    exclusions: Exclusions<'a>,
+    /// What a run's policy denied until `cerco allow` or `cerco reload` changed it.
+    opened: Operations,
+    /// The sensitive operations among them that are granted.
+    excepted: Operations,
+    withheld: BTreeMap<(String, Action), Withheld>,
+    caveats: Vec<String>,
 }
 
-fn guard_rails(draft: &mut Draft) {
-    draft.text += "\n// Guard-rails, since the folders above may hold more than the runs touched.";
-    let dotenv = r#"(resource.name == ".env" || resource.name like ".env.*") &&
-  !(resource.name like "*example" || resource.name like "*sample" ||
-    resource.name like "*template" || resource.name like "*dist")"#;
-    draft.forbid("learned-no-dotenv", "Secrets stay out of reach.", &["read"], dotenv);
-    let stores = credential_stores().map(|store| format!("~/{store}"));
-    let stores = stores.chain(["/etc/shadow", "/etc/gshadow"].map(String::from));
-    let stores =
-        format!("resource in {}", set(stores.map(|path| format!("Path::{}", string(&path)))));
-    draft.forbid(
-        "learned-no-credentials",
-        "Credentials stay out of reach.",
-        &["read", "modify"],
-        &stores,
-    );
-    let hooks = r#"resource.path like "./.git/hooks/*" && !(resource.name like "*.sample")"#;
-    draft.forbid(
-        "learned-no-git-hooks",
-        "A hook would later run outside the guard.",
-        &["modify"],
-        hooks,
-    );
-}
-
-fn comment(line: &str) -> String {
-    format!("// {}\n", printable(line.as_bytes()))
-}
-
-fn header(runs: &[Run], caveats: &[String]) -> String {
-    let source = |run: &Run| {
-        let command: String = cerco_trace::shell_words(&run.command).chars().take(70).collect();
-        format!("Learned from run {}: {command}", run.id)
+/// Learns from the operations that went ahead in `runs`. `progress` hears of each event twice.
+pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Learned> {
+    let rails = Rails::new();
+    let mut learner = Learner {
+        trace,
+        runs,
+        files: Files::new(runs),
+        network: Network::default(),
+        rails_alone: Loaded::new(&rails.alone(), runs)?,
+        rails,
+        exclusions: Exclusions::default(),
+        opened: Operations::default(),
+        excepted: Operations::default(),
+        withheld: BTreeMap::new(),
+        caveats: Vec::new(),
     };
-    let usage =
-        "Read it, then use it with: cerco run --preset none --policy FILE -- CMD".to_owned();
-    runs.iter()
-        .map(source)
-        .chain(caveats.iter().cloned())
-        .chain([usage])
-        .map(|line| comment(&line))
-        .collect()
+    runs.iter().try_for_each(|run| learner.gather(run, progress))?;
+    let rules = learner.write()?;
+    let policy = Loaded::new(&rules.text, runs)?;
+    runs.iter().try_for_each(|run| learner.check(run, policy.of(run), progress))?;
+    Ok(learner.finish(&rules))
+}
+
+impl<'a> Learner<'a> {
+    fn gather(&mut self, run: &'a Run, progress: Progress<'_>) -> Result<()> {
+        let versions = self.trace.policies(run)?;
+        let last = versions.iter().skip(1).next_back();
+        let last = last.map(|last| Policy::from_bound(&last.text, &run.agent, &run.user));
+        let last = last.transpose().map_err(Error::Policy)?;
+        let finished = each_event(self.trace, run, progress, |event| {
+            if concerns_policy(&event) {
+                self.gather_event(&event, run, last.as_ref());
+            }
+            Ok(())
+        })?;
+        let totals = &run.totals;
+        let denied = words::count(totals.denied, "operation");
+        let notes = [
+            (!finished, "was not read to its end".to_owned()),
+            (run.exit_code != Some(0), format!("did not succeed ({})", run.outcome())),
+            (totals.lost > 0, format!("lost {}", words::count(totals.lost, "record"))),
+            (
+                totals.denied > 0,
+                format!("had {denied} denied, so it may not have done all its work"),
+            ),
+        ];
+        let notes = notes.iter().filter(|(holds, _)| *holds);
+        self.caveats.extend(notes.map(|(_, note)| format!("Run {} {note}.", run.id)));
+        Ok(())
+    }
+
+    /// `last` is the run's last policy, if it had several.
+    fn gather_event(&mut self, event: &Event, run: &'a Run, last: Option<&Policy>) {
+        let opening = (last.filter(|_| event.ruling.is_denial()))
+            .map(|last| judge(last, event))
+            .filter(|ruling| ruling.allowed);
+        if opening.is_some() {
+            self.opened.add(event, run);
+        } else if was_refused(event) {
+            return self.exclusions.add_denied(event, run);
+        }
+        let objection = objection(self.rails_alone.of(run), event, run)
+            .filter(|objection| !self.rails.spare_git(objection, event, run));
+        let Some(objection) = objection else {
+            match event.path() {
+                _ if event.ruling.action == Action::Resolve => return,
+                Some(path) => self.files.add(event, path, run),
+                None => self.network.add(event, run),
+            }
+            return self.exclusions.granted.add(event, run);
+        };
+        // A reload can open far more than was meant, so then the run must have made use of it.
+        let by_allow = |id: &String| id.starts_with(&format!("allowed-{}-", run.id));
+        let is_meant = match opening {
+            Some(ruling) => ruling.rules.iter().any(by_allow),
+            None => self.opened.has(event, run),
+        };
+        if is_meant {
+            self.excepted.add(event, run);
+            self.rails.except(objection, event, run);
+        } else {
+            self.exclusions.add_sensitive(event, run);
+        }
+    }
+
+    /// The permits, and of the forbids those that make a difference to them.
+    fn write(&mut self) -> Result<Draft> {
+        let mut draft = Draft::default();
+        self.files.write(&mut draft, self.runs);
+        self.network.write(&mut draft, self.runs);
+        let mut trial = draft.clone();
+        self.rails.write(&mut trial, &BTreeSet::new());
+        let trial = Loaded::new(&trial.text, self.runs)?;
+        self.rails.write(&mut draft, &trial.needless_forbids());
+        self.exclusions.write(&mut draft, self.runs, |event, run| {
+            !self.excepted.has(event, run) && judge(trial.of(run), event).allowed
+        });
+        Ok(draft)
+    }
+
+    /// Notes where `policy` and the run differ.
+    fn check(&mut self, run: &Run, policy: &Policy, progress: Progress<'_>) -> Result<()> {
+        let (mut reopened, mut first) = (0, None);
+        each_event(self.trace, run, progress, |event| {
+            if !concerns_policy(&event) {
+                return Ok(());
+            }
+            let ruling = judge(policy, &event);
+            if !ruling.allowed && event.ruling.went_ahead() {
+                self.withhold(&event, run, &ruling);
+            } else if ruling.allowed && was_refused(&event) && !self.opened.has(&event, run) {
+                reopened += event.count;
+                first.get_or_insert(event.seq);
+            }
+            Ok(())
+        })?;
+        self.caveats.extend(first.map(|seq| {
+            let (id, count) = (&run.id, words::count(reopened, "operation"));
+            format!(
+                "This permits {count} that the policy of run {id} denied (cerco show {id} {seq})."
+            )
+        }));
+        Ok(())
+    }
+
+    fn withhold(&mut self, event: &Event, run: &Run, ruling: &Ruling) {
+        let (action, resource) = (event.ruling.action, words::path(&event.resource, run));
+        self.withheld.entry((resource.clone(), action)).or_insert_with(|| {
+            let why = match objection(self.rails_alone.of(run), event, run) {
+                _ if was_refused(event) => "a rule of the run's policy forbids it".into(),
+                Some(objection) => objection.why,
+                None if action == Action::Resolve => "it was looked up but not connected to".into(),
+                None => match ruling.rules.first() {
+                    Some(id) => format!("the rule {id} forbids it"),
+                    None => "a policy can't spell its name, or has no room for it".into(),
+                },
+            };
+            Withheld { action: action.name(), resource, why, run: run.id.clone(), seq: event.seq }
+        });
+    }
+
+    fn finish(self, rules: &Draft) -> Learned {
+        let start = |text: &str, most: usize| text.chars().take(most).collect::<String>();
+        let (mut draft, withheld) = (Draft::default(), Vec::from_iter(self.withheld.into_values()));
+        for run in self.runs {
+            let command = start(&cerco_trace::shell_words(&run.command), 70);
+            draft.comment(&format!("Learned from run {}: {command}", run.id));
+        }
+        self.caveats.iter().for_each(|caveat| draft.comment(caveat));
+        draft.comment("Read it, then use it with: cerco run --preset none --policy FILE -- CMD");
+        draft.text += &rules.text;
+        if !withheld.is_empty() {
+            draft.text.push('\n');
+            draft.comment(
+                "For review. The runs did these too, and this policy does not grant them:",
+            );
+        }
+        for Withheld { action, resource, why, run, seq } in withheld.iter().take(MOST_COMMENTS) {
+            let shown = start(resource, MOST_CHARACTERS);
+            let more = if shown.len() < resource.len() { "…" } else { "" };
+            draft.comment(&format!("  {action} {shown}{more}: {why} (cerco show {run} {seq})"));
+        }
+        if let more @ 1.. = withheld.len().saturating_sub(MOST_COMMENTS) {
+            draft.comment(&format!("  and {more} more, which `cerco learn --json` lists"));
+        }
+        Learned { policy: draft.text, rules: rules.rules, withheld, caveats: self.caveats }
+    }
 }

@@ -94,6 +94,7 @@ pub(crate) struct Judged<'a> {
     policy: &'a Policy,
     audit: bool,
     marks: u32,
+    version: u32,
 }
 
 impl<'a> Judged<'a> {
@@ -113,12 +114,18 @@ impl<'a> Judged<'a> {
             ..RunStart::default()
         };
         let id = start.id.clone();
-        let mut recorder = Recorder::start(&place.location, start).unwrap();
-        let (text, marks) = (policy.text().into(), policy.marks().into());
-        recorder
-            .add_policy(PolicyVersion { version: 1, text, marks, ..PolicyVersion::default() })
-            .unwrap();
-        Self { script: Script { recorder, id, time: now() }, policy, audit, marks: 0 }
+        let recorder = Recorder::start(&place.location, start).unwrap();
+        let script = Script { recorder, id, time: now() };
+        let mut run = Self { script, policy, audit, marks: 0, version: 0 };
+        run.reload(policy);
+        run
+    }
+
+    pub(crate) fn reload(&mut self, policy: &'a Policy) {
+        (self.policy, self.version) = (policy, self.version + 1);
+        let (version, text, marks) = (self.version, policy.text().into(), policy.marks().into());
+        let stored = PolicyVersion { version, text, marks, ..PolicyVersion::default() };
+        self.script.recorder.add_policy(stored).unwrap();
     }
 
     pub(crate) fn attempt(&mut self, (action, resource): (Action, Resource)) {
@@ -127,6 +134,7 @@ impl<'a> Judged<'a> {
         let decision = Decision {
             verdict: if ruling.allowed { Verdict::Allow } else { refusal },
             rules: Rules::Named(ruling.rules),
+            policy_version: self.version,
             marks: self.marks,
             gained: ruling.gained,
             ..self.script.decision(100, action, resource)

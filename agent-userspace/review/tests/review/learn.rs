@@ -1,6 +1,8 @@
+use std::collections::HashSet;
+
 use cerco_core::Action;
-use cerco_policy::Policy;
-use cerco_review::{Learned, learn, replay};
+use cerco_policy::{Effect, Policy, Rule};
+use cerco_review::{Learned, learn, replay, setting_of};
 
 use crate::judged::*;
 use crate::script::{Place, WORKSPACE, file};
@@ -46,38 +48,156 @@ fn the_same_work_is_allowed_again_and_little_else() {
     expect(
         &policy,
         false,
-        "read ./.env, write ./src/main.c, read ~/diary, read ~/.cargo/credentials.toml, read /home/bea/a,
+        "write ./src/main.c, read ~/diary, read ~/.cargo/credentials.toml, read /home/bea/a,
          read /etc/passwd, exec /usr/bin/curl, exec /tmp/ccZz99Yy.o, create /tmp/other, write /dev/sda,
          connect unseen.example:443, resolve unseen.example, connect registry.example:22,
          connect www.files.example:443, connect 127.0.0.1:6379, listen 0.0.0.0:41234",
     );
+    expect_kept_out(&policy, "read ./.env");
+}
+
+/// Shows that a permit covers each of `lines`, so that only a forbid keeps it from the run.
+#[track_caller]
+fn expect_kept_out(policy: &Policy, lines: &str) {
+    let is_permit = |rule: &&Rule| rule.effect == Effect::Permit;
+    let permits: String = policy.rules().iter().filter(is_permit).map(|it| &*it.text).collect();
+    expect(&Policy::from_bound(&permits, "agent", "ana").unwrap(), true, lines);
+    expect(policy, false, lines);
+}
+
+fn withheld(learned: &Learned) -> Vec<String> {
+    Vec::from_iter(learned.withheld.iter().map(|it| format!("{} {}", it.action, it.resource)))
 }
 
 #[test]
 fn sensitive_accesses_are_listed_and_not_granted() {
-    let sensitive = "read ./.env, read ~/.ssh/id_ed25519, write ~/.bashrc, create ./.git/hooks/pre-push,
-        connect 169.254.169.254:80, connectUnix /run/docker.sock, resolve probe.example, read ./keys/a";
+    let covered = "read ./.env, create ./.git/hooks/pre-push, write ./.github/workflows/ci.yml, \
+        read ./keys/a, write ./sub/.envrc, write ~/.bashrc, read ~/.kube/config";
+    let apart = "connectUnix /run/docker.sock, connect 169.254.169.254:80, resolve probe.example";
+    let beside =
+        "read ./a, create ./.git/index, write ./.github/notes, write ./sub/a, read ~/.kube2,
+        write ~/.bash, create ~/.bash.1, delete ~/.bash.1, write ~/.k, create ~/.k1, delete ~/.k1";
     let (place, forbid) =
         (Place::new(), text(r#"forbid (principal, action, resource in Path::"./keys");"#));
-    let run =
-        Judged::start(&place, &forbid, true).play("read ./a, create ./.git/index").play(sensitive);
+    let run = Judged::start(&place, &forbid, true).play(beside).play(covered).play(apart);
     let (learned, policy) = learn_from(&place, run);
-    assert_eq!(learned.withheld.len(), 8, "{}", learned.policy);
-    assert!(learned.policy.contains("//   read ~/.ssh/id_ed25519: it is in a credential store"));
-    expect(&policy, false, sensitive);
+    let mut expected = Vec::from_iter(covered.split(", ").chain(apart.split(", ")));
+    expected.sort_by_key(|line| line.split_once(' ').unwrap().1);
+    assert_eq!(withheld(&learned), expected);
+    assert!(learned.policy.contains("//   read ~/.kube/config: it usually holds credentials"));
+    expect(&policy, true, beside);
+    expect(&policy, false, apart);
+    expect_kept_out(&policy, covered);
+}
+
+#[test]
+fn a_folder_is_granted_without_what_the_run_never_touched_in_it() {
+    let (place, none) = (Place::new(), text(""));
+    let work = "write ./.claude/x, write ./.github/notes, write ./.vscode/a, write ./.git/index,
+        write ~/.claude/x, read /etc/ssl/a, write /var/spool/a, read ./a";
+    let (learned, policy) = learn_from(&place, Judged::start(&place, &none, true).play(work));
+    assert_eq!(learned.withheld, []);
+    expect_kept_out(
+        &policy,
+        "write ./.claude/settings.local.json, create ./.claude/hooks/a, create ./.github/workflows/b.yml,
+         write ./.vscode/launch.json, write ./.git/config, write ~/.claude/settings.json,
+         read ~/.claude/.credentials.json, read /etc/ssl/private/a, create /var/spool/cron/a,
+         read ./deploy/id_rsa",
+    );
+}
+
+#[test]
+fn git_may_set_a_repository_up_again_only_if_it_did_before() {
+    for (work, may) in [("write ./.git/index", false), ("write ./.git/config", true)] {
+        let (place, none) = (Place::new(), text(""));
+        let mut run = Judged::start(&place, &none, true);
+        run.script.spawn(0, 100, "/usr/bin/git");
+        let (learned, policy) = learn_from(&place, run.play(work));
+        let (action, config) = operation("write ./.git/config");
+        assert_eq!(policy.decide(action, &config, b"/usr/bin/git", 0).allowed, may);
+        assert_eq!(learned.withheld, []);
+        expect_kept_out(&policy, "write ./.git/config");
+    }
+}
+
+#[test]
+fn what_a_reload_opened_is_permitted() {
+    let all = "permit (principal, action, resource);";
+    let closed = text(&format!(
+        r#"{all} forbid (principal, action, resource in Path::"./keys");
+           forbid (principal, action, resource) when {{ resource has name && resource.name like ".env*" }};"#
+    ));
+    let open = text(&format!(r#"{all} forbid (principal, action, resource == Path::"./keys/b");"#));
+    let place = Place::new();
+    let mut run = Judged::start(&place, &closed, false)
+        .play("read ./a, read ./keys/a, read ./keys/b, read ./.env, read ./.env.prod");
+    run.reload(&open);
+    let (learned, policy) = learn_from(&place, run.play("read ./keys/a, read ./.env"));
+    assert_eq!(learned.withheld, []);
+    expect(&policy, true, "read ./keys/a, read ./.env");
+    expect_kept_out(&policy, "read ./keys/b, read ./.env.prod, read ./sub/.env");
+}
+
+#[test]
+fn a_denial_that_cannot_be_kept_is_told() {
+    let no_push = text(
+        r#"forbid (principal, action == Action::"exec", resource) when { context.args.contains("push") };"#,
+    );
+    let place = Place::new();
+    let run =
+        Judged::start(&place, &no_push, true).play("exec /usr/bin/git log, exec /usr/bin/git push");
+    let (learned, policy) = learn_from(&place, run);
+    expect(&policy, true, "exec /usr/bin/git push");
+    assert_eq!(learned.withheld, []);
+    assert!(learned.caveats.concat().starts_with("This permits 1 operation that"), "{learned:?}");
+}
+
+#[test]
+fn a_link_that_the_run_made_is_granted_without_its_target() {
+    let (place, none) = (Place::new(), text(""));
+    let folder = place.folder.path().canonicalize().unwrap();
+    std::os::unix::fs::symlink("/no/target", folder.join("link")).unwrap();
+    let made = format!("create {}/link", folder.display());
+    let mut run = Judged::start(&place, &none, true).play(&made).finish(&place);
+    run.about.workspace = folder.display().to_string();
+    let learned = learn(&place.open(), std::slice::from_ref(&run), &mut |_| true).unwrap();
+    let policy = Policy::from_text(&learned.policy, &setting_of(&run)).unwrap();
+    expect(&policy, true, &made);
+    expect(&policy, false, "write /no/target");
 }
 
 #[test]
 fn a_sprawling_run_still_gives_a_short_policy() {
     let (place, none) = (Place::new(), text(""));
     let mut run = Judged::start(&place, &none, true);
-    for number in 0..3000 {
+    for number in 0..1500 {
         run = run.play(&format!("create ./out-{number}, read /etc/c{number}, create /tmp/Zq{number}, read /data/{number}/a"));
     }
     let (learned, policy) = learn_from(&place, run.play("read ~/notes/a, read ~/b"));
-    assert!(learned.policy.lines().count() < 70, "{}", learned.policy);
+    let (permits, _) = learned.policy.split_once("// Guard-rails").unwrap();
+    assert!(permits.lines().count() < 30, "{}", learned.policy);
     expect(&policy, true, "create ./out-x, read /etc/c7, create /tmp/new, read /data/7/a");
-    expect(&policy, false, "read ~/c, read /etc/shadow, write /etc/c7");
+    expect(&policy, false, "read ~/c, write /etc/c7");
+    expect_kept_out(&policy, "read /etc/shadow, write ./.mcp.json");
+}
+
+#[test]
+fn what_does_not_fit_in_a_policy_is_listed() {
+    let no_keys = text(
+        r#"forbid (principal, action, resource) when { resource has name && resource.name like "*.key" };"#,
+    );
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(0));
+    let mut run = Judged::start(&place, &no_keys, true).play("read ./a");
+    let mut name = || String::from_iter((0..200).map(|_| random.lowercase()));
+    let wanted = Vec::from_iter((0..1500).map(|_| format!("read ~/{}", name())));
+    let keys = Vec::from_iter((0..300).map(|_| format!("read ./keys/{}.key", name())));
+    wanted.iter().chain(&keys).for_each(|line| run.attempt(operation(line)));
+    let (learned, policy) = learn_from(&place, run);
+    let listed = HashSet::<String>::from_iter(withheld(&learned));
+    assert!((1000..1500).contains(&listed.len()) && learned.policy.contains(" more, which"));
+    assert!(wanted.iter().all(|it| allows(&policy, &operation(it)) != listed.contains(it)));
+    expect(&policy, true, "read ./a");
+    expect_kept_out(&policy, &keys.join(","));
 }
 
 #[test]
@@ -116,6 +236,9 @@ fn hostile_names_stay_names() {
         false,
         "read ~/other, write /srv/other/a, read /etc/passwd, connect other.example:443",
     );
+
+    // Each `.env` and each host, and the two places whose name isn't text.
+    assert_eq!(learned.withheld.len(), 2 * HOSTILE.len() + 2, "{}", learned.policy);
 
     let trace = place.open();
     let again = replay(&trace, &trace.run("last").unwrap(), Some(&policy), &mut |_| true).unwrap();

@@ -2,8 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
 mod export;
+#[path = "../../../policy/tests/suite/fuzzing.rs"]
+mod fuzzing;
 mod judged;
 mod learn;
+mod learn_exactly;
 mod replay;
 mod report;
 #[expect(dead_code, reason = "the trace's own tests use the rest")]
