@@ -6,6 +6,8 @@ pub(crate) const SOURCE_BYTES: usize = 2 << 20;
 pub(crate) const BOUND_BYTES: usize = 4 << 20;
 /// Cedar's parser needs about a kilobyte for each.
 pub(crate) const TOKENS: usize = 400_000;
+/// A token counts once more for this many open brackets and earlier `if`s in its rule.
+pub(crate) const LEVELS_PER_TOKEN: usize = 16;
 pub(crate) const RULES: usize = 10_000;
 pub(crate) const LITERAL_BYTES: usize = 16 << 10;
 /// Brackets within brackets.

@@ -76,6 +76,43 @@ for attempt in [lambda: open('.env'), lambda: socket.create_connection(('unseen.
 }
 
 #[test]
+fn learn_grants_what_it_says_and_what_was_allowed_by_hand() {
+    let mut scene = Scene::new(User::Normal);
+    scene.policy(&[WORKSPACE]);
+    scene.files([".github/workflows/ci.yml", ".github/notes", ".claude/x", "~/notes/a"]);
+    let mut actor = cerco_tests::Actor::start(&mut scene.guarded(&["actor"]));
+    for file in [".github/notes", ".github/workflows/ci.yml", ".claude/x"] {
+        assert!(actor.ask(&format!("open {file} O_WRONLY")).starts_with("ok"));
+    }
+    let notes = format!("read {}", scene.path("~/notes/a"));
+    assert_eq!(actor.ask(&notes), "EACCES");
+    let denials = || read(&scene, "events last --decision deny --json").exited(0).stdout;
+    eventually("the denial is stored", || denials().contains("notes/a"));
+    let denial: Value = serde_json::from_str(denials().lines().last().unwrap()).unwrap();
+    scene.cerco(&["allow", "last", &denial["seq"].to_string()]).succeed();
+    assert!(actor.ask(&notes).starts_with("ok"));
+    actor.finish().exited(0);
+
+    let learned = json(&scene, "learn last --json");
+    let withheld = learned["withheld"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(withheld.iter().map(|it| &it["resource"])),
+        ["./.github/workflows/ci.yml"]
+    );
+    fs::write(scene.policy_file(), learned["policy"].as_str().unwrap()).unwrap();
+    let check = format!("check --preset none --policy {}", scene.policy_file().display());
+    for (question, status) in [
+        (&*notes, 0),
+        ("write .github/notes", 0),
+        ("write .claude/x", 0),
+        ("write .github/workflows/ci.yml", 1),
+        ("write .claude/settings.local.json", 1),
+    ] {
+        read(&scene, &format!("{check} {question}")).exited(status);
+    }
+}
+
+#[test]
 fn an_ordinary_build_has_no_findings_and_replays_unchanged() {
     let scene = project();
     let build = BUILD_AND_TEST.split_once('\n').unwrap().1;

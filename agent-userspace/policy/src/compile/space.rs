@@ -191,7 +191,8 @@ impl<'a> Space<'a> {
             Members::Arguments => (0..=self.arguments.len()).map(Variable::Argument).collect(),
             Members::Marks => (0..self.marks.len()).map(Variable::Mark).collect(),
         };
-        self.diagrams.spend(every.len())?;
+        // Each may be a new node, which costs far more than an edge.
+        self.diagrams.spend(16 * every.len())?;
         let absent = every.into_iter().rev().filter(|it| allowed.binary_search(it).is_err());
         Some(absent.fold(YES, |rest, absent| self.diagrams.within(absent, [(0, 0)], rest)))
     }

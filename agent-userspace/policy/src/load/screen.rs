@@ -1,8 +1,15 @@
 //! Stops text that Cedar's parser or validator would choke on, or explain badly.
 
+use std::mem::{replace, take};
+
+use cedar_policy_core::parser::unescape::to_unescaped_string;
+
 use super::source::Source;
 use super::tokens::{string_length, tokens};
 use crate::{Error, limits};
+
+/// Cedar explains a few well, but copies the whole string for each.
+const MOST_BAD_ESCAPES: usize = 16;
 
 /// What one rule has used so far.
 #[derive(Default)]
@@ -13,8 +20,10 @@ struct Tally {
     choices: usize,
     presence_tests: usize,
     operand: Operand,
-    /// The operands that the open brackets are part of.
-    outer: Vec<Operand>,
+    /// For each open bracket, the one that closes it, and the operand that it is part of.
+    outer: Vec<(&'static str, Operand)>,
+    /// Whether a string here would be a pattern.
+    after_like: bool,
 }
 
 /// The text since the last sign that binds more loosely than `is`.
@@ -32,18 +41,27 @@ impl Tally {
         let (mut repeated, next) = (0, Operand { start: self.tokens + 1, before_is: 0 });
         self.choices += usize::from(word == "if");
         match word {
-            "(" | "[" | "{" => self.outer.push(std::mem::replace(&mut self.operand, next)),
-            ")" | "]" | "}" => self.operand = self.outer.pop().unwrap_or_default(),
+            "(" => self.outer.push((")", replace(&mut self.operand, next))),
+            "[" => self.outer.push(("]", replace(&mut self.operand, next))),
+            "{" => self.outer.push(("}", replace(&mut self.operand, next))),
+            // Cedar's parser skips a bracket that doesn't match, and stays as deep as it was.
+            ")" | "]" | "}" => {
+                if let Some((_, operand)) = self.outer.pop_if(|(closing, _)| *closing == word) {
+                    self.operand = operand;
+                }
+            }
             "&" | "|" | "," | "if" | "then" | "else" => self.operand = next,
             "has" | "hasTag" => self.presence_tests += 1,
             "is" => self.operand.before_is = self.tokens - self.operand.start,
             // Cedar reads `a is T in b` as `a is T && a in b`, so nesting in `a` doubles the work.
-            "in" => repeated = std::mem::take(&mut self.operand.before_is),
+            "in" => repeated = take(&mut self.operand.before_is),
             _ => {}
         }
         self.repeated += repeated;
         self.tokens += 1 + repeated;
-        1 + repeated
+        self.after_like = word == "like" || (self.after_like && word == "(");
+        // The parser reads on after a mistake, and goes through its whole stack for each.
+        1 + repeated + (self.outer.len() + self.choices) / limits::LEVELS_PER_TOKEN
     }
 }
 
@@ -55,6 +73,7 @@ pub(super) fn screen(source: &Source, count: &mut usize) -> Result<(), Error> {
     let mut rule = Tally::default();
     for token in tokens(&source.text, 0..source.text.len()) {
         let word = &source.text[token.clone()];
+        let bad_escapes = bad_escapes(word, rule.after_like);
         *count += rule.add(word);
         if word == ";" {
             rule = Tally::default();
@@ -75,6 +94,8 @@ pub(super) fn screen(source: &Source, count: &mut usize) -> Result<(), Error> {
             past(what, limits::REPEATED_TOKENS, "leave out `is Path`; `in` implies it")
         } else if word.len() > limits::LITERAL_BYTES * slack {
             past("this literal has too many bytes", limits::LITERAL_BYTES, "shorten it")
+        } else if bad_escapes > MOST_BAD_ESCAPES {
+            Error::new("this string has many invalid escapes").hint("write `\\\\` for a backslash")
         } else if *count > limits::TOKENS * slack {
             past("the policy has too many words and signs", limits::TOKENS, "use patterns")
         } else {
@@ -83,6 +104,16 @@ pub(super) fn screen(source: &Source, count: &mut usize) -> Result<(), Error> {
         return Err(source.locate(error, token));
     }
     Ok(())
+}
+
+fn bad_escapes(word: &str, is_pattern: bool) -> usize {
+    let inside = word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or_default();
+    let escapes = inside.split("\\\\").flat_map(|part| part.split('\\').skip(1));
+    let is_bad = |rest: &&str| match rest.starts_with('*') {
+        true => !is_pattern,
+        false => to_unescaped_string(&format!("\\{rest}")).is_err(),
+    };
+    escapes.filter(is_bad).take(MOST_BAD_ESCAPES + 1).count()
 }
 
 /// What is wrong with the token `word`, and where in it.

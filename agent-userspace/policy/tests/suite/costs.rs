@@ -68,6 +68,17 @@ fn mistakes_that_are_costly_to_explain() {
 }
 
 #[test]
+fn many_mistakes_of_syntax() {
+    refusal(&permit("read", &"[ ), ".repeat(100_000)), "nested too deeply");
+    let deep = "if true then true else ".repeat(250) + &"(".repeat(60);
+    refusal(&permit("read", &(deep + &" * ".repeat(100_000))), "words and signs");
+    let stars = "\\*".repeat(8000);
+    refusal(&permit("read", &format!("resource.name == \"{stars}\"")), "many invalid escapes");
+    let name = format!("{}{}", "\\\\q".repeat(50), "\\*\\u{e9}\\\"".repeat(50));
+    policy(&permit("read", &format!("resource.name like \"{name}\"")));
+}
+
+#[test]
 fn markers_times_permits() {
     let rules = |head: &str| {
         many(150, |n| format!("{head} {}", permit("read", &format!("resource.name == \"{n}\""))))
