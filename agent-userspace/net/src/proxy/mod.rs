@@ -8,6 +8,7 @@
 //! | HTTP | each request judged as `http` | each request's `Host` judged |
 //! | other | refused | relayed |
 
+mod blank_lines;
 mod client;
 mod connection;
 mod opening;

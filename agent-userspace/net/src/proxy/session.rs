@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
+use super::blank_lines::FewBlankLines;
 use super::connection::Connection;
 use super::relay::{Untouched, relay};
 use super::request::{self, Rejection};
@@ -34,6 +35,8 @@ struct Session {
     connection: Arc<Connection>,
     upstream: Upstream,
     upgrade: Mutex<Option<Upgrade>>,
+    /// Cloned for as long as a request, or what it was upgraded to, is in progress.
+    exchanges: Arc<()>,
 }
 
 /// Both sides' connections, once they have stopped speaking HTTP.
@@ -48,7 +51,8 @@ pub(super) async fn serve(
     connection: Arc<Connection>,
     upstream: Upstream,
 ) -> io::Result<()> {
-    let session = Arc::new(Session { connection, upstream, upgrade: Mutex::default() });
+    let (upgrade, exchanges) = Default::default();
+    let session = Arc::new(Session { connection, upstream, upgrade, exchanges });
     let shared = session.clone();
     let service = service_fn(move |request| shared.clone().serve(request));
     let served = if session.upstream.is_http2() {
@@ -60,7 +64,9 @@ pub(super) async fn serve(
             .max_send_buf_size(MAX_BUFFER);
         builder.serve_connection(TokioIo::new(client), service).await
     } else {
-        let mut builder = http1::Builder::new();
+        let (reader, writer) = tokio::io::split(client);
+        let reader = FewBlankLines::new(reader, session.connection.clone(), &session.exchanges);
+        let (client, mut builder) = (tokio::io::join(reader, writer), http1::Builder::new());
         builder
             .auto_date_header(false)
             .preserve_header_case(true)
@@ -78,6 +84,7 @@ pub(super) async fn serve(
     served.map_err(io::Error::other)?;
     let upgrade = lock(&session.upgrade).take();
     let Some(upgrade) = upgrade else { return Ok(()) };
+    let _in_progress = session.exchanges.clone();
     upgrade.relay().await.inspect_err(|error| {
         if error.kind() == io::ErrorKind::InvalidData {
             session.record_refusal(UNREADABLE);
@@ -99,7 +106,8 @@ impl Session {
     async fn serve(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Reply> {
         // HTTP/1 has one request at a time, so the limit on connections covers it.
         if !self.upstream.is_http2() {
-            return self.exchange(request).await;
+            let in_progress = self.exchanges.clone();
+            return Ok(response::holding(self.exchange(request).await?, in_progress));
         }
         let Ok(slot) = self.connection.run.streams.clone().try_acquire_owned() else {
             self.record_refusal(Builtin::Limit);

@@ -76,6 +76,19 @@ fn a_request_that_cannot_be_parsed_is_an_event() {
 }
 
 #[test]
+fn blank_lines_may_fill_a_body_but_not_the_wait_for_a_request() {
+    let (fixture, blank) = (Fixture::new(&[BY_NAME]), "\r\n".repeat(50_000));
+    let mut client = fixture.http(API);
+    client.write("\r\n");
+    client.start("POST /", API, &["Content-Length: 100000"]);
+    client.write(&blank);
+    assert_eq!(client.answer().status, 200);
+    client.write(&blank[..1000]);
+    assert_eq!(client.rest(), "");
+    assert_eq!(fixture.proxy_events(), [UNREADABLE]);
+}
+
+#[test]
 fn every_request_on_a_plain_connection_is_checked() {
     let fixture = Fixture::new(&[BY_NAME]);
     let mut client = fixture.http(API);
