@@ -104,7 +104,7 @@ fn an_exit_is_recorded_without_its_tracepoint_or_else_counted() {
     // A parent that ignores SIGCHLD is told nothing of its three children.
     assert_eq!(actor.ask("getpid ; 13 SIGCHLD [1,0,0,0] 0 8 ; launch 3 /usr/bin/true"), "ok 0");
     drop(detached);
-    actor.finish().exited(0).said("3 events");
+    actor.finish().exited(0).said("3 records lost");
     let counts = ["exit_code = 1", "ended IS NULL"]
         .map(|which| number(&scene, &format!("SELECT count(*) FROM processes WHERE {which}")));
     assert_eq!(counts, [1, 3]);

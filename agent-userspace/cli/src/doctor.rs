@@ -61,6 +61,7 @@ impl Args {
 
 fn examine() -> Report {
     let proved = elevate::is_root();
+    Runtime::find().forget_refusals();
     let backends = Vec::from(
         Backend::ALL.map(|backend| Finding { backend, problem: problem(backend, proved) }),
     );

@@ -31,6 +31,9 @@ impl Orphan {
     /// Its ring, unless it is gone or another build's programs write it.
     pub fn ring(&self, cursor: &[u64]) -> Option<Ring> {
         let slot = self.slot()?;
+        if !self.entry.is_alive() {
+            slot.count_lost_exits(Vec::new).ok()?;
+        }
         let ring = Map::<(), ()>::with_id(slot.programs.rings.get(&slot.number).ok()??).ok()?;
         Ring::open(&ring, self.entry.ring_size as usize, Arc::new(slot), cursor).ok()
     }

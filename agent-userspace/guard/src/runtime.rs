@@ -19,6 +19,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
+use crate::preemption::Skipped;
 use crate::{Backend, Unavailable};
 
 /// The digest of the programs' sources. Builds that share it can read each other's maps.
@@ -111,7 +112,7 @@ impl Runtime {
         let name =
             format!("{:016x}-{backend}", digest((SOURCES, crate::build_id::of_this_program())));
         if self.pins(&name).exists() {
-            return Ok(name);
+            return backend.prove_never_skipped().map(|()| name).context(Unavailable);
         }
         self.check_once(backend).context(Unavailable)?;
         self.mount_pins()?;
@@ -119,7 +120,13 @@ impl Runtime {
         let unfinished = self.pins("loading");
         remove_all(&unfinished)?;
         fs::create_dir(&unfinished)?;
-        let loaded = crate::load::load(&unfinished, backend.attachment());
+        let loaded = crate::load::load(&unfinished, backend.attachment()).and_then(|()| {
+            backend.prove_never_skipped().inspect_err(|error| {
+                if error.is::<Skipped>() {
+                    self.remember_refusal(backend, error);
+                }
+            })
+        });
         match loaded {
             Ok(()) => fs::rename(&unfinished, self.pins(&name))?,
             Err(_) => remove_all(&unfinished)?,
@@ -127,16 +134,29 @@ impl Runtime {
         loaded.map(|()| name).context(Unavailable)
     }
 
-    /// Asking the kernel is slow beside the rest of a start, and its answer lasts until a reboot.
+    /// Asking the kernel is slow beside the rest of a start, and a refusal lasts until a reboot.
     fn check_once(&self, backend: Backend) -> Result<()> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let memo = self.folder.join(format!("refused-{backend}"));
-        if let Some(reason) = fs::read_to_string(&memo).unwrap_or_default().strip_prefix(&boot) {
+        let refusal = fs::read_to_string(self.refusal(backend)).unwrap_or_default();
+        if let Some(reason) = refusal.strip_prefix(&boot_id()?) {
             bail!("{reason}");
         }
-        backend
-            .check_kernel()
-            .inspect_err(|error| drop(fs::write(&memo, format!("{boot}{error:#}"))))
+        backend.check_kernel().inspect_err(|error| self.remember_refusal(backend, error))
+    }
+
+    fn refusal(&self, backend: Backend) -> PathBuf {
+        self.folder.join(format!("refused-{backend}"))
+    }
+
+    fn remember_refusal(&self, backend: Backend, reason: &anyhow::Error) {
+        let _ = boot_id()
+            .and_then(|boot| fs::write(self.refusal(backend), format!("{boot}{reason:#}")));
+    }
+
+    /// Has each backend tried afresh, since root can change what the kernel allows.
+    pub fn forget_refusals(&self) {
+        for backend in Backend::ALL {
+            let _ = fs::remove_file(self.refusal(backend));
+        }
     }
 
     fn mount_pins(&self) -> Result<()> {
@@ -184,9 +204,7 @@ impl Runtime {
     /// Takes the shared programs out of the kernel. False if a run still needs some.
     pub fn unload(&self) -> Result<bool> {
         let lock = self.lock()?;
-        for backend in Backend::ALL {
-            let _ = fs::remove_file(self.folder.join(format!("refused-{backend}")));
-        }
+        self.forget_refusals();
         let unused = self.remove_unused_pins(&lock, |_| true)? == 0;
         if unused && is_bpffs(&self.pins("")) {
             rustix::mount::unmount(self.pins(""), UnmountFlags::DETACH)?;
@@ -256,6 +274,10 @@ impl Drop for Lock {
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
+}
+
+fn boot_id() -> io::Result<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
 }
 
 fn is_bpffs(path: &Path) -> bool {

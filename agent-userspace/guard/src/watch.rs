@@ -36,10 +36,11 @@ impl Watch {
             .sum()
     }
 
-    /// Whether the kernel has skipped a hook, as it does to `fmod-ret`'s if somebody turns
-    /// preemption on during the run. An operation may then have gone unjudged.
-    pub fn kernel_skipped_a_hook(&self) -> bool {
-        self.skipped() != self.skipped_before
+    /// How often the kernel has skipped a hook since the last call, as it does to `fmod-ret`'s if
+    /// root turns preemption on during the run. So many operations may have gone unjudged.
+    pub fn new_skips(&mut self) -> u64 {
+        let skipped = self.skipped();
+        skipped.saturating_sub(std::mem::replace(&mut self.skipped_before, skipped))
     }
 
     /// Passes on what the programs have logged.

@@ -188,17 +188,18 @@ impl<'a> Supervisor<'a> {
 
     fn check(&mut self) -> Result<()> {
         self.last_check = Instant::now();
-        if self.watch.kernel_skipped_a_hook() {
-            self.note(
-                "the kernel skipped a hook",
-                Verdict::Deny,
-                Rules::Builtin(Builtin::InternalError),
-            );
+        let skips = self.watch.new_skips();
+        if skips != 0 {
             self.cgroup().kill()?;
+            self.guard.fence.count_losses(skips);
+            let internal_error = Rules::Builtin(Builtin::InternalError);
+            self.note("the kernel skipped a hook", Verdict::Deny, internal_error);
             bail!(
-                "the run was ended, because the kernel skipped one of cerco's hooks; boot with preempt=voluntary, or use the lsm backend"
+                "the run was ended, because the kernel skipped cerco's hooks {skips} times; `cerco doctor` says what this host can do now"
             );
         }
+        // If this fails, a driver that has just been loaded stays out of reach a while longer.
+        let _ = self.guard.fence.learn_devices();
         for (index, (limit, hits)) in self.guard.limits.hits(self.cgroup()).into_iter().enumerate()
         {
             // A busy run is throttled all the time, and that is worth one event.
@@ -258,8 +259,9 @@ impl<'a> Supervisor<'a> {
             fence.disarm()?;
         } else {
             self.end_processes()?;
+            fence.count_lost_exits()?;
         }
-        self.check()?;
+        let checked = self.check();
         self.guard.stop_network();
         self.watch.flush_log();
         let cerco_guard::Usage { peak_memory, peak_pids, cpu_microseconds } =
@@ -277,7 +279,7 @@ impl<'a> Supervisor<'a> {
                 "can't store the end of run {}: {error}. The next cerco command run as root will try again.",
                 self.brief.id
             );
-            return Ok(());
+            return checked;
         }
         let errors = fence.internal_errors();
         let summarize =
@@ -285,6 +287,6 @@ impl<'a> Supervisor<'a> {
         for error in [fence.release(), summarize()].into_iter().filter_map(Result::err) {
             say!("after run {}: {error:#}", self.brief.id);
         }
-        Ok(())
+        checked
     }
 }

@@ -37,6 +37,19 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
             write!(text, "\n    and {} more", group.targets.len() - TARGETS_SHOWN)?;
         }
     }
+    // Programs mostly find a way round these, but one that has failed may not have.
+    if run.exit_code != Some(0) {
+        let tallies = trace.overview(&run)?.tallies;
+        for tally in tallies.iter().filter(|tally| tally.ruling.is_routine()) {
+            let (action, rules) = (tally.ruling.action.name(), tally.ruling.rules.join(", "));
+            let list = format!("cerco events {id} --rule {}", tally.ruling.rules[0]);
+            write!(
+                text,
+                "\n  also refused: {action}{}, by {rules}; see `{list}`",
+                words::times(tally.count)
+            )?;
+        }
+    }
     if let Some(losses) = words::losses(&run.totals) {
         write!(text, "\n  {losses}; the trace says when")?;
     }

@@ -69,7 +69,6 @@ impl Fence {
         let ring_size = ring_size()?;
         let lock = runtime.lock()?;
         let pins = runtime.load(plan.backend, &lock)?;
-        plan.backend.prove_never_skipped().context(crate::Unavailable)?;
         let programs = Programs::open(runtime.pins(&pins))?;
         let (cgroup, attached) = match &plan.target {
             Target::New(limits) => {
@@ -223,6 +222,11 @@ impl Fence {
 
     pub fn watch(&self) -> Result<crate::Watch> {
         crate::Watch::new(&self.slot.programs)
+    }
+
+    /// Adds operations that may have gone unrecorded to the run's next gap.
+    pub fn count_losses(&self, count: u64) {
+        self.slot.count_losses(count);
     }
 
     /// Counts as lost the exits that the kernel skipped. Call it when the run ends.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::caller::Call;
-use super::procfs::{Fields, Stat, is_thread_of};
+use super::procfs::{Fields, is_thread_of};
 use super::{Result, Run, checked};
 
 /// A thread that this worker traces.
@@ -23,7 +23,7 @@ fn ptrace(request: libc::c_uint, tid: i32, data: i32) -> Result<i64> {
 }
 
 /// The next stop or exit of the thread that this one traces: its id, `si_code` and `si_status`.
-fn wait(options: i32) -> Result<(i32, i32, i32)> {
+fn wait() -> Result<(i32, i32, i32)> {
     // SAFETY: the structure holds only numbers, and the call fills it in as for `SIGCHLD`.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
@@ -31,7 +31,7 @@ fn wait(options: i32) -> Result<(i32, i32, i32)> {
             libc::P_ALL,
             0,
             &mut info,
-            options | libc::__WALL | libc::__WNOTHREAD,
+            libc::WEXITED | libc::__WALL | libc::__WNOTHREAD,
         ))?;
         Ok((info.si_pid(), info.si_code, info.si_status()))
     }
@@ -60,24 +60,12 @@ impl Hold {
     pub(super) fn release(self, run: &Run, is_ending: impl Fn() -> bool) {
         const AT_EXEC: i32 = libc::PTRACE_EVENT_EXEC << 8 | libc::SIGTRAP;
         while !is_ending() {
-            let (tid, code, status) = match wait(libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT) {
+            let (tid, status) = match wait() {
                 Err(Errno::INTR) => continue,
-                Err(_) => return,
-                Ok(event) => event,
+                Ok((tid, libc::CLD_TRAPPED, status)) => (tid, status),
+                // It has ended, and now that we have heard of that, its parent will.
+                _ => return,
             };
-            if code != libc::CLD_TRAPPED {
-                // Its parent hears of the exit once we have. If that is this process, though, we
-                // would take the command's exit status from the thread that waits for it.
-                let is_ours = |stat: Stat| stat.parent == std::process::id();
-                if !(is_thread_of(tid as u32, tid as u32)
-                    && Stat::of(tid as u32).is_ok_and(is_ours))
-                {
-                    let _ = wait(libc::WEXITED | libc::WNOHANG);
-                }
-                return;
-            }
-            // After an exec the thread may have a new id, which the kernel honours once it is taken.
-            let _ = wait(libc::WSTOPPED | libc::WNOHANG);
             if status == AT_EXEC {
                 confirm(run, tid as u32);
             }

@@ -85,7 +85,6 @@ impl Fields {
 /// The start of a `stat` file.
 pub(super) struct Stat {
     pub(super) state: char,
-    pub(super) parent: u32,
     pub(super) group: u32,
     pub(super) session: u32,
     /// The controlling terminal's device number, or 0.
@@ -102,8 +101,8 @@ impl Stat {
     fn parse(fields: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(fields).ok()?.split_ascii_whitespace();
         let state = fields.next()?.chars().next()?;
-        let mut numbers = fields.map_while(|field| field.parse::<i32>().ok());
+        let mut numbers = fields.skip(1).map_while(|field| field.parse::<i32>().ok());
         let mut next = || numbers.next().map(i32::cast_unsigned);
-        Some(Self { state, parent: next()?, group: next()?, session: next()?, terminal: next()? })
+        Some(Self { state, group: next()?, session: next()?, terminal: next()? })
     }
 }
