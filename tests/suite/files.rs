@@ -1,7 +1,7 @@
 //! Each file action, and what is left unchecked.
 
 use cerco_tests::{
-    Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied, fails, refused,
+    Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied, fails, kernel_is_from, refused,
 };
 
 /// Forbids each action in the workspace's folder `no-ACTION`.
@@ -133,6 +133,34 @@ fn a_read_only_tree_refuses_every_change() {
             denied("removexattr tagged user.a", "setAttributes", "./tagged"),
             denied("t=open tagged O_RDONLY ; fremovexattr $t user.b", "setAttributes", "./tagged"),
         ]
+    });
+}
+
+#[test]
+fn the_newer_calls_that_set_attributes_are_judged_too() {
+    compare_as(User::Normal, |scene| {
+        scene.files(["file", "~/diary"]);
+        let (diary, flags) = (scene.path("~/diary"), rustix::fs::XattrFlags::empty());
+        rustix::fs::setxattr(diary, "user.old", b"1", flags).unwrap();
+        scene.policy(&[WORKSPACE]);
+        scene.untouchable("~/diary");
+        let mut steps = Vec::new();
+        // setxattrat, removexattrat, and file_setattr with "no dump".
+        for (since, permitted, forbidden) in [
+            (13, "463 AT_FDCWD file 0 user.a [x,1] 16", "463 AT_FDCWD ~/diary 0 user.a [x,1] 16"),
+            (13, "466 AT_FDCWD file 0 user.a", "466 AT_FDCWD ~/diary 0 user.old"),
+            (17, "469 AT_FDCWD file [0x80,0,0] 24 0", "469 AT_FDCWD ~/diary [0x80,0,0] 24 0"),
+        ] {
+            steps.extend(if kernel_is_from(6, since) {
+                [
+                    allowed(permitted).recorded("setAttributes", "./file"),
+                    denied(forbidden, "setAttributes", "~/diary"),
+                ]
+            } else {
+                [fails(permitted, "ENOSYS"), fails(forbidden, "ENOSYS")]
+            });
+        }
+        steps
     });
 }
 
