@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
-use cerco_core::Action;
+use cerco_core::{Action, Protocol};
 use cerco_policy::write::string;
 use cerco_trace::{Detail, Event, Run};
 
@@ -51,8 +52,9 @@ impl Operations {
     }
 }
 
-/// The first event of each kind, and its run.
-type Examples<'a> = BTreeMap<Key, (Event, &'a Run)>;
+/// Per key, the first event for each program and service, which a policy may tell apart.
+type Examples<'a> = BTreeMap<Key, BTreeMap<(Arc<str>, Service), (Event, &'a Run)>>;
+type Service = Option<(u16, Protocol)>;
 
 #[derive(Default)]
 pub(super) struct Exclusions<'a> {
@@ -73,7 +75,12 @@ impl<'a> Exclusions<'a> {
 
     fn note(examples: &mut Examples<'a>, event: &Event, run: &'a Run) {
         if let Some(key) = key(event, run) {
-            examples.entry(key).or_insert_with(|| (event.clone(), run));
+            let service = match event.detail.as_deref() {
+                Some(&Detail::Endpoint { port, protocol, .. }) => Some((port, protocol)),
+                _ => None,
+            };
+            let kind = (event.program.clone(), service);
+            examples.entry(key).or_default().entry(kind).or_insert_with(|| (event.clone(), run));
         }
     }
 
@@ -85,8 +92,9 @@ impl<'a> Exclusions<'a> {
         needs_forbid: impl Fn(&Event, &Run) -> bool,
     ) {
         let denied = self.denied.iter().filter(|(key, _)| !self.granted.has_key(key));
-        let all =
-            denied.chain(&self.sensitive).filter(|(_, (event, run))| needs_forbid(event, run));
+        let all = denied
+            .chain(&self.sensitive)
+            .filter(|(_, examples)| examples.values().any(|(event, run)| needs_forbid(event, run)));
         let (mut places, mut hosts) = (BTreeMap::<_, Places>::new(), Vec::new());
         for ((action, name), _) in all {
             let is_granted = |action: &Action| self.granted.has_key(&(*action, name.clone()));

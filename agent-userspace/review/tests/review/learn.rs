@@ -139,6 +139,21 @@ fn what_a_reload_opened_is_permitted() {
 }
 
 #[test]
+fn a_forbidden_host_is_kept_out_of_a_numbered_series() {
+    let forbid = text(
+        r#"forbid (principal, action == Action::"connect", resource) when { resource.host == "n4.a.example" };"#,
+    );
+    let place = Place::new();
+    let run = Judged::start(&place, &forbid, true).play(
+        "connect n1.a.example:443, connect n2.a.example:443, connect n3.a.example:443,
+         connect n4.a.example:80, connect n4.a.example:443",
+    );
+    let (_, policy) = learn_from(&place, run);
+    expect(&policy, true, "connect n5.a.example:443");
+    expect_kept_out(&policy, "connect n4.a.example:443, resolve n4.a.example");
+}
+
+#[test]
 fn a_denial_that_cannot_be_kept_is_told() {
     let no_push = text(
         r#"forbid (principal, action == Action::"exec", resource) when { context.args.contains("push") };"#,
