@@ -118,10 +118,7 @@ impl Verifier {
 
 /// With no runs named, it verifies all.
 fn verify(location: &Location, runs: Vec<String>) -> cerco_trace::Result<Verification> {
-    let trace = match Trace::open(&location.file) {
-        Ok(trace) => trace,
-        Err(error) => return Verification::of_unreadable(&location.file, error),
-    };
+    let trace = Trace::open(&location.file)?;
     let check = Check { runs, key: trace.host_key(location), ..Check::default() };
     trace.verify(&check, &mut |_, _| {})
 }

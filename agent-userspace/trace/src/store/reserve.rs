@@ -38,11 +38,12 @@ impl Reserve {
             return Ok(());
         }
         match rustix::fs::fallocate(self.open()?, FallocateFlags::empty(), 0, needed) {
-            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
-            Err(error) => {
+            Err(Errno::NOSPC | Errno::DQUOT) => {
                 self.shrink_to(held);
-                Err(Error::file(&self.file)(error))
+                Err(Error::Full)
             }
+            // Not every filesystem can set space aside, and that is no reason not to record.
+            _ => Ok(()),
         }
     }
 

@@ -125,7 +125,7 @@ fn url(word: &Word<'_>, start: usize, from: usize, found: &mut Found) -> usize {
     };
     // People leave a slash in a password unescaped, and a path may have an `@` of its own.
     let at = match (colon, last_at(authority)) {
-        (Some(colon), _) if !has_paths && !(is_port(colon) && rest[..colon].contains(&b'@')) => {
+        (Some(colon), _) if !(has_paths || is_port(colon) && rest[..colon].contains(&b'@')) => {
             last_at(until(rest, until(rest, 0, |byte| byte == b'@'), |byte| byte == b'?'))
         }
         (Some(colon), None) if !is_port(colon) => {
