@@ -15,10 +15,9 @@ pub(super) struct Running {
 
 /// What `engine` answers the user, whose settings may choose another one, and then root.
 fn ask(engine: &str, words: &[&str], user: &User) -> impl Iterator<Item = String> {
-    let askers = [Some(user).filter(|user| user.uid != 0).map(Some), Some(None)];
-    askers.into_iter().flatten().filter_map(move |asker| {
+    [true, false].into_iter().skip(usize::from(user.uid == 0)).filter_map(move |as_user| {
         let mut command = Command::new(engine);
-        if let Some(user) = asker {
+        if as_user {
             command.uid(user.uid).gid(user.gid).env_clear().envs(user.environment.iter().cloned());
         }
         let output = command.args(words).output().ok().filter(|output| output.status.success())?;

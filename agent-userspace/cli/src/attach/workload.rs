@@ -106,7 +106,8 @@ impl Workload {
             );
         };
         let workload = Self::new(folder, ["container".into(), name.into()], false)?;
-        Ok(Self { contained: Some(pid), ..workload })
+        // One that shares our root would otherwise pass for a runtime that is still setting it up.
+        Ok(Self { contained: Container::of_process(pid)?.map(|_| pid), ..workload })
     }
 
     pub(super) fn expected_in(path: &Path, user: &User) -> Result<Self> {
