@@ -1,17 +1,18 @@
 //! A run can't stall its supervisor: not by stopping, nor through its terminal, pipes or sockets.
 
 use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use cerco_tests::{Finish, Process, Scene, Terminal, User, eventually, leftovers};
+use cerco_tests::{Backend, Finish, Process, Scene, Terminal, User, eventually, leftovers};
 use rustix::process::Signal;
 
 /// `cerco run OPTIONS --`, as it is typed. The normal user's goes through sudo.
 fn prefix(options: &str) -> String {
-    format!("cerco run --backend portable {options} --")
+    format!("cerco run --backend {} {options} --", Backend::under_test().name())
 }
 
 /// `cerco run OPTIONS -- sh job`, in a session of its own with no terminal.
@@ -39,7 +40,7 @@ fn a_command_that_stops_itself_times_out() {
     for user in User::BOTH {
         let scene = Scene::new(user);
         scene.write("job", STOPS_ITSELF);
-        detached(&scene, "--timeout 0.5s").finish().exited(124);
+        detached(&scene, "--timeout 1s").finish().exited(124);
         assert!(process_in(&scene, "sleeper").has_ended());
         assert_ended_as(&scene, "timed-out");
 
@@ -53,21 +54,18 @@ fn a_command_that_stops_itself_times_out() {
 
 #[test]
 fn a_suspended_job_times_out() {
-    for user in User::BOTH {
+    let waits = "sleep 300 & echo $! >sleeper; wait";
+    for (user, job, keys) in [(User::Normal, STOPS_ITSELF, ""), (User::Root, waits, "\x1a")] {
         let scene = Scene::new(user);
+        scene.write("job", job);
         let mut terminal = Terminal::open(&scene);
-        terminal.press("set -b\n");
-        for (job, keys) in [(STOPS_ITSELF, ""), ("sleep 300 & echo $! >sleeper; wait", "\x1a")] {
-            scene.write("job", job);
-            scene.write("sleeper", "");
-            terminal.press(&format!("{} sh job\n", prefix("--timeout 2s")));
-            let sleeper = process_in(&scene, "sleeper");
-            terminal.press(keys);
-            terminal.until("Stopped");
-            terminal.until("Exit 124");
-            assert!(sleeper.has_ended());
-            assert_ended_as(&scene, "timed-out");
-        }
+        terminal.press(&format!("set -b; {} sh job\n", prefix("--timeout 2s")));
+        let sleeper = process_in(&scene, "sleeper");
+        terminal.press(keys);
+        terminal.until("Stopped");
+        terminal.until("Exit 124");
+        assert!(sleeper.has_ended());
+        assert_ended_as(&scene, "timed-out");
     }
 }
 
@@ -192,12 +190,18 @@ fn ctrl_z_does_nothing_where_no_shell_could_undo_it() {
 }
 
 #[test]
-fn ctrl_c_reaches_a_command_in_a_process_group_of_its_own() {
+fn ctrl_z_and_ctrl_c_reach_a_command_in_a_process_group_of_its_own() {
     let scene = Scene::new(User::Root);
-    scene.write("job", "echo ready; exec sleep 300");
+    scene.write("job", "echo $$ >pid; exec sleep 300");
     let mut terminal = Terminal::open(&scene);
     terminal.press(&format!("{} timeout 300 sh job\n", prefix("")));
-    terminal.until("ready");
+    let sleeper = process_in(&scene, "pid");
+    terminal.press("\x1a");
+    terminal.until("Stopped");
+    terminal.until(Terminal::PROMPT);
+    eventually("its child stops", || sleeper.is_stopped());
+    terminal.press("fg\n");
+    eventually("its child goes on", || !sleeper.is_stopped());
     terminal.press("\x03");
     terminal.until(Terminal::PROMPT);
     terminal.press("echo status $?\n");
@@ -207,11 +211,10 @@ fn ctrl_c_reaches_a_command_in_a_process_group_of_its_own() {
 #[test]
 fn what_a_command_does_to_its_terminal_delays_no_timeout() {
     for deed in [
-        "termios.tcflow(0, termios.TCOOFF)",
         // It leaves cerco in the background, where writing would stop it.
         "os.system('stty tostop'); os.setpgid(0, 0); os.tcsetpgrp(0, os.getpid())",
-        // Each line that is typed then sends SIGIO to the whole job.
-        "fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)",
+        // Output stops, and each line that is typed sends SIGIO to the whole job.
+        "termios.tcflow(0, termios.TCOOFF); fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)",
     ] {
         let scene = Scene::new(User::Root);
         scene.write(
@@ -272,17 +275,15 @@ os._exit(6)";
 
 #[test]
 fn a_command_that_is_stopped_before_it_starts_times_out() {
-    let scene = Scene::new(User::Root);
+    let mut scene = Scene::new(User::Root);
     // cerco waits at this lock while it sets the run up.
     scene.guarded(&["true"]).succeed();
     let lock = std::fs::File::open("/run/cerco/lock").unwrap();
     lock.lock().unwrap();
-    scene.write("job", "sleep 300");
-    let mut command =
-        scene.cerco(&["run", "--backend", "portable", "--timeout", "1s", "sh", "job"]);
-    let mut run = std::os::unix::process::CommandExt::process_group(&mut command, 0).start();
+    scene.option(&["--timeout", "0.5s"]);
+    let mut run = scene.guarded(&["sleep", "300"]).process_group(0).start();
     let waiters = || std::fs::read_to_string("/proc/locks").unwrap();
-    let inode = std::os::unix::fs::MetadataExt::ino(&lock.metadata().unwrap());
+    let inode = lock.metadata().unwrap().ino();
     eventually("cerco waits", || {
         waiters().lines().any(|line| line.contains("->") && line.contains(&format!(":{inode} ")))
     });

@@ -73,6 +73,9 @@ impl Relay<'_> {
             libc::SIGCHLD => {}
             libc::SIGCONT if received.sender == Some(self.supervisor) => {}
             libc::SIGTSTP if process == self.supervisor => self.stop(libc::SIGTSTP),
+            signal if received.from_kernel || signal == libc::SIGCONT => {
+                send_to_job(process, signal)
+            }
             signal => signals::send(process, signal),
         }
     }
@@ -91,7 +94,7 @@ impl Relay<'_> {
             self.stop(signal);
             // Where no shell could continue us, the kernel lets only SIGSTOP stop us.
             if signal != libc::SIGSTOP {
-                signals::send(command, libc::SIGCONT);
+                send_to_job(command, libc::SIGCONT);
             }
         }
         true
@@ -124,6 +127,15 @@ fn has_it_too(process: Pid, received: &Received) -> bool {
     let is_hang_up = [libc::SIGHUP, libc::SIGCONT].contains(&received.signal)
         && session == getpid().as_raw_pid();
     received.from_kernel && ours == theirs && !is_hang_up
+}
+
+/// A command that has made a process group would, without cerco, have found itself leading the job's.
+fn send_to_job(process: Pid, signal: i32) {
+    let pid = process.as_raw_pid();
+    // SAFETY: the calls take numbers.
+    if unsafe { libc::getpgid(pid) != pid || libc::killpg(pid, signal) != 0 } {
+        signals::send(process, signal);
+    }
 }
 
 fn status_of(child: Pid, options: WaitOptions) -> Option<WaitStatus> {
