@@ -1,7 +1,8 @@
 //! Each file action, and what is left unchecked.
 
 use cerco_tests::{
-    Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied, fails, kernel_is_from, refused,
+    Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied, fails,
+    kernel_is_from, refused,
 };
 
 /// Forbids each action in the workspace's folder `no-ACTION`.

@@ -50,6 +50,7 @@ builtins! {
     ProxyOnly, "proxy-only", "This host has HTTP rules or a secret, so it is reached only through cerco's proxy.";
     Unmediated, "unmediated", "This backend can't judge this system call, so it refuses it.";
     Unsupported, "unsupported", "The portable backend can't judge sandboxes or 32-bit programs. Turn the inner sandbox off, or see `cerco doctor` for the lsm backend.";
+    Unreadable, "unreadable", "This message is malformed, or could be read in more than one way.";
     Limit, "limit", "The run reached a resource limit.";
 }
 

@@ -14,8 +14,6 @@ use crate::authority::Authority;
 use crate::dns::Upstream;
 use crate::{Kernel, Origin, Secrets};
 
-/// Refuses a message that is malformed, or that could be read in more than one way.
-pub(crate) const UNREADABLE: Builtin = Builtin::InternalError;
 /// HTTP/2 requests in progress. Each holds a head and buffers, and a connection can have many.
 const MAX_STREAMS: usize = 1024;
 

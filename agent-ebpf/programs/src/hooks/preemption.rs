@@ -13,6 +13,7 @@ use crate::ring::now;
 use crate::{run, task};
 
 const RUNNING: u32 = 0;
+/// One bit of the state.
 const SLEEPING: u32 = 1;
 /// The most turns that the kernel allows a loop.
 const TURNS: u32 = 1 << 23;
@@ -33,7 +34,7 @@ fn outlast(sleeper: Pointer, time: u64) -> u32 {
     let state = move || sleeper.u32(offset!(task_state));
     let preemptions = || task::current().u64(offset!(task_preemptions));
     let before = preemptions();
-    if state() != SLEEPING {
+    if state() & SLEEPING == 0 {
         return RAN;
     }
     spin(PATIENCE, move || state() == RUNNING || preemptions() != before);

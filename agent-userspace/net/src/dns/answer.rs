@@ -9,7 +9,7 @@ use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::MAX_DATAGRAM;
-use crate::run::{Judgement, Run, UNREADABLE};
+use crate::run::{Judgement, Run};
 use crate::{Origin, host};
 
 /// Other types get an empty reply. HTTPS and SVCB are among them: they carry addresses that would
@@ -92,7 +92,7 @@ async fn look_up(
     let mut judgement = run.judge(origin, Action::Resolve, resource(Vec::new()));
     // A label can hold any byte, even a dot, and so pass for a name that a rule permits.
     if name.is_root() || !name.iter().all(host::is_label) {
-        judgement = judgement.overruled(UNREADABLE, Verdict::Deny);
+        judgement = judgement.overruled(Builtin::Unreadable, Verdict::Deny);
     }
     if judgement.decision.verdict == Verdict::Deny {
         return conclude(run, &judgement, ResponseCode::NXDomain);
@@ -137,7 +137,7 @@ fn host_of(question: &Query) -> String {
 pub(super) fn record_unreadable(run: &Run, origin: &Origin, question: Option<&Query>) {
     let host = question.map(host_of).unwrap_or_default();
     let judgement = run.judge(origin, Action::Resolve, Resource::Name { host, addresses: vec![] });
-    let _ = run.enact(&judgement.overruled(UNREADABLE, Verdict::Deny));
+    let _ = run.enact(&judgement.overruled(Builtin::Unreadable, Verdict::Deny));
 }
 
 /// Records a lookup that fails whether or not it can be recorded.

@@ -7,10 +7,10 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
+use cerco_core::Builtin;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::connection::Connection;
-use crate::run::UNREADABLE;
 
 const MAX_BYTES: usize = 256;
 
@@ -44,7 +44,7 @@ impl<R: AsyncRead + Unpin> AsyncRead for FewBlankLines<R> {
             return Poll::Ready(Ok(()));
         }
         buffer.set_filled(before);
-        self.connection.record_refusal(&self.connection.origin.host, UNREADABLE);
+        self.connection.record_refusal(&self.connection.origin.host, Builtin::Unreadable);
         Poll::Ready(Err(io::ErrorKind::InvalidInput.into()))
     }
 }

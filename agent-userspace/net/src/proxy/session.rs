@@ -23,7 +23,7 @@ use super::response::{self, Reply};
 use super::tokens;
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
 use super::websocket::FrameScrubber;
-use crate::run::{UNREADABLE, lock};
+use crate::run::lock;
 use crate::secrets::Scrubber;
 
 /// For a request's head, counted from the end of the last response.
@@ -79,7 +79,7 @@ pub(super) async fn serve(
     };
     if served.as_ref().is_err_and(hyper::Error::is_parse) {
         let inspected = session.upstream.verified_name().is_some();
-        session.record_refusal(if inspected { Builtin::ProxyOnly } else { UNREADABLE });
+        session.record_refusal(if inspected { Builtin::ProxyOnly } else { Builtin::Unreadable });
     }
     served.map_err(io::Error::other)?;
     let upgrade = lock(&session.upgrade).take();
@@ -87,7 +87,7 @@ pub(super) async fn serve(
     let _in_progress = session.exchanges.clone();
     upgrade.relay().await.inspect_err(|error| {
         if error.kind() == io::ErrorKind::InvalidData {
-            session.record_refusal(UNREADABLE);
+            session.record_refusal(Builtin::Unreadable);
         }
     })
 }
@@ -99,7 +99,7 @@ impl Session {
     }
 
     fn refuse_response(&self, text: &str) -> Reply {
-        self.record_refusal(UNREADABLE);
+        self.record_refusal(Builtin::Unreadable);
         response::explain(StatusCode::BAD_GATEWAY, text)
     }
 
@@ -126,7 +126,7 @@ impl Session {
                 Ok(scrubber) => scrubber,
                 Err(rejection) => {
                     if let Rejection::Malformed(_) = rejection {
-                        self.record_refusal(UNREADABLE);
+                        self.record_refusal(Builtin::Unreadable);
                     }
                     if !head.headers.contains_key(header::EXPECT) {
                         discard(body).await;

@@ -117,7 +117,7 @@ fn other_protocols_are_refused_unless_auditing() {
         400
     );
     assert_eq!(echo.received(), "");
-    let rules = ["proxy-only", "proxy-only", "proxy-only", "internal-error"];
+    let rules = ["proxy-only", "proxy-only", "proxy-only", "unreadable"];
     let denials = rules.map(|rule| format!(r#"deny connect "{FORGE}" [builtin:{rule}]"#));
     assert_eq!(fixture.proxy_events(), denials);
 

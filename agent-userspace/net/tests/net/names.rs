@@ -62,7 +62,7 @@ fn a_hello_in_many_records_is_still_read() {
     }
 }
 
-const UNREADABLE: &str = r#"deny connect "api.example.test" [builtin:internal-error]"#;
+const UNREADABLE: &str = r#"deny connect "api.example.test" [builtin:unreadable]"#;
 
 #[test]
 fn a_request_that_cannot_be_parsed_is_an_event() {

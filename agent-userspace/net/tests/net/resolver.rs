@@ -111,7 +111,7 @@ fn odd_questions_are_answered_here() {
     let socket = fixture.dns_socket();
     socket.send(b"no query").and_then(|_| socket.recv(&mut [0; 512])).unwrap();
     assert_eq!(fixture.resolver.queries().len(), 0);
-    let unreadable = |name| format!("deny resolve {name} [] [builtin:internal-error]");
+    let unreadable = |name| format!("deny resolve {name} [] [builtin:unreadable]");
     let expected = [
         unreadable("api.example.test"),
         unreadable("api.example.test"),

@@ -82,7 +82,7 @@ fn an_echo_is_found_across_chunks_in_trailers_and_when_compressed() {
     let unreadable = client.ask("GET /brotli", API, &[&header]);
     assert_eq!(unreadable.status, 502);
     assert_hidden(&unreadable);
-    let refusal = format!(r#"deny connect "{API}" [builtin:internal-error]"#);
+    let refusal = format!(r#"deny connect "{API}" [builtin:unreadable]"#);
     assert_eq!(fixture.events().last(), Some(&refusal));
 }
 

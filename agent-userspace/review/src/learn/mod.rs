@@ -147,7 +147,7 @@ impl<'a> Learner<'a> {
         let notes = [
             (!finished, "was not read to its end".to_owned()),
             (run.exit_code != Some(0), format!("did not succeed ({})", run.outcome())),
-            (totals.lost > 0, format!("lost {}", words::count(totals.lost, "record"))),
+            (totals.has_gaps(), format!("had {}", words::losses(totals).unwrap_or_default())),
             (
                 totals.denied > 0,
                 format!("had {denied} denied, so it may not have done all its work"),

@@ -122,7 +122,9 @@ impl Watch {
         }
         let severity = |rule: &String| match rule.strip_prefix("builtin:")? {
             "internal-error" | "unnameable" | "argument-limit" | "limit" | "unbound-listen"
-            | "proxy-only" | "link-over-rule" | "server-name" => None,
+            | "proxy-only" | "link-over-rule" | "server-name" | "unreadable" | "unsupported" => {
+                None
+            }
             // `ps` and `ping` run into these.
             "outside-process" | "raw-socket" => Some(Low),
             "mount" => Some(Medium),
