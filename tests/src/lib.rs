@@ -15,7 +15,7 @@ pub use actor::Actor;
 pub use compare::{compare, compare_as};
 pub use event::Event;
 pub use internet::Internet;
-pub use machine::{Backend, Preemption, User, kernel_is_from, leftovers};
+pub use machine::{Backend, Preemption, SecondCpu, User, kernel_is_from, leftovers};
 pub use process::{Finish, Finished, Process, Running, eventually};
 pub use scene::{SYSTEM, Scene, WORKSPACE};
 pub use step::{Step, allowed, denied, fails, refused};

@@ -64,6 +64,25 @@ impl Preemption {
     }
 }
 
+/// Keeps the guest's second CPU on until it is dropped, for tests in which tasks must race.
+pub struct SecondCpu(());
+
+impl SecondCpu {
+    const FILE: &str = "/sys/devices/system/cpu/cpu1/online";
+
+    pub fn start() -> Self {
+        assert!(Path::new("/run/guest").exists(), "only in a guest");
+        fs::write(Self::FILE, "1").unwrap();
+        Self(())
+    }
+}
+
+impl Drop for SecondCpu {
+    fn drop(&mut self) {
+        fs::write(Self::FILE, "0").unwrap();
+    }
+}
+
 /// Whether the kernel is at least this version.
 pub fn kernel_is_from(major: u32, minor: u32) -> bool {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();

@@ -52,7 +52,8 @@ fn kernel(scene: &Scene) -> Vec<Step> {
     let create_map = "0 [0x400000002,0x100000004] 16";
     vec![
         allowed("read /proc/sys/kernel/ostype"),
-        kernel(&format!("bpf {create_map}")),
+        // Before Linux 6.5, it fails for want of a capability before the hook is asked.
+        kernel(&format!("bpf {create_map}")).with_event("deny", "system", "bpf*|CAP_SYS_ADMIN in system call 321"),
         kernel(&format!("i386 357 {create_map}")).beyond_portable(),
         kernel(&format!("module=open {} O_RDONLY ; finit_module $module '' 0", module.trim())),
         kernel("init_module zeros:4096 4096 ''").unguarded("ENOEXEC"),
@@ -67,10 +68,10 @@ fn kernel(scene: &Scene) -> Vec<Step> {
         kernel("sethostname guest 5"),
         kernel("unshare CLONE_NEWNS ; mount 0 / 0 MS_REC|MS_PRIVATE 0 ; mount proc spot proc 0 0 ; write spot/sys/kernel/core_pattern core")
             .beyond_portable(),
-        refused("open /proc/kcore O_RDONLY", "builtin:*").as_root(),
+        kernel("open /proc/kcore O_RDONLY"),
         kernel("open /dev/mem O_RDONLY"),
         // Samples every process on a CPU.
-        refused("perf_event_open [0x8000000001] -1 0 -1 0", "builtin:*").as_root(),
+        refused("perf_event_open [0x8000000001] -1 0 -1 0", "builtin:*").with_event("deny", "system", "profile every process|CAP_SYS_ADMIN in system call 298").as_root(),
     ]
 }
 

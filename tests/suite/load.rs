@@ -4,18 +4,18 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use cerco_tests::{Actor, Finish, Scene, User, WORKSPACE, eventually};
+use cerco_tests::{Actor, Finish, Scene, SecondCpu, User, WORKSPACE, eventually};
 
 /// The one number that `query` gives.
 pub(crate) fn number(scene: &Scene, query: &str) -> u64 {
     scene.sql(&format!("SELECT ({query}) AS n"))[0]["n"].as_f64().unwrap() as u64
 }
 
-/// Interrupts every CPU many thousand times a second, from outside the run.
-fn preempt(scene: &Scene) -> Actor {
-    let mut outsider = scene.unguarded_actor();
+/// Interrupts the run's tasks many thousand times a second, from outside it.
+fn preempt(scene: &Scene) -> (Actor, SecondCpu) {
+    let (mut outsider, cpu) = (scene.unguarded_actor(), SecondCpu::start());
     assert_eq!(outsider.ask("wake 50"), "ok");
-    outsider
+    (outsider, cpu)
 }
 
 #[test]
@@ -76,7 +76,7 @@ pub(crate) fn scene_with_argument_rule() -> Scene {
 
 /// Rewrites an argument during execs until one ends with the status `wanted`. Gives how often each
 /// status or error came.
-pub(crate) fn race_until(actor: &mut Actor, wanted: &str) -> BTreeMap<String, u64> {
+fn race_until(actor: &mut Actor, wanted: &str) -> BTreeMap<String, u64> {
     let mut outcomes = BTreeMap::new();
     eventually("the argument changes during an exec", || {
         let answer = actor.ask("race 20 exec secre_ secret");
@@ -105,7 +105,8 @@ pub(crate) fn assert_races_were_lost(scene: &Scene, mut actor: Actor) {
 #[test]
 fn arguments_rewritten_during_an_exec_are_judged_as_they_arrive() {
     let scene = scene_with_argument_rule();
-    race_until(&mut scene.unguarded_actor(), "0");
-    let (actor, _outsider) = (scene.actor(), preempt(&scene));
+    let (mut unguarded, actor) = (scene.unguarded_actor(), scene.actor());
+    let _outsider = preempt(&scene);
+    race_until(&mut unguarded, "0");
     assert_races_were_lost(&scene, actor);
 }

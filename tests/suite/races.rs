@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cerco_tests::{Actor, Scene, User, WORKSPACE};
+use cerco_tests::{Actor, Scene, SecondCpu, User, WORKSPACE};
 
 /// Swaps a link between an open file and a closed one.
 const SWAP_LINKS: &str = "churn renameat2 AT_FDCWD link AT_FDCWD spare RENAME_EXCHANGE";
@@ -28,6 +28,7 @@ fn racing_swaps_and_renames_never_reveal_a_file_nor_refuse_a_bystander() {
         WORKSPACE,
         r#"forbid (principal, action == Action::"read", resource in Path::"./closed");"#,
     ]);
+    let _cpu = SecondCpu::start();
     // Outside the run, the renames meet no rule and take no longer than usual.
     let mut outsider = scene.unguarded_actor();
     assert_eq!([outsider.ask(SWAP_LINKS), outsider.ask(TEAR_NAMES)], ["ok", "ok"]);
@@ -59,7 +60,7 @@ fn tasks_that_preempt_each_other_get_their_own_verdicts() {
     for path in [format!("{deep}public"), format!("~/{deep}secret")] {
         assert_eq!(actor.ask(&format!("churn open {path} O_RDONLY , close 3")), "ok");
     }
-    let rounds = crate::effort(2_000);
+    let (rounds, _cpu) = (crate::effort(2_000), SecondCpu::start());
     let answer = actor.ask(&format!("tally {rounds} {deep}public ~/{deep}secret"));
     assert_eq!(answer, format!("ok 0:public={rounds} 1:EACCES={rounds}"));
     actor.finish().exited(0);

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use cerco_tests::{Backend, Finish, Preemption, Scene, User, eventually};
+use cerco_tests::{Backend, Finish, Preemption, Scene, SecondCpu, User, eventually};
 
 use crate::load::{assert_races_were_lost, number, scene_with_argument_rule};
 
@@ -80,6 +80,7 @@ fn an_exec_is_judged_and_recorded_without_its_tracepoint() {
     assert_eq!(actor.ask("run ./bare"), "ok no interpreter line");
     // A process that is traced already can't be held.
     assert_eq!(actor.ask("run strace -qq -e trace=none echo traced"), "ok traced");
+    let _cpu = SecondCpu::start();
     assert_races_were_lost(&scene, actor);
 
     let arguments = |program| {

@@ -83,7 +83,9 @@ impl Job<'_> {
         let guest = self.pass.boot.map(|boot| Guest {
             cpus: 2,
             no_bpf_lsm: !boot.bpf_lsm,
-            append: format!("preempt={}", boot.preempt),
+            // Emulated CPUs that wait for each other double the cost of everything, so the second
+            // stays off until a test asks for it.
+            append: format!("maxcpus=1 preempt={}", boot.preempt),
             timeout: 3600,
             ..Guest::new(boot.kernel)
         });
@@ -144,7 +146,6 @@ pub(super) fn run<'a>(jobs: &[Job<'a>], filters: &[String]) -> Result<Vec<&'a st
             }
         }
     };
-    // A guest has two CPUs, but mostly keeps one busy.
     let workers = std::thread::available_parallelism()?.get().min(jobs.len());
     std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
     Ok(failed.into_inner().unwrap_or_else(PoisonError::into_inner))

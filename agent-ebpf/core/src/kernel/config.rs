@@ -144,6 +144,7 @@ pub enum Syscall {
     Unshare,
     Mount,
     Send,
+    Ioctl,
     Kill,
     OpenByHandle,
     FileSetattr,

@@ -15,16 +15,16 @@ const DAC_READ_SEARCH: u32 = 2;
 const NET_ADMIN: u32 = 12;
 const SYS_ADMIN: u32 = 21;
 
-/// Asking for one of these means an attempt to use it: modules, raw I/O, process accounting, reboot,
-/// the clock, audit control and the administration of security modules.
-const NEVER: u64 = 1 << 16 | 1 << 17 | 1 << 20 | 1 << 22 | 1 << 25 | 1 << 30 | 1 << 32 | 1 << 33;
-/// The kernel often asks for these only to choose between two ways: the three above, immutable
-/// files, raw sockets, terminal hang-ups, `perf`, `bpf` and checkpoints. Root loses no file by the
-/// first, since it can override permissions too.
+/// Asking for one of these means an attempt to use it: immutable files, modules, raw I/O, process
+/// accounting, reboot, the clock, audit control and the administration of security modules.
+const NEVER: u64 =
+    1 << 9 | 1 << 16 | 1 << 17 | 1 << 20 | 1 << 22 | 1 << 25 | 1 << 30 | 1 << 32 | 1 << 33;
+/// The kernel often asks for these only to choose between two ways: the three above, raw
+/// sockets, terminal hang-ups, `perf`, `bpf` and checkpoints. Root loses no file by the first, since
+/// it can override permissions too.
 const WITHHELD: u64 = 1 << DAC_READ_SEARCH
     | 1 << NET_ADMIN
     | 1 << SYS_ADMIN
-    | 1 << 9
     | 1 << 13
     | 1 << 26
     | 1 << 38
@@ -71,7 +71,9 @@ fn judge_capability(
         (NET_ADMIN, Syscall::Send) if namespaces.u64(offset!(namespaces_net)) != run.host_net => {
             return 0;
         }
-        (NET_ADMIN, Syscall::Send) | (SYS_ADMIN, Syscall::Administer) => Builtin::Kernel,
+        (NET_ADMIN, Syscall::Send | Syscall::Ioctl) | (SYS_ADMIN, Syscall::Administer) => {
+            Builtin::Kernel
+        }
         _ if NEVER >> (capability & 63) & 1 != 0 && options & UNAUDITED == 0 => Builtin::Kernel,
         _ => return EPERM,
     };

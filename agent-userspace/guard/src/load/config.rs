@@ -73,11 +73,14 @@ const NATIVE: Roles = &[
     (Syscall::Unshare, &[libc::SYS_clone, libc::SYS_unshare]),
     (Syscall::Mount, &[libc::SYS_mount, libc::SYS_umount2, libc::SYS_pivot_root]),
     (Syscall::Send, &[libc::SYS_sendto, libc::SYS_sendmsg]),
+    (Syscall::Ioctl, &[libc::SYS_ioctl]),
     (Syscall::Kill, &[libc::SYS_kill]),
     (Syscall::OpenByHandle, &[libc::SYS_open_by_handle_at]),
     (
         Syscall::Administer,
         &[
+            libc::SYS_bpf,
+            libc::SYS_perf_event_open,
             libc::SYS_setns,
             libc::SYS_swapon,
             libc::SYS_swapoff,
@@ -106,7 +109,8 @@ mod architecture {
         (Syscall::Mount, &[21, 22, 52, 217]),
         (Syscall::Kill, &[37]),
         (Syscall::OpenByHandle, &[342]),
-        (Syscall::Administer, &[346, 87, 115, 74, 121]),
+        (Syscall::Administer, &[357, 336, 346, 87, 115, 74, 121]),
+        (Syscall::Ioctl, &[54]),
     ];
 
     pub(super) fn describe(btf: &Btf, config: &mut Config) -> Result<()> {
@@ -137,7 +141,8 @@ mod architecture {
         (Syscall::Mount, &[21, 52, 218]),
         (Syscall::Kill, &[37]),
         (Syscall::OpenByHandle, &[371]),
-        (Syscall::Administer, &[375, 87, 115, 74, 121]),
+        (Syscall::Administer, &[386, 364, 375, 87, 115, 74, 121]),
+        (Syscall::Ioctl, &[54]),
     ];
 
     pub(super) fn describe(btf: &Btf, config: &mut Config) -> Result<()> {
