@@ -288,8 +288,8 @@ fn fork_into(fence: &Fence, as_sibling: bool) -> Result<Option<(Pid, OwnedFd)>> 
     // SAFETY: it forks. The child makes only system calls, so no lock of another thread matters.
     match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) } {
         -1 => Err(io::Error::last_os_error().into()),
-        // SAFETY: the parent has been given a new descriptor.
         pid => {
+            // SAFETY: the parent has been given a new descriptor.
             Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))
         }
     }
