@@ -1,10 +1,16 @@
 //! Asking Podman and Docker. An engine may be on another machine, where a pid means something else.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use cerco_guard::User;
+
+use crate::messages::say;
+
+/// How long `docker info` may take. It calls on every plugin and runtime.
+const INFO_TIME: Duration = Duration::from_secs(10);
 
 /// A container, as its engine describes it.
 pub(super) struct Running {
@@ -14,13 +20,28 @@ pub(super) struct Running {
 }
 
 /// What `engine` answers the user, whose settings may choose another one, and then root.
-fn ask(engine: &str, words: &[&str], user: &User) -> impl Iterator<Item = String> {
+fn ask(
+    engine: &str,
+    words: &[&str],
+    user: &User,
+    patience: Duration,
+) -> impl Iterator<Item = String> {
     [true, false].into_iter().skip(usize::from(user.uid == 0)).filter_map(move |as_user| {
         let mut command = Command::new(engine);
         if as_user {
             command.uid(user.uid).gid(user.gid).env_clear().envs(user.environment.iter().cloned());
         }
-        let output = command.args(words).output().ok().filter(|output| output.status.success())?;
+        command.args(words).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let (mut child, start) = (command.spawn().ok()?, Instant::now());
+        while child.try_wait().ok()?.is_none() {
+            if start.elapsed() > patience {
+                say!("`{engine} {}` took too long, so cerco goes on without it", words[0]);
+                let _ = child.kill().and_then(|()| child.wait());
+                return None;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     })
 }
@@ -30,7 +51,7 @@ pub(super) fn find(name: &str, user: &User) -> Result<Running> {
     let words = ["container", "inspect", "--format", "{{.Id}} {{.State.Pid}}", "--", name];
     let mut found: Vec<Running> = Vec::new();
     for engine in ["podman", "docker"] {
-        found.extend(ask(engine, &words, user).filter_map(|answer| {
+        found.extend(ask(engine, &words, user, Duration::MAX).filter_map(|answer| {
             let (id, pid) = answer.split_once(' ')?;
             let is_id = id.len() >= 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
             is_id.then_some(Running { engine, id: id.to_owned(), pid: pid.parse().ok()? })
@@ -57,7 +78,7 @@ pub(super) fn find(name: &str, user: &User) -> Result<Running> {
 pub(super) fn check_docker_uses(is_slice: bool, user: &User) -> Result<()> {
     let words = ["info", "--format", "{{.CgroupDriver}}|{{.KernelVersion}}|{{.SecurityOptions}}"];
     // The daemon may have yet to start.
-    let answer = ask("docker", &words, user).next().unwrap_or_default();
+    let answer = ask("docker", &words, user, INFO_TIME).next().unwrap_or_default();
     let [driver @ ("systemd" | "cgroupfs" | "none"), kernel, security] =
         answer.split('|').collect::<Vec<_>>()[..]
     else {
