@@ -204,6 +204,10 @@ fn processes_outside_the_run_are_out_of_reach() {
             approaches(&pid).into_iter().map(|step| step.refused(outside)).collect();
         steps.extend([
             refused(format!("i386 37 {pid} SIGURG"), outside).beyond_portable(),
+            // F_SETSIG. A terminal would send the signal to its foreground group, cerco included.
+            allowed("tty=terminal ; fcntl $tty 10 SIGURG"),
+            refused("tty=terminal ; fcntl $tty 10 SIGSTOP", outside),
+            refused("tty=terminal ; fcntl $tty 10 SIGKILL", outside),
             allowed("supervisor=getppid"),
             refused("kill $supervisor SIGURG", outside).as_root(),
             refused("open /proc/$supervisor/environ O_RDONLY", outside).as_root(),

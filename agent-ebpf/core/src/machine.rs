@@ -1,4 +1,4 @@
-//! The filesystems and devices that lead to the machine itself. Every backend refuses by these lists.
+//! The filesystems, devices and signals that reach past a run. Every backend refuses by these lists.
 
 use crate::{Builtin, index};
 
@@ -42,6 +42,15 @@ filesystems! {
     "smackfs" = 0x4341_5d53,
     "sysfs" = 0x6265_6572,
     "xenfs" = 0xabba_1974,
+}
+
+/// Whether a descriptor may not be set to send `signal`. A terminal sends it to its whole foreground
+/// group, and cerco's own processes can block every other one. The C library keeps 32 and 33.
+#[inline(always)]
+pub const fn is_unblockable(signal: u32) -> bool {
+    const SIGKILL: u32 = 9;
+    const SIGSTOP: u32 = 19;
+    matches!(signal, SIGKILL | SIGSTOP | 32 | 33)
 }
 
 /// No character device has a higher major number.

@@ -3,7 +3,20 @@
 use crate::vm::Series::{self, V6_1, V6_12, V7_3};
 
 /// The modules and tests whose results don't depend on the backend.
-const ON_ANY_BACKEND: &[&str] = &[];
+const ON_ANY_BACKEND: &[&str] = &[
+    "attach::a_container_is_found",
+    "attach::a_slice",
+    "attach::the_whole_machine",
+    "control::pause",
+    "control::the_hook",
+    "everyday::",
+    "failure::a_full_disk",
+    "failure::a_newer_cerco",
+    "full_disk::",
+    "limits::",
+    "ordinary::a_",
+    "runs::the_",
+];
 
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
@@ -83,9 +96,9 @@ pub(super) fn all() -> Vec<Pass> {
     };
     let oldest = Boot { kernel: V6_1, bpf_lsm: true, preempt: "full" };
     let mut passes = vec![
-        suite(V7_3, true, "full", Some(Tests::Ordinary)),
+        suite(V6_1, false, "voluntary", Some(Tests::Ordinary)),
+        suite(V7_3, true, "full", Some(Tests::OfBackend)),
         suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
-        suite(V6_1, false, "voluntary", Some(Tests::OfBackend)),
         booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
         Pass {
             name: "native".into(),

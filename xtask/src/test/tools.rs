@@ -25,6 +25,7 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "python3",
     "strace",
     "sudo",
+    "systemd",
     "util-linux",
 ];
 

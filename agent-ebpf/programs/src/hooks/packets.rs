@@ -192,8 +192,8 @@ fn judge_datagram(
             judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
         } else {
             judge.answer(FIRST, Action::Connect as u32);
+            is_unheard = listener == Listener::Absent;
         }
-        is_unheard = listener == Listener::Absent;
     });
     if error == 0 {
         socket.sent = digest;

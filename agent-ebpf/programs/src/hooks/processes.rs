@@ -1,7 +1,7 @@
 //! What one process may do to another.
 
-use cerco_core::Builtin;
 use cerco_core::kernel::{Attempt, Run, Syscall};
+use cerco_core::{Builtin, machine};
 
 use super::{EPERM, hook};
 use crate::memory::{Pointer, offset};
@@ -19,7 +19,7 @@ hook! {
         if run::holds_task(run, target) {
             return 0;
         }
-        // Signal 0 only asks. And the supervisor shares the command's process group, so a signal
+        // Signal 0 only asks. And cerco's front process shares the command's group, so a signal
         // to that group finds it without being meant for it.
         let to_own_group = || {
             let pid = task::syscall_argument::<0>() as i32;
@@ -67,6 +67,7 @@ hook! {
     /// A descriptor's owner gets signals for it, from the kernel and so past the check above.
     fn file_fcntl(run, _, command, argument) {
         const F_SETOWN: u32 = 8;
+        const F_SETSIG: u32 = 10;
         // Its owner is in the caller's memory, where it can change after a check.
         const F_SETOWN_EX: u32 = 15;
         let owner = argument.0 as u32;
@@ -78,6 +79,9 @@ hook! {
             F_SETOWN if owner == 0 || is_caller() => 0,
             F_SETOWN => refuse(run, Builtin::OutsideProcess, Attempt::SetOwner, owner, 0),
             F_SETOWN_EX => refuse(run, Builtin::OutsideProcess, Attempt::SetOwner, 0, 0),
+            F_SETSIG if machine::is_unblockable(argument.0 as u32) => {
+                refuse(run, Builtin::OutsideProcess, Attempt::SetOwner, 0, 0)
+            }
             _ => 0,
         }
     }

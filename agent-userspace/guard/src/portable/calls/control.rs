@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use cerco_core::Builtin;
+use cerco_core::{Builtin, machine};
 use rustix::io::Errno;
 
 use super::attributes::Subject;
@@ -49,10 +49,11 @@ pub(super) const IOCTLS: &[u32] = &[
 ];
 
 const F_SETOWN: u32 = 8;
+const F_SETSIG: u32 = 10;
 const F_SETOWN_EX: u32 = 15;
 const F_OWNER_PGRP: i32 = 2;
 
-pub(super) const FCNTLS: &[u32] = &[F_SETOWN, F_SETOWN_EX];
+pub(super) const FCNTLS: &[u32] = &[F_SETOWN, F_SETSIG, F_SETOWN_EX];
 
 pub(super) fn ioctl(call: &Call) -> Result<Reply> {
     let refuse = |text, builtin| Err(call.refuse_system(text, builtin, Errno::PERM));
@@ -85,6 +86,13 @@ fn set_attributes(call: &Call, length: usize) -> Result<Reply> {
 }
 
 pub(super) fn fcntl(call: &Call) -> Result<Reply> {
+    if call.unsigned(1) == F_SETSIG {
+        if machine::is_unblockable(call.unsigned(2)) {
+            let text = "send a descriptor's signals to another process";
+            return Err(call.refuse_system(text, Builtin::OutsideProcess, Errno::PERM));
+        }
+        return Ok(Reply::Resume);
+    }
     if call.unsigned(1) == F_SETOWN {
         processes::check_signal_target(call, call.int(2))?;
         return Ok(Reply::Resume);
