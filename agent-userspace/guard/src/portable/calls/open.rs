@@ -44,9 +44,8 @@ pub(super) fn open(call: &Call, start: i32, path: u64, flags: i32, mode: u32) ->
     let flags = OFlags::from_bits_retain(flags as u32);
     if flags.intersects(UNNAMED) || flags.contains(OFlags::CREATE | OFlags::DIRECTORY) {
         // SAFETY: the path is a C string.
-        accepts_flags(
-            unsafe { libc::openat(NOWHERE, c"x".as_ptr(), flags.bits() as i32, mode) }.into(),
-        )?;
+        let result = unsafe { libc::openat(NOWHERE, c"x".as_ptr(), flags.bits() as i32, mode) };
+        accepts_flags(result.into())?;
     }
     open_at(call, call.locate(start, path)?, flags, Mode::from_bits_truncate(mode))
 }
