@@ -168,7 +168,7 @@ fn with_cedar_on_generated_policies() {
     let mut random = Rng::with_seed(7);
     let mut outcomes = BTreeSet::new();
 
-    for _ in 0..crate::effort(50).max(10) {
+    for _ in 0..crate::effort(50) {
         // A rule that can never match is refused, and chance makes some.
         let load = |rules: String| {
             Some((Policy::from_text(&(SYSTEM.to_owned() + &rules), &setting).ok()?, rules))

@@ -36,13 +36,14 @@ fn runs_everything() -> bool {
     std::env::var_os("CERCO_TEST_ALL").is_some()
 }
 
-/// How often a stress test repeats in a guest: a tenth as often, unless the whole matrix was asked
-/// for. `fmod-ret` runs the same code as `lsm`, and `portable` is slow to emulate, so they do less.
+/// How often a stress test repeats in a guest. It runs in full only on `lsm`, in the whole matrix:
+/// `fmod-ret` runs the same code, and `portable` is slow to emulate.
 fn effort(full: u64) -> u64 {
-    let share = match Backend::under_test() {
-        Backend::Lsm if runs_everything() => 1,
-        Backend::Lsm | Backend::FmodRet => 10,
-        Backend::Portable => 50,
+    let share = match (Backend::under_test(), runs_everything()) {
+        (Backend::Lsm, true) => 1,
+        (Backend::Lsm | Backend::FmodRet, _) => 10,
+        (Backend::Portable, true) => 50,
+        (Backend::Portable, false) => 100,
     };
-    (full / share).max(full.min(5))
+    (full / share).max(full.min(if runs_everything() { 10 } else { 5 }))
 }

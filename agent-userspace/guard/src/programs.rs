@@ -101,6 +101,7 @@ impl Programs {
         }
     }
 
+    /// The security hooks that the kernel could skip.
     pub(crate) fn hooks(&self) -> io::Result<Vec<Program>> {
         std::fs::read_dir(self.pins.join("hooks"))?
             .map(|hook| Program::pinned(&hook?.path()))

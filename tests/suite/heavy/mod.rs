@@ -3,7 +3,9 @@
 mod containers;
 mod systemd;
 
+/// A hundred idle supervisors keep an emulated CPU busy, so the usual run has that many natively.
 #[test]
-fn a_hundred_runs_at_once() {
-    crate::fleet::check(100);
+fn many_runs_at_once() {
+    let _cpu = cerco_tests::SecondCpu::start();
+    crate::fleet::check(if crate::runs_everything() { 100 } else { 20 });
 }

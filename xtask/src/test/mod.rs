@@ -26,6 +26,12 @@ pub(crate) struct Options {
     filters: Vec<String>,
 }
 
+/// Takes the filters for test names.
+type Check = fn(&[String]) -> Result<()>;
+
+const CHECKS: [(&str, Check); 3] =
+    [("lint", |_| lint::run()), ("object", |_| ebpf::check()), ("unit", unit)];
+
 /// Whether `only` is `part`, or its first words.
 fn names(only: &str, part: &str) -> bool {
     part.strip_prefix(only).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
@@ -35,31 +41,38 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let started = Instant::now();
     let named = |part: &str| options.only.iter().any(|only| names(only, part));
     let everything = options.only.is_empty();
-    let checks: [(&str, &dyn Fn() -> Result<()>); 3] =
-        [("lint", &lint::run), ("object", &ebpf::check), ("unit", &|| unit(&options.filters))];
     let passes = passes::all();
     let parts: Vec<_> =
-        checks.iter().map(|check| check.0).chain(passes.iter().map(|pass| &*pass.name)).collect();
+        CHECKS.iter().map(|check| check.0).chain(passes.iter().map(|pass| &*pass.name)).collect();
     if let Some(only) = options.only.iter().find(|only| !parts.iter().any(|part| names(only, part)))
     {
         bail!("no part is called {only}; there are {}", parts.join(", "));
     }
 
-    // A failure doesn't stop what follows, so that one run shows everything.
-    let mut failed = Vec::new();
-    for (name, check) in checks.into_iter().filter(|(name, _)| everything || named(name)) {
-        eprintln!("xtask: {name}");
-        if let Err(error) = check() {
-            eprintln!("xtask: {error:#}");
-            failed.push(name);
-        }
-    }
     let jobs = passes.iter().filter_map(|pass| {
         let in_full = named(&pass.name) || everything && options.all;
         let tests = if in_full { Some(pass.tests) } else { pass.usual.filter(|_| everything) };
         Some(Job { pass, tests: tests?, all: options.all })
     });
-    failed.extend(suite::run(&jobs.collect::<Vec<_>>(), &options.filters)?);
+    let jobs: Vec<_> = jobs.collect();
+    let built = (!jobs.is_empty()).then(suite::build).transpose()?;
+
+    // A failure doesn't stop what follows, so that one run shows everything.
+    let fails = |(name, check): (&'static str, Check)| {
+        eprintln!("xtask: {name}");
+        check(&options.filters)
+            .inspect_err(|error| eprintln!("xtask: {error:#}"))
+            .err()
+            .map(|_| name)
+    };
+    let checks = CHECKS.into_iter().filter(|(name, _)| everything || named(name));
+    // The checks often wait, so they run beside the suite.
+    let mut failed = Vec::new();
+    let failed_passes = std::thread::scope(|scope| {
+        scope.spawn(|| failed.extend(checks.filter_map(fails)));
+        built.map_or(Ok(Vec::new()), |built| suite::run(&jobs, &built, &options.filters))
+    });
+    failed.extend(failed_passes?);
 
     let seconds = started.elapsed().as_secs();
     if !failed.is_empty() {

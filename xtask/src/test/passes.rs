@@ -96,10 +96,9 @@ pub(super) fn all() -> Vec<Pass> {
     };
     let oldest = Boot { kernel: V6_1, bpf_lsm: true, preempt: "full" };
     let mut passes = vec![
+        suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
         suite(V6_1, false, "voluntary", Some(Tests::Ordinary)),
         suite(V7_3, true, "full", Some(Tests::OfBackend)),
-        suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
-        booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
         Pass {
             name: "native".into(),
             backend: "portable",
@@ -107,6 +106,7 @@ pub(super) fn all() -> Vec<Pass> {
             tests: Tests::Native,
             usual: Some(Tests::Native),
         },
+        booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
         suite(V6_1, true, "full", None),
         suite(V6_12, true, "full", None),
         suite(V6_1, false, "full", None),

@@ -99,14 +99,14 @@ impl Job<'_> {
     }
 }
 
-struct Built {
+pub(super) struct Built {
     suite: String,
     /// cerco, and the programs that tests run under it.
     programs: Vec<String>,
     sysroot: String,
 }
 
-fn build() -> Result<Built> {
+pub(super) fn build() -> Result<Built> {
     host::install(tools::SUITE_PACKAGES)?;
     let mut programs = host::build(&["--workspace", "--bins", "--test", "suite"])?;
     programs.retain(|name, _| !["bench", "xtask"].contains(&name.as_str()));
@@ -116,20 +116,16 @@ fn build() -> Result<Built> {
 }
 
 /// Returns the names of the passes that failed.
-pub(super) fn run<'a>(jobs: &[Job<'a>], filters: &[String]) -> Result<Vec<&'a str>> {
-    if jobs.is_empty() {
-        return Ok(Vec::new());
-    }
-    let built = build()?;
+pub(super) fn run<'a>(jobs: &[Job<'a>], built: &Built, filters: &[String]) -> Result<Vec<&'a str>> {
     let mut matched = false;
     for job in jobs {
-        matched |= !job.select(&built, filters)?.is_empty();
+        matched |= !job.select(built, filters)?.is_empty();
     }
     if !matched {
         eprintln!("xtask: no black-box test matches");
     }
     if let [job] = jobs {
-        let passed = job.run(&built, filters, None)?;
+        let passed = job.run(built, filters, None)?;
         return Ok(if passed { Vec::new() } else { vec![&job.pass.name] });
     }
 
@@ -137,7 +133,7 @@ pub(super) fn run<'a>(jobs: &[Job<'a>], filters: &[String]) -> Result<Vec<&'a st
     let next = || waiting.lock().ok()?.next();
     let work = || {
         while let Some(job) = next() {
-            let passed = run_logged(job, &built, filters).unwrap_or_else(|error| {
+            let passed = run_logged(job, built, filters).unwrap_or_else(|error| {
                 eprintln!("xtask: {}: {error:#}", job.pass.name);
                 false
             });

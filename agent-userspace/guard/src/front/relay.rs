@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitOptions, WaitStatus, getpid, waitpid};
+use rustix::process::{
+    Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, waitid, waitpid,
+};
 
 use super::channel::{Channel, Message};
 use super::{Exit, wait_for};
@@ -73,9 +75,8 @@ impl Relay<'_> {
             libc::SIGCHLD => {}
             libc::SIGCONT if received.sender == Some(self.supervisor) => {}
             libc::SIGTSTP if process == self.supervisor => self.stop(libc::SIGTSTP),
-            signal if received.from_kernel || signal == libc::SIGCONT => {
-                send_to_job(process, signal)
-            }
+            libc::SIGCONT => resume(process),
+            signal if received.from_kernel => send_to_job(process, signal),
             signal => signals::send(process, signal),
         }
     }
@@ -94,7 +95,7 @@ impl Relay<'_> {
             self.stop(signal);
             // Where no shell could continue us, the kernel lets only SIGSTOP stop us.
             if signal != libc::SIGSTOP {
-                send_to_job(command, libc::SIGCONT);
+                resume(command);
             }
         }
         true
@@ -127,6 +128,17 @@ fn has_it_too(process: Pid, received: &Received) -> bool {
     let is_hang_up = [libc::SIGHUP, libc::SIGCONT].contains(&received.signal)
         && session == getpid().as_raw_pid();
     received.from_kernel && ours == theirs && !is_hang_up
+}
+
+/// Continues a process, unless a shell's `fg` already has. By now it may have stopped again, and a
+/// second `SIGCONT` would undo that.
+fn resume(process: Pid) {
+    let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let news =
+        waitid(WaitId::Pid(process), peek | WaitIdOptions::CONTINUED | WaitIdOptions::STOPPED);
+    if !matches!(news, Ok(Some(_))) {
+        send_to_job(process, libc::SIGCONT);
+    }
 }
 
 /// A command that has made a process group would, without cerco, have found itself leading the job's.

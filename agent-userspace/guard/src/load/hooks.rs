@@ -75,7 +75,8 @@ impl Attachment {
     }
 }
 
-/// Loads and attaches every hook in `object`, and pins each program and link in `pins`.
+/// Loads and attaches every hook in `object`, and pins each link in `pins`. A program that can be
+/// skipped is pinned too, so that its skips can be counted.
 pub(crate) fn attach_all(
     mut object: Object,
     maps: &HashMap<String, OwnedFd>,
@@ -115,7 +116,9 @@ pub(crate) fn attach_all(
         };
         let program = load(attachment, target, &object.functions[&program.function_key()], &types)?;
         let link = program.link(None).with_context(|| format!("can't attach to {function}"))?;
-        bpf::pin(&program.0, &pins.join("hooks").join(hook))?;
+        if attachment == Attachment::ModifyReturn {
+            bpf::pin(&program.0, &pins.join("hooks").join(hook))?;
+        }
         Ok(bpf::pin(&link, &pins.join("links").join(hook))?)
     })
 }
