@@ -130,7 +130,8 @@ fn cargo(subcommand: &str) -> Result<Command> {
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // aya's bindings would follow the build machine. The programs use none that differ.
         .env("AYA_BPF_TARGET_ARCH", "x86_64")
-        .env("RUSTC_WRAPPER", env::current_exe()?)
+        // Our own path may lead nowhere by now, since building the workspace replaces that file.
+        .env("RUSTC_WRAPPER", format!("/proc/{}/exe", std::process::id()))
         .env(WRAPPING, "1");
     Ok(cargo)
 }
