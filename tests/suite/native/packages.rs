@@ -23,6 +23,8 @@ fn cold_then_warm(user: User, prepare: impl Fn(&mut Scene), install: &str, print
                 // Tools look for settings above the workspace, and carry on without them.
                 let mut denials = scene.events("last");
                 denials.retain(|event| event.is_denial() && event.action != "read");
+                // Until the registry listens, its port isn't the run's own.
+                denials.retain(|event| !event.is("deny", "connect", "localhost:7100"));
                 assert!(denials.is_empty(), "{denials:#?}");
             }
         }
