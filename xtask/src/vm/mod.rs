@@ -1,5 +1,5 @@
 //! QEMU guests on Debian's kernels: without a network card, on a copy-on-write view of this
-//! machine's files. They use KVM where there is one, and are emulated elsewhere.
+//! machine's files. They use KVM where there is one, unless `CERCO_EMULATE` is set.
 
 mod kernel;
 
@@ -127,7 +127,7 @@ impl Guest {
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
         // QEMU takes the first accelerator that works. Only its emulator counts instructions.
-        if !self.icount {
+        if !self.icount && std::env::var_os("CERCO_EMULATE").is_none() {
             qemu.args(["-accel", "kvm"]);
         }
         qemu.args(["-accel", "tcg", "-m", "3G"])
