@@ -1,13 +1,14 @@
 //! `cerco demo`: a real run of a scripted agent, on made-up files.
 
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use cerco_guard::User;
 use clap::ValueEnum;
+use tempfile::TempDir;
 
 use crate::supervisor::BackendChoice;
 use crate::trace::DbArgs;
@@ -31,21 +32,24 @@ pub(crate) struct Args {
 }
 
 /// Not under `/tmp`, where the preset lets an agent delete what it likes.
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn create(user: &User) -> io::Result<Self> {
-        let folder = PathBuf::from(format!("/run/cerco-demo-{}", cerco_trace::new_run_id()));
-        fs::create_dir(&folder)?;
-        let scratch = Self(folder);
-        for (name, text) in FILES {
-            let file = scratch.0.join(name);
-            file.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(file, text)?;
-        }
-        give(&scratch.0, user)?;
-        Ok(scratch)
+fn make_scratch(user: &User) -> Result<TempDir> {
+    let is_root = crate::elevate::is_root();
+    let inside = |place: &Path| TempDir::with_prefix_in("cerco-demo-", place);
+    let scratch = match user.variable("XDG_RUNTIME_DIR") {
+        _ if is_root => inside(Path::new("/run")),
+        // After `su`, that folder is still the other user's.
+        Some(place) => inside(place.as_ref()).or_else(|_| inside(&user.home)),
+        None => inside(&user.home),
+    }?;
+    for (name, text) in FILES {
+        let file = scratch.path().join(name);
+        file.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(file, text)?;
     }
+    if is_root {
+        give(scratch.path(), user)?;
+    }
+    Ok(scratch)
 }
 
 /// Children first, so that the user can't swap a link in on the way.
@@ -54,31 +58,28 @@ fn give(path: &Path, user: &User) -> io::Result<()> {
     std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid))
 }
 
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
-}
-
 impl Args {
     pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
-        crate::elevate::become_root()?;
-        let scratch = Scratch::create(user).context("can't make the demo's scratch folder")?;
+        let scratch = make_scratch(user).context("can't make the demo's scratch folder")?;
         let database = TcpListener::bind("127.0.0.1:0").context("can't listen on loopback")?;
         database.set_nonblocking(true)?;
-        println!("A scripted agent gets a scratch project and home in {},", scratch.0.display());
+        println!(
+            "A scripted agent gets a scratch project and home in {},",
+            scratch.path().display()
+        );
         println!("under the default policy:\n\n    cerco run -- bash agent.sh\n");
 
         let backend = self.backend.to_possible_value().context("no such backend")?;
         let is_setting = |name: &str| name.starts_with("CERCO_") || name.starts_with("SUDO_");
+        let db = self.db.db.as_ref().map(std::path::absolute).transpose()?;
         let status = Command::new(std::env::current_exe()?)
-            .args(["run", "--name", "demo", "--backend", backend.get_name(), "--db"])
-            .arg(std::path::absolute(self.db.location().file)?)
+            .args(["run", "--name", "demo", "--backend", backend.get_name()])
+            .args(db.iter().flat_map(|file| [Path::new("--db"), file]))
             .args(["--", "bash", "agent.sh", &database.local_addr()?.port().to_string()])
-            .current_dir(scratch.0.join("project"))
+            .current_dir(scratch.path().join("project"))
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)))
-            .env("HOME", scratch.0.join("home"))
+            .env("HOME", scratch.path().join("home"))
             .env("PATH", "/usr/local/bin:/usr/bin:/bin")
             .status()?;
         ensure!(status.success(), "the demo's run failed");
@@ -89,7 +90,8 @@ impl Args {
             .iter()
             .flat_map(|group| &group.targets)
             .any(|target| target.resource.ends_with("/.env"));
-        let unharmed = scratch.0.join("home/thesis.txt").exists() && database.accept().is_err();
+        let unharmed =
+            scratch.path().join("home/thesis.txt").exists() && database.accept().is_err();
         ensure!(
             read_denied && unharmed,
             "an attempt went through; please report this, with the output of `sudo cerco doctor`"
