@@ -25,6 +25,7 @@ mod native;
 mod ordinary;
 mod races;
 mod runs;
+mod setup;
 mod skips;
 mod system_calls;
 mod unix_sockets;

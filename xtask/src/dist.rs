@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,6 +13,22 @@ use crate::host::{self, Checked};
 use crate::vm::{Guest, Series};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Without sudo's variables, setup grants nobody. Where it refuses, cerco still works through sudo.
+const POSTINST: &str = r#"#!/bin/sh
+[ "$1" = configure ] || exit 0
+if env -u SUDO_UID -u SUDO_GID /usr/bin/cerco setup --yes; then
+    [ -n "$2" ] || echo 'To run agents without a password, type: sudo cerco setup'
+else
+    echo 'cerco: the helper is not set up, so runs will ask for sudo' >&2
+fi
+"#;
+
+/// An upgrade keeps the grants and the boot option.
+const PRERM: &str = r#"#!/bin/sh
+[ "$1" = remove ] || exit 0
+exec /usr/bin/cerco setup --remove --yes
+"#;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -101,13 +118,17 @@ fn debian_package(tree: &Path, dist: &Path) -> Result<PathBuf> {
     let size = size.trim_end_matches(['\t', '.']);
     let control = format!(
         "Package: cerco\nVersion: {VERSION}\nArchitecture: {architecture}\n\
-         Maintainer: The cerco authors\nInstalled-Size: {size}\nDepends: {libraries}\n\
+         Maintainer: The cerco authors\nInstalled-Size: {size}\nDepends: {libraries}, passwd\n\
          Recommends: sudo\nSection: admin\nPriority: optional\n\
          Description: guard and flight recorder for AI agents\n \
          Runs a command in its own cgroup, enforces Cedar policies on its file, exec\n \
          and network operations with eBPF, and records them in SQLite.\n"
     );
     fs::write(tree.join("DEBIAN/control"), control)?;
+    for (name, script) in [("DEBIAN/postinst", POSTINST), ("DEBIAN/prerm", PRERM)] {
+        fs::write(tree.join(name), script)?;
+        fs::set_permissions(tree.join(name), fs::Permissions::from_mode(0o755))?;
+    }
     let package = dist.join(format!("cerco_{VERSION}_{architecture}.deb"));
     Command::new("dpkg-deb")
         .args(["--root-owner-group", "--build"])

@@ -13,6 +13,7 @@ mod orphans;
 mod policy;
 mod run;
 mod serve;
+mod setup;
 mod supervisor;
 mod trace;
 
@@ -52,6 +53,8 @@ enum Command {
     Control(control::Command),
     /// Open the dashboard: runs, events and policies in a browser
     Serve(serve::Args),
+    /// Install the helper, so that runs need no password
+    Setup(setup::Args),
     /// Say what this host can do, and how to fix what it can't
     Doctor(doctor::Args),
     /// Watch a scripted agent work, misbehave and be stopped, in a scratch folder
@@ -73,6 +76,7 @@ impl Command {
             Self::Trace(command) => command.run(),
             Self::Control(command) => command.run(),
             Self::Serve(args) => args.run(),
+            Self::Setup(args) => args.run(&user),
             Self::Doctor(args) => args.run(),
             Self::Demo(args) => args.run(&user),
             Self::Hook(command) => command.run(),

@@ -1,6 +1,7 @@
 //! Tests that need a guest but take minutes there, so that they run once, on the `lsm` backend.
 
 mod containers;
+mod setup;
 mod systemd;
 
 /// A hundred idle supervisors keep an emulated CPU busy, so the usual run has that many natively.

@@ -9,7 +9,7 @@ use cerco_tests::{Actor, Finish, Running, Scene, User, eventually};
 use crate::limits::contained_by;
 
 /// systemd, as the first process of a new pid namespace, with one service.
-struct Systemd {
+pub(super) struct Systemd {
     process: Running,
 }
 
@@ -17,21 +17,25 @@ impl Systemd {
     const TOP: &str = "/sys/fs/cgroup/machine";
     const SERVICE: &str = "/sys/fs/cgroup/machine/system.slice/job.service";
 
-    fn start(scene: &Scene) -> Self {
+    pub(super) fn start(scene: &Scene) -> Self {
         scene.write(
             "units/job.service",
             "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/bin/sleep 1000\nTasksMax=40\n",
         );
+        // What units with the default dependencies need.
+        scene.write("units/sysinit.target", "[Unit]\n");
         let script = format!(
-            "mkdir -p {0}
+            "mkdir -p {0} /run/systemd
             exec unshare --pid --kill-child --mount-proc --uts --net sh -c '
-                echo 0 >{0}/cgroup.procs; mount -t tmpfs tmpfs /run; cp -r units /run
+                echo 0 >{0}/cgroup.procs
+                for folder in /run/systemd /etc/systemd/system; do mount -t tmpfs tmpfs $folder; done
+                cp -r units /run/systemd
                 exec /lib/systemd/systemd --unit job.service --log-target null'",
             Self::TOP
         );
         let mut command = scene.command("sh");
         command.args(["-ec", &script]).env("container", "test");
-        command.env("SYSTEMD_UNIT_PATH", "/run/units");
+        command.env("SYSTEMD_UNIT_PATH", "/run/systemd/units:/etc/systemd/system");
         command.env("SYSTEMD_GENERATOR_PATH", "/nonexistent");
         command.env("SYSTEMD_ENVIRONMENT_GENERATOR_PATH", "/nonexistent");
         let process = command.start();
@@ -40,12 +44,17 @@ impl Systemd {
         Self { process }
     }
 
+    /// The words that run a command in systemd's namespaces, in the workspace.
+    pub(super) fn enter(&self, scene: &Scene) -> Vec<String> {
+        let kinds = [("mount", "mnt"), ("pid", "pid_for_children"), ("net", "net"), ("uts", "uts")];
+        let pid = self.process.pid();
+        let options = kinds.map(|(option, file)| format!("--{option}=/proc/{pid}/ns/{file}"));
+        let folder = ["env".into(), format!("--chdir={}", scene.path("."))];
+        ["nsenter".into()].into_iter().chain(options).chain(folder).collect()
+    }
+
     fn control(&self, scene: &Scene, words: &[&str]) {
-        let namespaces = format!("/proc/{}/ns", self.process.pid());
-        let mut enter = scene.command("nsenter");
-        enter.arg(format!("--mount={namespaces}/mnt"));
-        enter.arg(format!("--pid={namespaces}/pid_for_children"));
-        enter.arg("systemctl").args(words).succeed();
+        scene.command("env").args(self.enter(scene)).arg("systemctl").args(words).succeed();
     }
 }
 
