@@ -68,12 +68,15 @@ async fn runs(State(app): State<Arc<App>>, Query(query): Query<RunQuery>) -> Res
 }
 
 async fn summary(run: NamedRun) -> Result<Response> {
-    answer(run, |Visit { trace, run, .. }| Ok(summarize(trace, run, trace.overview(run)?)?)).await
+    answer(run, |Visit { trace, run, .. }| {
+        Ok(summarize(trace, run, cerco_review::overview(trace, run)?)?)
+    })
+    .await
 }
 
 async fn timeline(run: NamedRun) -> Result<Response> {
     answer(run, |Visit { trace, run, .. }| {
-        let timeline = trace.overview(run)?.timeline;
+        let timeline = cerco_review::overview(trace, run)?.timeline;
         let (width, buckets) = (timeline.width().as_millis() as u64, timeline.buckets());
         Ok(json!({ "start": run.started, "bucket_milliseconds": width, "buckets": buckets }))
     })
@@ -87,7 +90,10 @@ struct FileQuery {
 }
 
 async fn files(run: NamedRun, Query(query): Query<FileQuery>) -> Result<Response> {
-    answer(run, move |it| Ok(it.trace.overview(&it.run)?.files.children(&query.folder))).await
+    answer(run, move |it| {
+        Ok(cerco_review::overview(&it.trace, &it.run)?.files.children(&query.folder))
+    })
+    .await
 }
 
 #[derive(Default, Deserialize)]
@@ -126,7 +132,7 @@ async fn stream(
 
 async fn policies(run: NamedRun) -> Result<Response> {
     answer(run, |Visit { trace, run, .. }| {
-        let (policies, overview) = (trace.policies(run)?, trace.overview(run)?);
+        let (policies, overview) = (trace.policies(run)?, cerco_review::overview(trace, run)?);
         let describe = |policy: &StoredPolicy| {
             let mut value = json!(policy);
             value["rules"] = json!(rule_hits(policy, &overview));

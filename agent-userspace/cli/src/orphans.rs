@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cerco_guard::{Orphan, Runtime};
-use cerco_trace::{Error, Fingerprints, Location, Outcome, Recorder, Usage};
+use cerco_trace::{
+    Error, Fingerprints, Key, Location, Outcome, Parts, Recorder, Store, Trace, Usage,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::messages::say;
@@ -73,7 +75,11 @@ fn save(orphan: &Orphan, handover: Option<Handover>, alive: bool) -> cerco_trace
         location.state = handover.state;
         handover.secrets
     });
-    let (mut recorder, cursor) = Recorder::resume(&location, &entry.id, secrets)?;
+    // Loading the key would make one, even for a trace that is gone.
+    Trace::open(&location.file)?.run(&entry.id)?;
+    let store = Store::reopen(&location, Box::new(Key::load(&location.state)?))?;
+    let parts = Parts::local(&location, cerco_review::summarizer());
+    let (mut recorder, cursor) = Recorder::resume(store, &entry.id, secrets, parts)?;
     match may_read.then(|| orphan.ring(&cursor)).flatten() {
         Some(mut ring) => drain(&mut ring, &mut recorder)?,
         // The build that started it may yet come by.

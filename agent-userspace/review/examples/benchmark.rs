@@ -131,7 +131,7 @@ fn start(location: &Location) -> Result<Recorder> {
         backend,
         ..RunStart::default()
     };
-    let mut recorder = Recorder::start(location, run)?;
+    let mut recorder = Recorder::start_local(location, run, cerco_review::summarizer())?;
     let rule_sets = vec![vec![], vec!["workspace".into()], vec!["no-dotenv".into()]];
     recorder.add_policy(PolicyVersion { version: 1, rule_sets, ..PolicyVersion::default() })?;
     Ok(recorder)
@@ -210,13 +210,13 @@ fn time(
 fn read(location: &Location, events: u64) -> Result {
     time("runs", location, |trace, _| Ok(trace.runs()?.len()))?;
     time("show", location, |trace, run| {
-        Ok(summarize(trace, run, trace.overview(run)?)?.findings.len())
+        Ok(summarize(trace, run, cerco_review::overview(trace, run)?)?.findings.len())
     })?;
     time("show one event", location, |trace, run| {
         Ok(explain(trace, run, events / 2)?.processes.len())
     })?;
     time("a level of the file tree", location, |trace, run| {
-        Ok(trace.overview(run)?.files.children(WORKSPACE).len())
+        Ok(cerco_review::overview(trace, run)?.files.children(WORKSPACE).len())
     })?;
     time("100 processes", location, |trace, run| Ok(trace.children(run, Some(1), 0, 100)?.len()))?;
 
@@ -231,7 +231,7 @@ fn read(location: &Location, events: u64) -> Result {
         ("a late time", Filter { since: Some(late.time), ..Filter::default() }),
         ("a late pid", Filter { pid: Some(late.pid), ..Filter::default() }),
         ("one file's path", resource(&late.resource)),
-        ("one file's name", resource(places::name(&late.resource))),
+        ("one file's name", resource(cerco_review::places::name(&late.resource))),
         ("a rare name", resource(".env")),
         ("an absent name", resource("id_rsa")),
         ("an absent pattern", resource("*.pem")),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use cerco_core::Builtin;
 use cerco_core::event::Verdict;
-use cerco_trace::{Event, Overview, PolicyVersion, Process, Rule, Run, StoredPolicy, Trace};
+use cerco_trace::{Event, PolicyVersion, Process, Rule, Run, StoredPolicy, Trace};
 use serde::Serialize;
 
 use crate::Result;
+use crate::digest::Overview;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {

@@ -1,13 +1,19 @@
 //! Summaries, findings, learned policies, reports and exports of a trace.
 
+mod digest;
 mod explain;
 pub mod export;
 mod learn;
+pub mod places;
 mod replay;
 pub mod report;
 mod summary;
 pub mod words;
 
+pub use digest::{
+    Bucket, Change, Command, DenialGroup, Evidence, FileCounts, Files, Finding, FindingKind, Host,
+    MarkGain, Node, Overview, Tally, Target, Timeline, denials, overview, summarizer,
+};
 pub use explain::{Explanation, RuleHits, explain, rule_hits};
 pub use learn::{Learned, Withheld, learn};
 pub use replay::{Difference, Judgement, Replay, replay, setting_of};

@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cerco_trace::places::{generated_folder, is_scratch, is_virtual, within};
-use cerco_trace::{
-    Change, Command, DenialGroup, Files, Finding, Gap, Host, MarkGain, Overview, Run, Trace,
-};
+use cerco_trace::{Gap, Run, Trace};
 use serde::Serialize;
 
 use crate::Result;
+use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, Overview};
+use crate::places::{generated_folder, is_scratch, is_virtual, within};
 
 const MOST_GAPS: usize = 100;
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use cerco_trace::places::within;
 use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
+
+use crate::places::within;
 
 /// `1,234`.
 pub fn number(number: u64) -> String {

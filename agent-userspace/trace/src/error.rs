@@ -41,6 +41,11 @@ pub enum Error {
         .0.display()
     )]
     OtherKey(PathBuf),
+    /// From a [`Signer`](crate::Signer) that has to reach another process.
+    #[error("can't get the trace signed: {0}")]
+    Signer(io::Error),
+    #[error("the key won't sign that for run {0}")]
+    NotForRun(String),
     #[error("a public key is 64 hexadecimal digits, as `cerco verify --print-key` prints it")]
     BadKey,
     #[error("the trace is damaged: {0}; `cerco verify` says more")]
@@ -66,7 +71,7 @@ impl Error {
     /// Whether the same thing may work later, with the trace as it is.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::Full | Self::NewerFormat(_) | Self::Superseded(_) => true,
+            Self::Full | Self::NewerFormat(_) | Self::Superseded(_) | Self::Signer(_) => true,
             Self::Sqlite(error) => matches!(
                 error.sqlite_error_code(),
                 Some(

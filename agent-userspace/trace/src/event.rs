@@ -8,39 +8,12 @@ use cerco_core::{Action, Protocol};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::by_name::{action, protocol, verdict};
 use crate::{Severity, unescape};
 
 /// Refusals that make a program take another way, which is judged in its turn.
 const ROUTINE: [&str; 4] =
     ["builtin:move", "builtin:resolver-bypass", "builtin:protocol", "builtin:unmediated"];
-
-/// Makes a module for `#[serde(with)]` that stores a `cerco_core` enum by its name.
-macro_rules! by_name {
-    ($module:ident, $type:ty) => {
-        pub(crate) mod $module {
-            use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-            pub(crate) fn parse(name: &str) -> Option<$type> {
-                <$type>::ALL.into_iter().find(|value| value.name() == name)
-            }
-
-            pub(crate) fn serialize<S: Serializer>(
-                value: &$type,
-                to: S,
-            ) -> Result<S::Ok, S::Error> {
-                to.serialize_str(value.name())
-            }
-
-            pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<$type, D::Error> {
-                parse(&String::deserialize(from)?).ok_or_else(|| D::Error::custom("unknown name"))
-            }
-        }
-    };
-}
-
-by_name!(action, cerco_core::Action);
-by_name!(protocol, cerco_core::Protocol);
-by_name!(verdict, cerco_core::event::Verdict);
 
 /// What many events have in common: the kind of operation, and how it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -63,8 +36,9 @@ pub struct Ruling {
     /// Whether the caller is, or descends from, a package's install script.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub install_script: bool,
+    /// Its place among the run's rulings, from 1.
     #[serde(skip)]
-    pub(crate) number: u64,
+    pub number: u64,
 }
 
 impl Ruling {

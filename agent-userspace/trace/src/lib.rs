@@ -2,11 +2,13 @@
 //!
 //! A [`Recorder`] writes one run, and a [`Trace`] reads any. `docs/trace.md` describes the format.
 
+pub mod by_name;
 mod digest;
 mod error;
 mod event;
 mod location;
 mod policy;
+mod program;
 mod prune;
 mod read;
 mod record;
@@ -18,18 +20,17 @@ mod time;
 mod verify;
 
 pub use cerco_core::Severity;
-pub use digest::{
-    Bucket, Change, Command, DenialGroup, Evidence, FileCounts, Files, Finding, FindingKind, Host,
-    MarkGain, Node, Overview, Tally, Target, Timeline, places,
-};
+pub use digest::{Digest, Image, Lineage, Summarizer};
 pub use error::{Error, Result};
 pub use event::{Denial, Detail, Event, Gap, Ruling};
 pub use location::{Location, state_folder};
 pub use policy::{PolicyVersion, Rule, StoredPolicy};
+pub use program::open_program;
 pub use prune::prune;
 pub use read::{Cell, Events, Filter, Page, Process, RunFilter, Trace};
-pub use record::{Fingerprints, Limit, REDACTED, Recorder, RunStart, new_run_id};
+pub use record::{Fingerprints, Limit, Parts, REDACTED, Recorder, RunStart, Store, new_run_id};
 pub use run::{About, Mode, Outcome, Run, Status, Totals, Usage};
-pub use store::key::PublicKey;
-pub use text::{escape, printable, shell_words, unescape};
+pub use store::key::Key;
+pub use store::signer::{PublicKey, Signer};
+pub use text::{escape, fingerprint, printable, shell_words, unescape};
 pub use verify::{Check, Integrity, RunCheck, Verification};

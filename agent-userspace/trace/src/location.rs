@@ -69,7 +69,7 @@ impl Location {
     }
 
     /// What making the trace would make: its files, then its folders from the inside out.
-    pub(crate) fn missing(&self) -> Vec<PathBuf> {
+    pub fn missing(&self) -> Vec<PathBuf> {
         let is_missing = |path: &PathBuf| fs::symlink_metadata(path).is_err();
         if !is_missing(&self.file) {
             return vec![];
@@ -79,7 +79,7 @@ impl Location {
     }
 
     /// Removes what was [missing](Self::missing), unless another run is in it by now.
-    pub(crate) fn remove_unused(&self, missing: &[PathBuf]) {
+    pub fn remove_unused(&self, missing: &[PathBuf]) {
         let runs = || Trace::open(&self.file)?.runs();
         if !missing.is_empty() && runs().unwrap_or_default().is_empty() {
             for path in missing {

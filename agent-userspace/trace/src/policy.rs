@@ -4,7 +4,8 @@ use std::ops::Deref;
 
 use cerco_core::{Builtin, Severity};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
@@ -18,7 +19,7 @@ pub struct Rule {
 }
 
 /// A policy set that came into force. Its text is stored as written, line breaks included.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicyVersion {
     /// The number that decisions name it by, from 1.
     pub version: u32,
@@ -30,7 +31,6 @@ pub struct PolicyVersion {
     pub text: String,
     pub rules: Vec<Rule>,
     /// The rule ids in each numbered set.
-    #[serde(skip)]
     pub rule_sets: Vec<Vec<String>>,
     /// The name of each mark, by bit.
     pub marks: Vec<String>,
@@ -42,11 +42,11 @@ impl PolicyVersion {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// A policy set as the trace has it.
+#[derive(Clone, Debug)]
 pub struct StoredPolicy {
     /// When it came into force.
     pub time: Timestamp,
-    #[serde(flatten)]
     pub policy: PolicyVersion,
 }
 
@@ -64,6 +64,21 @@ impl StoredPolicy {
                 Self::find_rule(policies, version, id).and_then(|rule| rule.reason.clone());
             written.or_else(|| Builtin::from_id(id).map(|builtin| builtin.reason().to_owned()))
         })
+    }
+}
+
+/// Without the rule sets, which mean something only to a recorder.
+impl Serialize for StoredPolicy {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        map.serialize_entry("time", &self.time)?;
+        map.serialize_entry("version", &self.version)?;
+        map.serialize_entry("author", &self.author)?;
+        map.serialize_entry("change", &self.change)?;
+        map.serialize_entry("text", &self.text)?;
+        map.serialize_entry("rules", &self.rules)?;
+        map.serialize_entry("marks", &self.marks)?;
+        map.end()
     }
 }
 

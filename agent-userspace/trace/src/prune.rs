@@ -18,9 +18,9 @@ const MOST_FAILURES: u32 = 16;
 /// Removes `runs`, which must have ended, in the name of the user `by`. It also finishes any pruning
 /// that was cut short.
 pub fn prune(location: &Location, runs: &[Run], by: &str) -> Result<()> {
-    let key = Key::load(&location.state)?;
-    let trace = Trace::over(store::open_to_write(location, &key)?);
-    let pruning = Pruning { trace, key, reserve: Reserve::beside(&location.file) };
+    let (key, file) = (Key::load(&location.state)?, location.create()?);
+    let trace = Trace::over(store::open_to_write(location, &file, &key)?);
+    let pruning = Pruning { trace, key, reserve: Reserve::beside(&file)? };
     pruning.reserve.shrink_to(0);
     let pruned = pruning.run(runs, by);
     pruning.reserve.settle(&pruning.trace.connection);

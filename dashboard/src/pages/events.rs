@@ -6,7 +6,8 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::response::sse::Event as Message;
 use cerco_core::Action;
-use cerco_trace::{Event, places};
+use cerco_review::places;
+use cerco_trace::Event;
 
 use super::{Page, render};
 use crate::app::{NamedRun, Visit, Work};
@@ -113,7 +114,7 @@ fn find(
 pub(super) async fn list(run: NamedRun, Query(query): Query<EventQuery>) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
         let (frame, query) = (&Frame::new(visit, Tab::Events)?, &query);
-        let chart = Chart::draw(frame, &visit.trace.overview(&visit.run)?, query)?;
+        let chart = Chart::draw(frame, &cerco_review::overview(&visit.trace, &visit.run)?, query)?;
         let (found, problem) = match find(visit, &frame.links, query) {
             Ok(found) => (found, None),
             Err(failure) => (Found::default(), Some(failure.message)),

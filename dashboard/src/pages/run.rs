@@ -5,8 +5,8 @@ use axum::Form;
 use axum::extract::Query;
 use axum::response::Html;
 use cerco_core::event::Verdict;
-use cerco_review::words;
-use cerco_trace::{DenialGroup, Host, Overview, printable};
+use cerco_review::{DenialGroup, Host, Overview, words};
+use cerco_trace::printable;
 use serde::Deserialize;
 
 use super::{Page, render};
@@ -68,7 +68,7 @@ impl Glance<'_> {
 pub(super) async fn overview(run: NamedRun) -> Result<Page> {
     run.visit(Work::Quick, |visit| {
         let (frame, mut overview) =
-            (&Frame::new(visit, Tab::Overview)?, visit.trace.overview(&visit.run)?);
+            (&Frame::new(visit, Tab::Overview)?, cerco_review::overview(&visit.trace, &visit.run)?);
         overview.hosts.sort_by_key(|host| (host.denials == 0, host.same_run));
         for host in overview.hosts.split_off(MOST_HOSTS.min(overview.hosts.len())) {
             overview.unlisted_host_operations +=
@@ -94,7 +94,8 @@ pub(super) struct Folder {
 
 pub(super) async fn files(run: NamedRun, Query(at): Query<Folder>) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
-        let (links, files) = (Links::new(&visit.run), visit.trace.overview(&visit.run)?.files);
+        let (links, files) =
+            (Links::new(&visit.run), cerco_review::overview(&visit.trace, &visit.run)?.files);
         Ok(Html(view::files::Tree::new(&links, &files).folder(&at.folder, at.skip)?.to_string()))
     })
     .await

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use cerco_trace::places::{generated_folder, is_virtual, within};
-use cerco_trace::{Change, Files, Node};
+use cerco_review::places::{generated_folder, is_virtual, within};
+use cerco_review::{Change, Files, Node};
 
 use super::{Figure, Links, Markup};
 use crate::failure::Result;

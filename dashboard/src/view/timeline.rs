@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use askama::Template;
-use cerco_trace::{Bucket, Overview};
 use jiff::Timestamp;
 
 use super::{Figure, Frame, Markup, Moment};
 use crate::failure::Result;
 use crate::query::{DENIED, EventQuery};
+
+use cerco_review::{Bucket, Overview};
 
 const MOST_BARS: u64 = 180;
 const TALLEST_BAR: f64 = 56.0;

@@ -85,7 +85,7 @@ impl Args {
         ensure!(status.success(), "the demo's run failed");
 
         let trace = self.db.open()?;
-        let denials = trace.denials(&trace.run("demo")?)?;
+        let denials = cerco_review::denials(&trace, &trace.run("demo")?)?;
         let read_denied = denials
             .iter()
             .flat_map(|group| &group.targets)

@@ -76,8 +76,8 @@ impl<'a> Supervisor<'a> {
             id: brief.id.clone(),
             name: brief.args.name.clone(),
             command,
-            workspace: brief.setting.workspace.clone(),
-            home: brief.setting.home.clone(),
+            workspace: brief.setting.workspace.clone().into(),
+            home: brief.setting.home.clone().into(),
             agent: brief.setting.agent.clone(),
             user: brief.user.name.clone(),
             uid: brief.user.uid,
@@ -87,8 +87,9 @@ impl<'a> Supervisor<'a> {
             secrets: brief.secrets.values(),
             limit: brief.limit(),
         };
-        let mut recorder = Recorder::start(&brief.location, start)
-            .context("nothing was run, because it can't be recorded")?;
+        let mut recorder =
+            Recorder::start_local(&brief.location, start, cerco_review::summarizer())
+                .context("nothing was run, because it can't be recorded")?;
         guard.recorded = true;
         recorder.add_policy(recording::describe(&brief.policy, 1, &brief.user.name, "start"))?;
         if attached {

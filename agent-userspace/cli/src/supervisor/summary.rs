@@ -13,7 +13,7 @@ const TARGETS_SHOWN: usize = 3;
 
 pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()> {
     let run = trace.run(id)?;
-    let groups = trace.denials(&run)?;
+    let groups = cerco_review::denials(trace, &run)?;
     let denials: u64 = groups.iter().map(|group| group.count).sum();
     let verb = if run.totals.would_deny == 0 { "denied" } else { "denied or would be" };
     let mut text =
@@ -39,7 +39,7 @@ pub(super) fn print(trace: &Trace, id: &str, internal_errors: u64) -> Result<()>
     }
     // Programs mostly find a way round these, but one that has failed may not have.
     if run.exit_code != Some(0) {
-        let tallies = trace.overview(&run)?.tallies;
+        let tallies = cerco_review::overview(trace, &run)?.tallies;
         for tally in tallies.iter().filter(|tally| tally.ruling.is_routine()) {
             let (action, rules) = (tally.ruling.action.name(), tally.ruling.rules.join(", "));
             let list = format!("cerco events {id} --rule {}", tally.ruling.rules[0]);

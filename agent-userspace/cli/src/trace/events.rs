@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_review::places::name;
 use cerco_review::words;
-use cerco_trace::places::name;
 use cerco_trace::{Event, Filter, Status, printable};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;

@@ -53,7 +53,7 @@ impl Args {
         } else if self.tree {
             self.print_tree(out, &trace, &run)?;
         } else {
-            let summary = summarize(&trace, &run, trace.overview(&run)?)?;
+            let summary = summarize(&trace, &run, cerco_review::overview(&trace, &run)?)?;
             worst = summary.findings.first().map(|finding| finding.severity);
             if self.json {
                 out.json(&summary)?

@@ -1,9 +1,10 @@
 //! A run as OpenTelemetry log records. Field numbers are those of `opentelemetry.proto.logs.v1`.
 
-use cerco_trace::{Detail, Event, Finding, Gap, Run, Severity, shell_words};
+use cerco_trace::{Detail, Event, Gap, Run, Severity, shell_words};
 use jiff::Timestamp;
 
 use super::protobuf::Message;
+use crate::digest::Finding;
 use crate::words;
 
 const INFO: (u64, &str) = (9, "INFO");

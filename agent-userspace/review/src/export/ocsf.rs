@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use cerco_trace::places::name;
-use cerco_trace::{Detail, Event, Finding, Gap, Process, Run, Severity, Trace, shell_words};
+use cerco_trace::{Detail, Event, Gap, Process, Run, Severity, Trace, shell_words};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::digest::Finding;
+use crate::places::name;
 use crate::{Progress, Result, each_event, words};
 
 /// A class: its id and name.
@@ -133,7 +134,10 @@ pub fn ocsf(trace: &Trace, run: &Run, out: &mut dyn Write, progress: Progress<'_
     (1..)
         .zip(trace.gaps(run, usize::MAX)?)
         .try_for_each(|(number, gap)| write(writer.gap(number, &gap)))?;
-    trace.overview(run)?.findings.iter().try_for_each(|finding| write(writer.finding(finding)?))
+    crate::digest::overview(trace, run)?
+        .findings
+        .iter()
+        .try_for_each(|finding| write(writer.finding(finding)?))
 }
 
 impl Writer<'_> {
@@ -328,7 +332,7 @@ impl Writer<'_> {
             finding.severity.name(),
             if finding.blocked { "blocked" } else { "done" }
         );
-        let related = |event: &cerco_trace::Evidence| json!({ "uid": self.uid(event.seq), "title": event.resource });
+        let related = |event: &crate::digest::Evidence| json!({ "uid": self.uid(event.seq), "title": event.resource });
         let info = json!({
             "uid": self.uid(&id),
             "title": finding.title,

@@ -96,7 +96,10 @@ impl Otlp {
             }
             if let Some(ended) = run.ended.filter(|_| !batches.position.ended) {
                 batches.records.extend(
-                    trace.overview(&run)?.findings.iter().map(|it| logs::finding(it, ended)),
+                    crate::digest::overview(trace, &run)?
+                        .findings
+                        .iter()
+                        .map(|it| logs::finding(it, ended)),
                 );
                 batches.records.push(logs::end(&run, ended));
                 batches.position.ended = run.sealed;

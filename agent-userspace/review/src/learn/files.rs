@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use cerco_core::Action;
-use cerco_trace::places::{credential_stores, is_scratch, is_virtual, name, parent, within};
 use cerco_trace::{Event, Run};
 
 use super::draft::Draft;
 use super::places::{Places, Reach, is_spellable};
+use crate::places::{credential_stores, is_scratch, is_virtual, name, parent, within};
 use crate::words;
 
 /// This many places in one folder stand for the folder.

@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cerco_policy::write::{path_in, path_is, pattern, string};
-use cerco_trace::places::{name, parent};
 use cerco_trace::{REDACTED, Run, unescape};
 
 use super::draft::set;
+use crate::places::{name, parent};
 
 /// How much a place covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use cerco_core::Action;
 use cerco_policy::Policy;
 use cerco_policy::write::{path_is, string};
-use cerco_trace::places::{credential_stores, is_credential, is_habit, runs_later};
 use cerco_trace::{Detail, Event, Run, unescape};
 
 use super::draft::{Draft, any_of, set};
 use super::places::is_spellable;
+use crate::places::{credential_stores, is_credential, is_habit, runs_later};
 use crate::words;
 
 /// The presets have this rule only where there is a repository already.

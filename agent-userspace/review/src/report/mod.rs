@@ -8,8 +8,7 @@ mod openness;
 use cerco_core::Action;
 use cerco_core::event::Verdict;
 use cerco_trace::{
-    Check, DenialGroup, Finding, Gap, Host, Integrity, PublicKey, Run, RunCheck, RunFilter, Trace,
-    Verification,
+    Check, Gap, Integrity, PublicKey, Run, RunCheck, RunFilter, Trace, Verification,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -17,6 +16,7 @@ use serde::Serialize;
 pub use self::controls::{Control, Strength};
 pub use self::openness::Openness;
 use crate::Result;
+use crate::digest::{DenialGroup, Finding, Host};
 
 /// The most gaps, hosts, and targets of a rule that are listed for each run.
 const LISTED: usize = 20;
@@ -157,7 +157,7 @@ impl Report {
             None if self.verification.intact => return Ok(()),
             None => Integrity::Tampered,
         };
-        let mut overview = trace.overview(&run)?;
+        let mut overview = crate::digest::overview(trace, &run)?;
         let decided = |actions: &[Action]| {
             let tallies =
                 || overview.tallies.iter().filter(|tally| actions.contains(&tally.ruling.action));

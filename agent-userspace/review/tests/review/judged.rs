@@ -114,7 +114,8 @@ impl<'a> Judged<'a> {
             ..RunStart::default()
         };
         let id = start.id.clone();
-        let recorder = Recorder::start(&place.location, start).unwrap();
+        let recorder =
+            Recorder::start_local(&place.location, start, cerco_review::summarizer()).unwrap();
         let script = Script { recorder, id, time: now() };
         let mut run = Self { script, policy, audit, marks: 0, version: 0 };
         run.reload(policy);

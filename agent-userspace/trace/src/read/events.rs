@@ -246,7 +246,7 @@ impl Events<'_> {
     /// The ruling `number`, if it meets the filter.
     fn ruling(&mut self, number: u64) -> Result<Option<Arc<Ruling>>> {
         if number > self.rulings.len() as u64 {
-            for ruling in self.trace.rulings(self.ids, self.rulings.len() as u64)? {
+            for ruling in self.trace.rulings_after(self.ids, self.rulings.len() as u64)? {
                 let wanted = self.matcher.matches_ruling(&ruling);
                 self.rulings.push((ruling, wanted));
             }

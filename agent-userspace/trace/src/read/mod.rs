@@ -14,10 +14,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::events::{Events, Page};
 pub use self::filter::Filter;
-pub(crate) use self::processes::Image;
 pub use self::processes::Process;
 pub use self::sql::Cell;
-use crate::event::{action, verdict};
+use crate::by_name::{action, verdict};
 use crate::store::documents::{Document, Head, Start};
 use crate::store::{self, Ids};
 use crate::time::{nanoseconds, timestamp};
@@ -26,6 +25,8 @@ use crate::{Error, Gap, PolicyVersion, Result, Ruling, Run, Severity, StoredPoli
 /// A trace, open for reading. Opening one is cheap: open it anew for each piece of work.
 pub struct Trace {
     pub(crate) connection: Connection,
+    /// Whether it may look in `/proc`. If not, it takes every open run to be running.
+    pub(crate) sees_processes: bool,
 }
 
 /// Which runs to list. The default is all of them.
@@ -58,7 +59,7 @@ impl Trace {
     }
 
     pub(crate) fn over(connection: Connection) -> Self {
-        Self { connection }
+        Self { connection, sees_processes: true }
     }
 
     /// Every run, newest first.
@@ -144,14 +145,24 @@ impl Trace {
         let load = || {
             let (start, head) =
                 (Start::load(&self.connection, number)?, Head::load(&self.connection, number)?);
-            Ok(Run::assemble(number, start, &head))
+            Ok(Run::assemble(number, start, &head, self.sees_processes))
         };
         // A supervisor may seal its run and exit between the reading and the test that it lives.
         load().and_then(|run: Run| if run.sealed || run.ended.is_none() { Ok(run) } else { load() })
     }
 
-    /// The rulings after the one numbered `after`.
-    pub(crate) fn rulings(&self, ids: Ids, after: u64) -> Result<Vec<Arc<Ruling>>> {
+    /// The run's digest as it was last stored, which may be some rows [behind](Self::catch_up).
+    pub fn stored_digest(&self, run: &Run) -> Result<Option<String>> {
+        let sql = "SELECT body FROM digest WHERE id = ?";
+        Ok(self.select(sql, [run.number], |row| Ok(row.get(0)?))?.pop())
+    }
+
+    /// Every ruling that the run's events have, in order of first use.
+    pub fn rulings(&self, run: &Run) -> Result<Vec<Arc<Ruling>>> {
+        self.rulings_after(Ids(run.number), 0)
+    }
+
+    pub(crate) fn rulings_after(&self, ids: Ids, after: u64) -> Result<Vec<Arc<Ruling>>> {
         let sql =
             "SELECT id, action, decision, rules, policy, marks, gained, severity, install_script
                    FROM ruling WHERE id BETWEEN ? AND ? ORDER BY id";

@@ -6,28 +6,14 @@ use serde::Serialize;
 
 use super::{Trace, count, json, text, time};
 use crate::store::Ids;
-use crate::{Error, Event, Result, Run};
+use crate::time::nanoseconds;
+use crate::{Digest, Error, Event, Filter, Image, Lineage, Result, Run};
 
 /// The longest chain of ancestors that is followed.
 const LONGEST_CHAIN: usize = 256;
 
 const IMAGE: &str =
     "SELECT id, process, after_seq, program, arguments, folder, depth, lineage, origin FROM image";
-
-/// What a process runs, from one `exec` to the next.
-#[derive(Default)]
-pub(crate) struct Image {
-    pub(crate) number: u64,
-    pub(crate) process: u64,
-    /// The last event before it.
-    pub(crate) after_seq: u64,
-    pub(crate) program: String,
-    pub(crate) arguments: Vec<String>,
-    pub(crate) folder: String,
-    pub(crate) depth: u32,
-    pub(crate) lineage: i64,
-    pub(crate) origin: i64,
-}
 
 impl Image {
     fn read(row: &Row<'_>) -> Result<Self> {
@@ -39,8 +25,8 @@ impl Image {
             arguments: json(row, 4)?,
             folder: text(row, 5)?,
             depth: row.get(6)?,
-            lineage: row.get(7)?,
-            origin: row.get(8)?,
+            lineage: Lineage::from_number(row.get(7)?),
+            first_exec: count(row, 8)? == 0,
         })
     }
 }
@@ -184,13 +170,15 @@ impl Trace {
         }
     }
 
-    pub(crate) fn each_image(
-        &self,
-        ids: Ids,
-        after: u64,
-        mut visit: impl FnMut(Image),
-    ) -> Result<()> {
+    /// Gives `digest` the rows of `run` that it doesn't cover yet.
+    pub fn catch_up(&self, run: &Run, digest: &mut dyn Digest) -> Result<()> {
+        let ((events, images), origin) = (digest.covers(), nanoseconds(run.started));
+        for event in self.events(run, &Filter::default()).after(events) {
+            let event = event?;
+            digest.add_event(&event, nanoseconds(event.time).saturating_sub(origin), run);
+        }
         let sql = format!("{IMAGE} WHERE id BETWEEN ? AND ? ORDER BY id");
-        self.select(&sql, ids.after(after), |row| Image::read(row).map(&mut visit)).map(drop)
+        let add = |row: &Row<'_>| Image::read(row).map(|image| digest.add_image(&image));
+        self.select(&sql, Ids(run.number).after(images), add).map(drop)
     }
 }

@@ -1,16 +1,14 @@
 //! SHA-256 of executed programs, on a thread of its own.
 //!
-//! The run controls these paths, and root reads them. So no link is followed, only regular
-//! executable files are opened, and a file that changed after it ran gets no hash, not a wrong one.
+//! A file that changed after it ran gets no hash, not a wrong one.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{ErrorKind, Read};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,17 +16,18 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use ring::digest::{Context, SHA256};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use crate::text::hex;
-use crate::{Location, Trace};
+use crate::{Trace, program};
 
 /// How long the end of a run waits for hashes.
 const LAST_WAIT: Duration = Duration::from_secs(5);
-const LARGEST: u64 = 2 << 30;
 /// From this size on, it pays to look for the hash in earlier runs.
 const WORTH_KEEPING: u64 = 256 << 10;
 const QUEUE: usize = 4096;
+
+/// Gets the file of a program, as [`open_program`](crate::open_program) does.
+pub(super) type OpenProgram = Box<dyn Fn(&Path) -> Option<File> + Send>;
 
 pub(super) struct Job {
     pub(super) subject: i64,
@@ -45,8 +44,8 @@ pub(super) struct Hashed {
 }
 
 pub(super) struct Hashing {
-    trace: PathBuf,
-    attached: bool,
+    /// The worker, until there is something to start its thread for.
+    unstarted: Option<Worker>,
     worker: Option<(Sender<Vec<Job>>, Receiver<Hashed>)>,
     /// How many jobs the worker has yet to take up: [`QUEUE`] at most, however they were batched.
     waiting: Arc<AtomicUsize>,
@@ -55,14 +54,9 @@ pub(super) struct Hashing {
 }
 
 impl Hashing {
-    pub(super) fn new(location: &Location, attached: bool) -> Self {
-        Self {
-            trace: location.file.clone(),
-            attached,
-            worker: None,
-            waiting: Arc::default(),
-            done: vec![],
-        }
+    pub(super) fn new(earlier: Trace, open: OpenProgram, attached: bool) -> Self {
+        let unstarted = Some(Worker { earlier, open, attached, cache: HashMap::default() });
+        Self { unstarted, worker: None, waiting: Arc::default(), done: vec![] }
     }
 
     pub(super) fn done(&mut self) -> &[Hashed] {
@@ -92,13 +86,11 @@ impl Hashing {
         }
     }
 
-    fn spawn(&self) -> Option<(Sender<Vec<Job>>, Receiver<Hashed>)> {
+    fn spawn(&mut self) -> Option<(Sender<Vec<Job>>, Receiver<Hashed>)> {
         let (queue, batches) = mpsc::channel::<Vec<Job>>();
         let (finished, results) = mpsc::channel();
-        let (trace, attached, waiting) =
-            (self.trace.clone(), self.attached, Arc::clone(&self.waiting));
+        let (mut worker, waiting) = (self.unstarted.take()?, Arc::clone(&self.waiting));
         let work = move || {
-            let mut worker = Worker { trace, earlier: None, attached, cache: HashMap::default() };
             let _ = batches.iter().try_for_each(|jobs| {
                 waiting.fetch_sub(jobs.len(), Relaxed);
                 let mut seen = Seen::default();
@@ -112,8 +104,8 @@ impl Hashing {
 }
 
 struct Worker {
-    trace: PathBuf,
-    earlier: Option<Trace>,
+    earlier: Trace,
+    open: OpenProgram,
     /// A container's paths may mean other files here, so only its running programs are hashed.
     attached: bool,
     cache: HashMap<String, String>,
@@ -128,7 +120,9 @@ impl Worker {
         if let Some((_, sha256)) = seen.get(&job.path[..]).filter(|seen| seen.0 <= job.time) {
             return Some(Hashed { subject: job.subject, sha256: sha256.clone(), identity: None });
         }
-        let Some(file) = self.by_path(job) else { return self.hash_file(job, &by_process(job)?) };
+        let Some(file) = self.by_path(job) else {
+            return self.hash_file(job, &self.by_process(job)?);
+        };
         let hashed = self.hash_file(job, &file)?;
         seen.insert(&job.path, (changed(&file.1), hashed.sha256.clone()));
         Some(hashed)
@@ -153,40 +147,25 @@ impl Worker {
         if self.attached || !job.path.starts_with(b"/") {
             return None;
         }
-        let (path, flags) = (OsStr::from_bytes(&job.path), OFlags::PATH | OFlags::CLOEXEC);
-        let handle =
-            rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        examine(handle.ok()?.into(), job.time)
+        unchanged((self.open)(OsStr::from_bytes(&job.path).as_ref())?, |_| job.time)
     }
 
-    fn look_up(&mut self, identity: &str) -> Option<String> {
-        if self.earlier.is_none() {
-            self.earlier = Trace::open(&self.trace).ok();
-        }
-        let sql = "SELECT sha256 FROM program_hash WHERE identity = ?";
-        self.earlier.as_ref()?.connection.query_row(sql, [identity], |row| row.get(0)).ok()
-    }
-}
-
-/// The program that the process still runs, which may have no path any more.
-fn by_process(job: &Job) -> Option<(File, Metadata)> {
-    let link = format!("/proc/{}/exe", job.pid);
-    let handle =
-        File::from(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?);
-    let target = fs::read_link(reopening(&handle)).ok()?;
-    let target = target.as_os_str().as_bytes();
-    match target.strip_suffix(b" (deleted)") {
+    /// The program that the process still runs, which may have no path any more.
+    fn by_process(&self, job: &Job) -> Option<(File, Metadata)> {
         // Deleting changes the file's time, but nothing can write a program while it runs.
-        Some(path) if path.ends_with(&job.path) => examine(handle, i64::MAX),
-        None if target == job.path => examine(handle, job.time),
-        _ => None,
+        let since = |file: &Metadata| if file.nlink() == 0 { i64::MAX } else { job.time };
+        unchanged((self.open)(&program::running(job.pid, &job.path))?, since)
+    }
+
+    fn look_up(&self, identity: &str) -> Option<String> {
+        let sql = "SELECT sha256 FROM program_hash WHERE identity = ?";
+        self.earlier.connection.query_row(sql, [identity], |row| row.get(0)).ok()
     }
 }
 
-fn examine(handle: File, ran: i64) -> Option<(File, Metadata)> {
-    let metadata = handle.metadata().ok()?;
-    let fit = metadata.is_file() && metadata.mode() & 0o111 != 0 && metadata.len() <= LARGEST;
-    (fit && changed(&metadata) <= ran).then_some((handle, metadata))
+fn unchanged(file: File, since: impl Fn(&Metadata) -> i64) -> Option<(File, Metadata)> {
+    let metadata = file.metadata().ok()?;
+    (changed(&metadata) <= since(&metadata)).then_some((file, metadata))
 }
 
 fn changed(file: &Metadata) -> i64 {
@@ -204,14 +183,8 @@ fn identity(file: &Metadata) -> String {
     )
 }
 
-fn reopening(handle: &File) -> String {
-    format!("/proc/self/fd/{}", handle.as_raw_fd())
-}
-
 fn read(handle: &File, before: &Metadata) -> Option<String> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(reopening(handle), flags, Mode::empty()).ok()?);
-    let (mut contents, mut context) = (file.take(before.len()), Context::new(&SHA256));
+    let (mut contents, mut context) = (handle.take(before.len()), Context::new(&SHA256));
     let mut buffer = vec![0; 1 << 16];
     loop {
         match contents.read(&mut buffer) {

@@ -3,41 +3,42 @@
 mod describe;
 mod hashing;
 mod limit;
-mod lineage;
 mod processes;
 mod redact;
 mod rulings;
 mod state;
+mod store;
 
 use std::ffi::OsString;
 use std::mem;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use cerco_core::event::{Record, Resource};
 use jiff::Timestamp;
 use ring::rand::{SecureRandom, SystemRandom};
 use rusqlite::Transaction;
+use serde::{Deserialize, Serialize};
 
-use self::hashing::Hashing;
+use self::hashing::{Hashing, OpenProgram};
 use self::limit::LONGEST_LINE;
 pub use self::limit::Limit;
 pub(crate) use self::limit::Loss;
-pub(crate) use self::processes::Origin;
 use self::redact::Redactor;
 pub use self::redact::{Fingerprints, REDACTED};
 use self::state::State;
+pub use self::store::Store;
 use crate::store::documents::{Document, Head, Start};
 use crate::store::key::Key;
 use crate::store::ledger::{self, Change};
 use crate::store::reserve::{self, Reserve};
-use crate::store::{self, PATIENCE};
-use crate::supervisor::Supervisor;
+use crate::store::signer::Signer;
+use crate::store::{PATIENCE, begin};
 use crate::text::hex;
 use crate::time::nanoseconds;
 use crate::{
-    About, Error, Location, Mode, Outcome, PolicyVersion, Result, Status, Trace, Usage, escape,
+    About, Error, Location, Mode, Outcome, PolicyVersion, Result, Status, Summarizer, Trace, Usage,
+    escape,
 };
 
 /// About how many bytes of records make a batch.
@@ -55,14 +56,15 @@ pub fn new_run_id() -> String {
     hex(&bytes)
 }
 
-#[derive(Clone, Default)]
+/// What a recorder is told of a new run.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RunStart {
     /// From [`new_run_id`].
     pub id: String,
     pub name: Option<String>,
     pub command: Vec<OsString>,
-    pub workspace: PathBuf,
-    pub home: PathBuf,
+    pub workspace: OsString,
+    pub home: OsString,
     pub agent: String,
     pub user: String,
     pub uid: u32,
@@ -84,8 +86,8 @@ impl RunStart {
             name: self.name.map(|name| text(name.as_bytes())),
             command: redactor
                 .words(self.command.into_iter().map(OsString::into_vec).collect(), LONGEST_LINE),
-            workspace: text(self.workspace.as_os_str().as_bytes()),
-            home: text(self.home.as_os_str().as_bytes()),
+            workspace: text(self.workspace.as_bytes()),
+            home: text(self.home.as_bytes()),
             agent: text(self.agent.as_bytes()),
             user: text(self.user.as_bytes()),
             uid: self.uid,
@@ -100,10 +102,27 @@ impl RunStart {
     }
 }
 
+/// What a recorder leaves to others.
+pub struct Parts {
+    pub summarizer: Summarizer,
+    /// Gets a program's file for hashing, as [`open_program`](crate::open_program) does. It is
+    /// called on a thread of its own.
+    pub open_program: OpenProgram,
+}
+
+impl Parts {
+    /// For a recorder that may open programs itself.
+    pub fn local(location: &Location, summarizer: Summarizer) -> Self {
+        let location = location.clone();
+        Self { summarizer, open_program: Box::new(move |it| crate::open_program(&location, it)) }
+    }
+}
+
 /// Records one run. Its methods block.
 pub struct Recorder {
     trace: Trace,
-    key: Key,
+    signer: Box<dyn Signer>,
+    summarizer: Summarizer,
     reserve: Reserve,
     number: i64,
     /// Whether it took over from another, so that the run didn't end just now.
@@ -119,77 +138,74 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Adds a run to the trace, which is made if need be. A failure leaves nothing behind.
-    pub fn start(location: &Location, run: RunStart) -> Result<Self> {
-        let missing = location.missing();
-        Self::add_run(location, run).inspect_err(|_| location.remove_unused(&missing))
-    }
-
-    fn add_run(location: &Location, run: RunStart) -> Result<Self> {
-        let key = Key::load(&location.state)?;
-        let trace = Trace::over(store::open_to_write(location, &key)?);
-        let (reserve, limit) = (Reserve::beside(&location.file), run.limit);
+    /// Adds a run to the trace.
+    pub fn start(store: Store, run: RunStart, parts: Parts) -> Result<Self> {
+        let (connection, signer, limit) = (&store.trace.connection, &*store.signer, run.limit);
         // With room for its policy, so that a run that can't be recorded isn't listed.
-        reserve.cover(&trace.connection, 64 << 10)?;
+        store.reserve.cover(connection, 64 << 10)?;
         let redactor = Redactor(Fingerprints::of(&run.secrets));
-        let start = Start { about: run.about(&redactor), supervisor: Supervisor::this_process() };
+        let start = Start { about: run.about(&redactor), supervisor: store.process.clone() };
         let (id, started) = (start.about.id.clone(), nanoseconds(start.about.started));
         let head = Head { run: id.clone(), latest: started, limit, ..Head::default() };
 
-        let transaction = store::begin(&trace.connection, PATIENCE)?;
-        let number = ledger::append(&transaction, &key, |number| {
-            let hash = start.save(&transaction, &key, number)?;
+        let transaction = begin(connection, PATIENCE)?;
+        let number = ledger::append(&transaction, signer, |number| {
+            let hash = start.save(&transaction, signer, number)?;
             let label = "UPDATE run SET label = ?, started = ? WHERE id = ?";
             transaction.execute(label, (&id, started, number))?;
             Ok(Change::Started { run: id, hash })
         })?;
-        head.save(&transaction, &key, number)?;
+        head.save(&transaction, signer, number)?;
         transaction.commit()?;
 
-        let hashing = Hashing::new(location, start.about.attached);
-        let state = Some(State::new(number, start.about, head.clone()));
-        Ok(Self {
-            trace,
-            key,
-            reserve,
-            number,
-            resumed: false,
-            redactor,
-            hashing,
-            head,
-            state,
-            batch: vec![],
-            batch_bytes: 0,
-        })
+        let state = State::new(number, start.about, head, (parts.summarizer)(None)?);
+        Ok(Self::new(store, parts, number, redactor, state))
+    }
+
+    /// [`start`](Self::start), in a process that may read the key and programs itself. A failure
+    /// leaves nothing behind.
+    pub fn start_local(location: &Location, run: RunStart, summarizer: Summarizer) -> Result<Self> {
+        let missing = location.missing();
+        Key::load(&location.state)
+            .and_then(|key| Store::open(location, Box::new(key)))
+            .and_then(|store| Self::start(store, run, Parts::local(location, summarizer)))
+            .inspect_err(|_| location.remove_unused(&missing))
     }
 
     /// Takes over a run whose supervisor died, and returns the cursor of its last commit.
     pub fn resume(
-        location: &Location,
+        store: Store,
         id: &str,
         secrets: Fingerprints,
+        parts: Parts,
     ) -> Result<(Self, Vec<u64>)> {
-        // Opening it to write would make a trace that is gone, and a key.
-        Trace::open(&location.file)?.run(id)?;
-        let key = Key::load(&location.state)?;
-        let trace = Trace::over(store::open_to_write(location, &key)?);
-        let run = trace.run(id)?;
-        let state = State::load(&trace, &key, run.number)?;
-        let (head, cursor) = (state.head.clone(), state.head.cursor.clone());
-        let recorder = Self {
-            trace,
-            key,
-            reserve: Reserve::beside(&location.file),
-            number: run.number,
-            resumed: true,
-            redactor: Redactor(secrets),
-            hashing: Hashing::new(location, run.attached),
-            head,
+        let number = store.trace.run(id)?.number;
+        let state = State::load(&store.trace, store.signer.public(), number, parts.summarizer)?;
+        let cursor = state.head.cursor.clone();
+        let recorder = Self::new(store, parts, number, Redactor(secrets), state);
+        Ok((Self { resumed: true, ..recorder }, cursor))
+    }
+
+    fn new(store: Store, parts: Parts, number: i64, redactor: Redactor, state: State) -> Self {
+        Self {
+            trace: store.trace,
+            signer: store.signer,
+            summarizer: parts.summarizer,
+            reserve: store.reserve,
+            number,
+            resumed: false,
+            redactor,
+            hashing: Hashing::new(store.reader, parts.open_program, state.about.attached),
+            head: state.head.clone(),
             state: Some(state),
             batch: vec![],
             batch_bytes: 0,
-        };
-        Ok((recorder, cursor))
+        }
+    }
+
+    /// The trace, on the recorder's own connection. It takes every open run to be running.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
     }
 
     /// Stores a policy at once. Buffered records stay buffered.
@@ -256,7 +272,7 @@ impl Recorder {
         // The other half is for `prune`.
         self.reserve.shrink_to(reserve::SMALLEST / 2);
         let transaction = self.begin(PATIENCE)?;
-        head.save(&transaction, &self.key, self.number)?;
+        head.save(&transaction, &*self.signer, self.number)?;
         transaction.commit()?;
         (self.head, self.state) = (head, None);
         self.reserve.settle(&self.trace.connection);
@@ -286,7 +302,7 @@ impl Recorder {
         }
         let mut state = match self.state.take() {
             Some(state) => state,
-            None => State::load(&self.trace, &self.key, self.number)?,
+            None => State::load(&self.trace, self.signer.public(), self.number, self.summarizer)?,
         };
         change(&mut state, &self.trace, &self.redactor)?;
         state.add_hashes(self.hashing.done());
@@ -309,17 +325,17 @@ impl Recorder {
         self.reserve
             .cover(&self.trace.connection, bytes + digest.as_ref().map_or(0, String::len) as u64)?;
         let transaction = self.begin(patience)?;
-        state.write(&transaction, &self.key, digest)?;
-        let hash = state.head.save(&transaction, &self.key, self.number)?;
+        state.write(&transaction, &*self.signer, digest)?;
+        let hash = state.head.save(&transaction, &*self.signer, self.number)?;
         if state.head.ended.is_some() {
             let number = self.number;
-            ledger::append(&transaction, &self.key, |_| Ok(Change::Sealed { number, hash }))?;
+            ledger::append(&transaction, &*self.signer, |_| Ok(Change::Sealed { number, hash }))?;
         }
         Ok(transaction.commit()?)
     }
 
     fn begin(&self, patience: Duration) -> Result<Transaction<'_>> {
-        let transaction = store::begin(&self.trace.connection, patience)?;
+        let transaction = begin(&self.trace.connection, patience)?;
         if Head::load(&transaction, self.number)?.revision != self.head.revision {
             return Err(Error::Superseded(self.head.run.clone()));
         }

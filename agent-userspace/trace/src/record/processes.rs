@@ -6,22 +6,13 @@ use std::sync::Arc;
 use cerco_core::event::ProcessId;
 use rustc_hash::FxHashMap;
 
-use super::lineage::Lineage;
 use super::state::Tables;
-use crate::read::Image;
 use crate::store::chain::{Table, number, text};
-use crate::{Result, Trace};
+use crate::{Digest, Image, Lineage, Result, Trace};
 
 /// The most bytes of processes to keep. The rest are read back when a record names them.
 const MEMORY: usize = 2 << 20;
 const MEASURE_EVERY: usize = 32;
-
-/// Why a process has a new image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    FirstExec,
-    LaterExec,
-}
 
 #[derive(Clone, Default)]
 pub(super) struct Known {
@@ -51,17 +42,18 @@ impl Known {
     pub(super) fn exec(
         &mut self,
         tables: &mut Tables,
+        digest: &dyn Digest,
         time: i64,
         program: String,
         arguments: Vec<String>,
         folder: String,
     ) -> Result<Image> {
-        let origin = if self.has_executed { Origin::LaterExec } else { Origin::FirstExec };
-        if !self.has_executed && self.number != 1 {
+        let first_exec = !self.has_executed;
+        if first_exec && self.number != 1 {
             self.depth += 1;
         }
         self.has_executed = true;
-        self.lineage = self.lineage.after_exec(&program, &arguments);
+        self.lineage = digest.lineage(self.lineage, &program, &arguments);
         let after_seq = tables.rows(Table::Event);
         self.image = tables.push(
             Table::Image,
@@ -74,7 +66,7 @@ impl Known {
                 text(&folder),
                 number(self.depth),
                 number(self.lineage as u8),
-                number(origin as u8),
+                number(!first_exec),
             ],
         );
         (self.program, self.program_number) = (program.as_str().into(), None);
@@ -86,8 +78,8 @@ impl Known {
             arguments,
             folder,
             depth: self.depth,
-            lineage: self.lineage as i64,
-            origin: origin as i64,
+            lineage: self.lineage,
+            first_exec,
         })
     }
 
@@ -206,7 +198,7 @@ fn read_back(trace: &Trace, tables: &Tables, pid: u32) -> Result<Vec<Known>> {
             known.has_executed = image.process == known.number && !image.arguments.is_empty();
             known.program = image.program.into();
             known.depth = image.depth;
-            known.lineage = Lineage::from_number(image.lineage);
+            known.lineage = image.lineage;
         }
         found.insert(0, known);
     }

@@ -16,14 +16,13 @@ use super::limit::{LONGEST_COPY, Loss};
 use super::processes::Processes;
 use super::redact::Redactor;
 use super::rulings::Rulings;
-use crate::digest::Digest;
 use crate::store::Ids;
 use crate::store::block::{BLOCK, Block};
 use crate::store::chain::{Chain, Table, number, text};
 use crate::store::documents::{Document, Head, Start, hash};
-use crate::store::key::Key;
+use crate::store::signer::{PublicKey, Signer};
 use crate::time::{nanoseconds, timestamp};
-use crate::{About, Error, Event, Filter, PolicyVersion, Result, Run, Trace};
+use crate::{About, Digest, Error, Event, Filter, PolicyVersion, Result, Run, Summarizer, Trace};
 
 /// A reader brings the stored digest up to date by itself, over at most about this many rows.
 const DIGEST_EVERY: u64 = 32_768;
@@ -94,12 +93,12 @@ pub(super) struct State {
     pub(super) head: Head,
     /// Programs to hash once their rows are committed.
     pub(super) to_hash: Vec<Job>,
-    about: About,
+    pub(super) about: About,
     run: Arc<str>,
     tables: Tables,
     processes: Processes,
     rulings: Rulings,
-    digest: Digest,
+    digest: Box<dyn Digest>,
     /// How many rows the stored digest covers, and how many bytes.
     digest_stored: u64,
     digest_bytes: u64,
@@ -109,7 +108,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(number: i64, about: About, head: Head) -> Self {
+    pub(super) fn new(number: i64, about: About, head: Head, digest: Box<dyn Digest>) -> Self {
         let ids = Ids(number);
         let tables = Tables {
             chains: Table::ALL.map(|table| Chain::new(table, ids, &about.id)),
@@ -128,36 +127,39 @@ impl State {
             tables,
             processes: Processes::default(),
             rulings: Rulings::default(),
-            digest: Digest::default(),
-            digest_stored: 0,
+            digest_stored: rows(&*digest),
+            digest,
             block: Block::default(),
             long_exec: None,
         }
     }
 
     /// Reads the state back. It checks what it will sign again, so as not to vouch for an edit.
-    pub(super) fn load(trace: &Trace, key: &Key, number: i64) -> Result<Self> {
-        let (connection, key) = (&trace.connection, key.public());
+    pub(super) fn load(
+        trace: &Trace,
+        key: PublicKey,
+        number: i64,
+        summarizer: Summarizer,
+    ) -> Result<Self> {
+        let connection = &trace.connection;
         let _snapshot = connection.unchecked_transaction()?;
         let (start, _) = Start::load_signed(connection, &key, number)?;
         let (head, _) = Head::load_signed(connection, &key, number)?;
-        let run = Run::assemble(number, start, &head);
+        let run = Run::assemble(number, start, &head, false);
         if run.sealed {
             return Err(Error::Sealed(head.run));
         }
-        let mut state = Self::new(number, run.about.clone(), head);
+        let stored = trace.stored_digest(&run)?;
+        if stored.as_deref().map(hash) != head.digest {
+            return Err(Error::Damaged("the run's summary was altered".into()));
+        }
+        let mut state = Self::new(number, run.about.clone(), head, summarizer(stored.as_deref())?);
         for (table, chain) in Table::ALL.into_iter().zip(&mut state.tables.chains) {
             let tip = state.head.tips.get(table.name());
             chain.skip(connection, &key, tip.map_or(0, |tip| tip.rows))?;
             chain.follow(connection, &key, tip, &mut |_| {})?;
         }
-        let stored = Digest::stored_text(connection, number)?;
-        if stored.as_deref().map(hash) != state.head.digest {
-            return Err(Error::Damaged("the run's summary was altered".into()));
-        }
-        state.digest = Digest::parse(stored)?;
-        state.digest_stored = state.digest.rows();
-        state.digest.catch_up(trace, &run)?;
+        trace.catch_up(&run, &mut *state.digest)?;
         for event in trace.events(&run, &Filter::default()).after(run.totals.events / BLOCK * BLOCK)
         {
             let event = event?;
@@ -224,7 +226,7 @@ impl State {
                     let Some(known) = processes.find(trace, tables, time, process)? else {
                         continue;
                     };
-                    let image = known.exec(tables, time, name, arguments, folder)?;
+                    let image = known.exec(tables, &*self.digest, time, name, arguments, folder)?;
                     let subject = -tables.ids.of(image.number);
                     self.to_hash.push(Job { subject, time, pid: process.pid, path: program });
                     self.digest.add_image(&image);
@@ -365,13 +367,13 @@ impl State {
             }
         }
         let due = if head.ended.is_some() { DIGEST_AT_END } else { DIGEST_EVERY };
-        if self.digest.rows() < self.digest_stored + due
+        if rows(&*self.digest) < self.digest_stored + due
             && head.bytes < self.digest_bytes + DIGEST_BYTES
         {
             return Ok(None);
         }
-        (self.digest_stored, self.digest_bytes) = (self.digest.rows(), head.bytes);
-        let digest = serde_json::to_string(&self.digest)?;
+        (self.digest_stored, self.digest_bytes) = (rows(&*self.digest), head.bytes);
+        let digest = self.digest.text()?;
         head.digest = Some(hash(&digest));
         Ok(Some(digest))
     }
@@ -379,7 +381,7 @@ impl State {
     pub(super) fn write(
         &mut self,
         connection: &Connection,
-        key: &Key,
+        key: &dyn Signer,
         digest: Option<String>,
     ) -> Result<()> {
         for chain in self.tables.chains.iter_mut().filter(|chain| chain.has_new_rows()) {
@@ -390,6 +392,11 @@ impl State {
         }
         Ok(())
     }
+}
+
+fn rows(digest: &dyn Digest) -> u64 {
+    let (events, images) = digest.covers();
+    events + images
 }
 
 /// Whether `next` differs from `first` only in being up to a second later.

@@ -5,7 +5,7 @@ use rusqlite::{Connection, Row};
 
 use super::Ids;
 use super::documents::{Checkpoint, Document, Tip};
-use super::key::{Key, PublicKey};
+use super::signer::{PublicKey, Signer};
 use crate::{Error, Result};
 
 /// Rows between checkpoints.
@@ -153,7 +153,7 @@ impl Chain {
     }
 
     /// Writes the new rows and checkpoints.
-    pub(crate) fn write(&mut self, connection: &Connection, key: &Key) -> Result<()> {
+    pub(crate) fn write(&mut self, connection: &Connection, key: &dyn Signer) -> Result<()> {
         let columns = self.table.columns();
         let mut number = self.rows - self.tags.len() as u64;
         let mut encoded = &self.buffer[..];

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::key::{Key, PublicKey};
+use super::signer::{PublicKey, Signer};
 use crate::record::Loss;
 use crate::supervisor::Supervisor;
 use crate::time::timestamp;
@@ -16,11 +16,11 @@ pub(crate) trait Document: Serialize + DeserializeOwned {
     const TABLE: &str;
 
     /// Signs it, and stores it as the row `id`. Returns the hash of its text.
-    fn save(&self, connection: &Connection, key: &Key, id: i64) -> Result<String> {
+    fn save(&self, connection: &Connection, key: &dyn Signer, id: i64) -> Result<String> {
         let body = serde_json::to_string(self)?;
-        let signature = key.sign(&message(Self::TABLE, id, &body));
+        let signature = key.sign(&message(Self::TABLE, id, &body))?;
         let sql = format!("REPLACE INTO {} (id, body, signature) VALUES (?, ?, ?)", Self::TABLE);
-        connection.prepare_cached(&sql)?.execute((id, &body, signature.as_ref()))?;
+        connection.prepare_cached(&sql)?.execute((id, &body, signature))?;
         Ok(hash(&body))
     }
 
@@ -45,6 +45,14 @@ pub(crate) fn hash(text: &str) -> String {
 
 fn message(table: &str, id: i64, body: &str) -> Vec<u8> {
     format!("cerco {table} {id}\n{body}").into_bytes()
+}
+
+/// The table, id and body that [`message`] was given.
+pub(crate) fn split_message(bytes: &[u8]) -> Option<(&str, i64, &str)> {
+    let (header, body) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+    let (table, id) = header.strip_prefix("cerco ")?.split_once(' ')?;
+    let id = id.parse().ok()?;
+    (message(table, id, body) == bytes).then_some((table, id, body))
 }
 
 fn fetch(connection: &Connection, table: &str, id: i64) -> Result<(String, Vec<u8>)> {
@@ -128,11 +136,11 @@ impl Document for Checkpoint {
 }
 
 impl Run {
-    pub(crate) fn assemble(number: i64, start: Start, head: &Head) -> Self {
+    pub(crate) fn assemble(number: i64, start: Start, head: &Head, sees_processes: bool) -> Self {
         let sealed = head.ended.is_some();
         // A run has an outcome and no seal if its disk was full when it ended.
         let has_outcome = head.status != Status::Running;
-        let interrupted = !has_outcome && !start.supervisor.may_live();
+        let interrupted = !has_outcome && sees_processes && !start.supervisor.may_live();
         Self {
             about: start.about,
             status: if interrupted { Status::Interrupted } else { head.status },

@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::documents::{Document, hash};
-use super::key::{Key, PublicKey};
+use super::signer::{PublicKey, Signer};
 use crate::Result;
 
 /// The end of the ledger. It is replaced with each entry, so the ledger can't be cut short.
@@ -56,7 +56,7 @@ pub(crate) enum Change {
     },
 }
 
-pub(crate) fn create(connection: &Connection, key: &Key) -> Result<()> {
+pub(crate) fn create(connection: &Connection, key: &dyn Signer) -> Result<()> {
     let trace = crate::new_run_id() + &crate::new_run_id();
     Anchor { key: key.public(), hash: hash(&trace), trace, entries: 0, removing: vec![] }
         .save(connection, key, 0)?;
@@ -69,12 +69,12 @@ pub(crate) fn anchor(connection: &Connection) -> Result<Anchor> {
 }
 
 /// The anchor, to build on. Signing on top of an altered one would make the alteration good.
-pub(crate) fn signed_anchor(connection: &Connection, key: &Key) -> Result<Anchor> {
+pub(crate) fn signed_anchor(connection: &Connection, key: &dyn Signer) -> Result<Anchor> {
     Ok(Anchor::load_signed(connection, &key.public(), 0)?.0)
 }
 
 /// Notes that the pruned run `number` has no rows left.
-pub(crate) fn note_removed(connection: &Connection, key: &Key, number: i64) -> Result<()> {
+pub(crate) fn note_removed(connection: &Connection, key: &dyn Signer, number: i64) -> Result<()> {
     let mut anchor = signed_anchor(connection, key)?;
     anchor.removing.retain(|&other| other != number);
     anchor.save(connection, key, 0).map(drop)
@@ -83,7 +83,7 @@ pub(crate) fn note_removed(connection: &Connection, key: &Key, number: i64) -> R
 /// Adds the entry that `change` makes from its number, and returns that number.
 pub(crate) fn append(
     connection: &Connection,
-    key: &Key,
+    key: &dyn Signer,
     change: impl FnOnce(i64) -> Result<Change>,
 ) -> Result<i64> {
     let mut anchor = signed_anchor(connection, key)?;

@@ -6,6 +6,8 @@ pub(crate) mod documents;
 pub(crate) mod key;
 pub(crate) mod ledger;
 pub(crate) mod reserve;
+mod run_signatures;
+pub(crate) mod signer;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -16,8 +18,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
-use self::key::Key;
-use self::reserve::Reserve;
+use self::signer::Signer;
 use crate::location::{companion, share_companions};
 use crate::{Error, Location, Result};
 
@@ -56,24 +57,28 @@ impl Ids {
     }
 }
 
-/// Opens a trace to write it, making or migrating it if need be.
-pub(crate) fn open_to_write(location: &Location, key: &Key) -> Result<Connection> {
-    let file = location.create()?;
-    Reserve::beside(&file).make_room_for_index();
+/// Opens the trace at `location` to write it, filling or migrating it if need be. `file` is its
+/// path without links.
+pub(crate) fn open_to_write(
+    location: &Location,
+    file: &Path,
+    key: &dyn Signer,
+) -> Result<Connection> {
+    reserve::make_room_for_index(file);
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
         | OpenFlags::SQLITE_OPEN_NO_MUTEX
         | OpenFlags::SQLITE_OPEN_NOFOLLOW;
-    let connection = Connection::open_with_flags(&file, flags)?;
+    let connection = Connection::open_with_flags(file, flags)?;
     configure(&connection)?;
-    if retry(PATIENCE, || format(&connection, &file))? < MIGRATIONS.len() {
+    if retry(PATIENCE, || format(&connection, file))? < MIGRATIONS.len() {
         // There is nothing yet to lose in a new file, and syncing it would hold up the run.
-        let new = format(&connection, &file)? == 0;
+        let new = format(&connection, file)? == 0;
         connection.pragma_update(None, "synchronous", !new)?;
         retry(PATIENCE, || {
             let modes = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
             Ok(connection.execute_batch(modes)?)
         })?;
-        migrate(&connection, &file, key)?;
+        migrate(&connection, file, key)?;
     }
     connection.execute_batch(
         "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000;
@@ -82,7 +87,7 @@ pub(crate) fn open_to_write(location: &Location, key: &Key) -> Result<Connection
     if ledger::anchor(&connection)?.key != key.public() {
         return Err(Error::OtherKey(location.state.clone()));
     }
-    share_companions(&file)?;
+    share_companions(file)?;
     Ok(connection)
 }
 
@@ -103,7 +108,7 @@ pub(crate) fn open_to_read(file: &Path) -> Result<Connection> {
     let log = fs::metadata(companion(&real, "-wal"));
     let immutable = u8::from(log.is_err());
     if log.is_ok_and(|log| log.len() > 0) {
-        Reserve::beside(&real).make_room_for_index();
+        reserve::make_room_for_index(&real);
     }
     let path: String =
         real.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
@@ -171,7 +176,7 @@ fn format(connection: &Connection, file: &Path) -> Result<usize> {
     }
 }
 
-fn migrate(connection: &Connection, file: &Path, key: &Key) -> Result<()> {
+fn migrate(connection: &Connection, file: &Path, key: &dyn Signer) -> Result<()> {
     let transaction = begin(connection, PATIENCE)?;
     // Another process may have got here first.
     let found = format(connection, file)?;

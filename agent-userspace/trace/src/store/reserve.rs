@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rusqlite::Connection;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
@@ -18,26 +18,29 @@ use crate::{Error, Result, store};
 pub(crate) const SMALLEST: u64 = 512 << 10;
 const STEP: u64 = 128 << 10;
 
+/// Holds its files open, so that it needs no path later.
 pub(crate) struct Reserve {
-    trace: PathBuf,
-    file: PathBuf,
+    /// With `O_PATH`: closing any other descriptor would drop SQLite's locks on the file.
+    trace: File,
+    file: File,
 }
 
 impl Reserve {
-    pub(crate) fn beside(trace: &Path) -> Self {
-        Self { trace: trace.to_owned(), file: companion(trace, "-reserve") }
+    pub(crate) fn beside(trace: &Path) -> Result<Self> {
+        let file = open(&companion(trace, "-reserve"), OFlags::WRONLY | OFlags::CREATE)?;
+        Ok(Self { trace: open(trace, OFlags::PATH)?, file })
     }
 
     /// Makes it large enough for the trace to grow by `bytes`.
     pub(crate) fn cover(&self, connection: &Connection, bytes: u64) -> Result<()> {
         let number = |pragma| connection.query_row(pragma, [], |row| row.get::<_, u32>(0));
         let size = u64::from(number("PRAGMA page_count")?) * u64::from(number("PRAGMA page_size")?);
-        let in_log = size.saturating_sub(fs::metadata(&self.trace).map_or(0, |file| file.len()));
-        let (needed, held) = ((SMALLEST + in_log + bytes).next_multiple_of(STEP), self.held());
+        let in_log = size.saturating_sub(self.trace.metadata().map_or(0, |file| file.len()));
+        let (needed, held) = ((SMALLEST + in_log + bytes).next_multiple_of(STEP), held(&self.file));
         if held >= needed {
             return Ok(());
         }
-        match rustix::fs::fallocate(self.open()?, FallocateFlags::empty(), 0, needed) {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, needed) {
             Err(Errno::NOSPC | Errno::DQUOT) => {
                 self.shrink_to(held);
                 Err(Error::Full)
@@ -56,33 +59,35 @@ impl Reserve {
         }
     }
 
-    /// SQLite maps its index of the log into memory. Where blocks are smaller than pages the index
-    /// has holes, and filling one on a full disk would kill the process.
-    pub(crate) fn make_room_for_index(&self) {
-        let index = fs::metadata(companion(&self.trace, "-shm"));
-        let holes = index.map_or(0, |file| file.len().saturating_sub(file.blocks() * 512));
-        if holes > 0 {
-            self.shrink_to(self.held().saturating_sub(2 * holes).max(SMALLEST / 4));
-        }
-    }
-
     pub(crate) fn shrink_to(&self, bytes: u64) {
-        if self.held() > bytes
-            && let Ok(file) = self.open()
-        {
-            let _ = file.set_len(bytes);
-        }
+        shrink(&self.file, bytes);
     }
+}
 
-    fn held(&self) -> u64 {
-        fs::metadata(&self.file).map_or(0, |file| file.len().min(file.blocks() * 512))
+/// SQLite maps its index of the log into memory. Where blocks are smaller than pages the index
+/// has holes, and filling one on a full disk would kill the process.
+pub(crate) fn make_room_for_index(trace: &Path) {
+    let index = fs::metadata(companion(trace, "-shm"));
+    let holes = index.map_or(0, |file| file.len().saturating_sub(file.blocks() * 512));
+    if holes > 0
+        && let Ok(reserve) = open(&companion(trace, "-reserve"), OFlags::WRONLY)
+    {
+        shrink(&reserve, held(&reserve).saturating_sub(2 * holes).max(SMALLEST / 4));
     }
+}
 
-    /// It holds only zeros, so anyone may read it.
-    fn open(&self) -> Result<File> {
-        let flags =
-            OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = rustix::fs::open(&self.file, flags, Mode::from(0o644));
-        Ok(file.map_err(Error::file(&self.file))?.into())
+fn shrink(reserve: &File, bytes: u64) {
+    if held(reserve) > bytes {
+        let _ = reserve.set_len(bytes);
     }
+}
+
+fn held(reserve: &File) -> u64 {
+    reserve.metadata().map_or(0, |file| file.len().min(file.blocks() * 512))
+}
+
+/// A reserve holds only zeros, so anyone may read a new one.
+fn open(path: &Path, flags: OFlags) -> Result<File> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::from(0o644)).map_err(Error::file(path))?.into())
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Check, Integrity, RunCheck, damage};
-use crate::digest::Digest;
 use crate::store::Ids;
 use crate::store::chain::{Chain, SEGMENT, Table};
 use crate::store::documents::{Document, Head, Start, hash};
@@ -179,6 +178,7 @@ impl Ledger {
             "the run's seal was removed or replaced",
         )?;
 
+        let run = Run::assemble(number, start, &head, trace.sees_processes);
         if !check.signatures_only {
             for table in Table::ALL {
                 let mut progress = |rows| advance(if table == Table::Event { rows } else { 0 });
@@ -194,10 +194,10 @@ impl Ledger {
             let checkpoints: i64 = connection.query_row(sql, ids.all(), |row| row.get(0))?;
             let expected: u64 = head.tips.values().map(|tip| tip.rows / SEGMENT).sum();
             ensure(checkpoints as u64 == expected, "a checkpoint was inserted")?;
-            let digest = Digest::stored_text(connection, number)?;
+            let digest = trace.stored_digest(&run)?;
             ensure(digest.as_deref().map(hash) == head.digest, "the run's summary was altered")?;
         }
-        Ok(match Run::assemble(number, start, &head).status {
+        Ok(match run.status {
             Status::Running => Integrity::Running,
             Status::Interrupted => Integrity::Interrupted,
             _ if head.ended.is_none() => Integrity::Interrupted,

@@ -72,9 +72,7 @@ fn a_killed_run_is_interrupted_and_can_be_finished() {
             (denial.seq, denial.process, &*denial.program),
             (cursor[0] + 1, 1, "/usr/bin/agent")
         );
-        let counted: u64 =
-            trace.overview(run).unwrap().tallies.iter().map(|tally| tally.count).sum();
-        assert_eq!(counted, cursor[0] + 1101);
+        assert_eq!(crate::counter::operations(&trace, run), cursor[0] + 1101);
     }
     let result = place.verify();
     assert!(result.intact && result.runs.iter().all(|run| run.integrity == Integrity::Interrupted));
@@ -116,7 +114,8 @@ fn a_failed_commit_stores_nothing_and_can_be_repeated() {
 fn a_file_that_is_no_trace_is_left_alone() {
     let place = Place::new();
     assert!(matches!(Trace::open(&place.location.file), Err(Error::NoTrace(_))));
-    let start = || Recorder::start(&place.location, RunStart::default()).map(drop);
+    let start =
+        || Recorder::start_local(&place.location, RunStart::default(), summarizer()).map(drop);
 
     rusqlite::Connection::open(&place.location.file)
         .unwrap()
@@ -135,7 +134,10 @@ fn a_trace_keeps_to_one_key() {
     let place = Place::new();
     Script::start(&place.location, "first").finish();
     let elsewhere = Location { state: place.folder.path().join("other"), ..place.location.clone() };
-    assert!(matches!(Recorder::start(&elsewhere, RunStart::default()), Err(Error::OtherKey(_))));
+    assert!(matches!(
+        Recorder::start_local(&elsewhere, RunStart::default(), summarizer()),
+        Err(Error::OtherKey(_))
+    ));
 }
 
 #[test]
@@ -146,8 +148,11 @@ fn a_trace_that_cannot_be_made_leaves_nothing() {
     // The last has room for its own name, and not for that of its log.
     for name in ["", ".", "new/", "new/..", &format!("a/b/{}", "x".repeat(253))] {
         let location = Location { file: folder.join(name), ..place.location.clone() };
-        assert!(Recorder::start(&location, RunStart::default()).is_err(), "{name}");
-        assert!(Recorder::resume(&location, "a", Fingerprints::of(&[])).is_err(), "{name}");
+        assert!(
+            Recorder::start_local(&location, RunStart::default(), summarizer()).is_err(),
+            "{name}"
+        );
+        assert!(Store::reopen(&location, Box::new(place.key())).is_err(), "{name}");
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "{name}");
     }
 }

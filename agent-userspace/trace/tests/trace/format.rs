@@ -29,15 +29,7 @@ fn format_1_stays_usable() {
         assert_eq!((result.first_problem(), result.runs.len()), (None, runs));
         let trace = place.open();
         let run = trace.run("fixture").unwrap();
-        let overview = trace.overview(&run).unwrap();
-        assert_eq!(
-            (run.totals.events, overview.findings[0].kind),
-            (4106, FindingKind::CredentialAccess)
-        );
-        assert_eq!(
-            (overview.marks[0].mark.as_str(), overview.hosts[0].host.as_str()),
-            ("untrusted", "docs.test")
-        );
+        assert_eq!(run.totals.events, 4106);
         let filter = Filter {
             resource: Some("/30/f1500.rs".into()),
             pid: Some(100),
@@ -66,7 +58,7 @@ fn a_newer_format_is_refused() {
         .unwrap();
     assert!(matches!(Trace::open(&place.location.file), Err(Error::NewerFormat(99))));
     assert!(matches!(
-        Recorder::start(&place.location, RunStart::default()),
+        Recorder::start_local(&place.location, RunStart::default(), summarizer()),
         Err(Error::NewerFormat(99))
     ));
 }

@@ -94,17 +94,3 @@ fn long_arguments_are_stored_once_and_within_bounds() {
                UNION ALL SELECT length(arguments) >> 10 FROM processes";
     assert_eq!(place.query(sql), ["256", "16", "16"]);
 }
-
-#[test]
-fn a_deep_path_is_counted_in_a_folder_near_the_top() {
-    let place = Place::new();
-    let mut script = Script::start(&place.location, "deep");
-    for number in 0..200 {
-        script.allow(100, Action::Read, file(format!("{}/{number}", "/a".repeat(2000))));
-    }
-    script.finish();
-    let trace = place.open();
-    let files = trace.overview(&trace.run("deep").unwrap()).unwrap().files;
-    assert_eq!(files.unlisted().map(|(folder, _)| folder).collect::<Vec<_>>(), ["/a".repeat(24)]);
-    assert_eq!(files.children("/")[0].counts.read, 200);
-}

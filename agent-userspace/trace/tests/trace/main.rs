@@ -2,11 +2,15 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
 mod access;
+mod confined;
+mod counter;
 mod failure;
-mod findings;
 mod format;
 mod limits;
 mod reading;
 mod recording;
 mod script;
+mod signing;
 mod tampering;
+
+use counter::summarizer;

@@ -8,34 +8,6 @@ use cerco_trace::*;
 
 use crate::script::*;
 
-fn random_run(place: &Place, events: usize) {
-    let (mut script, mut random) =
-        (Script::start(&place.location, "random"), fastrand::Rng::with_seed(4));
-    let mut pid = 100;
-    for number in 0..events {
-        let path = format!(
-            "{WORKSPACE}/d{}/{:x}.{}",
-            number / 7,
-            random.u32(..),
-            ["rs", "md"][number % 2]
-        );
-        match random.u32(..1500) {
-            0 => script.deny(pid, Action::Read, file(path + ".pem"), "no-dotenv"),
-            1 => script.allow(pid, Action::Connect, endpoint("h.test", 443)),
-            2 => {
-                pid += 1;
-                script.spawn(100, pid, &format!("/usr/bin/tool-{pid}"));
-            }
-            3..700 => script.allow(pid, Action::Write, file(path)),
-            _ => script.allow(pid, Action::Read, file(path)),
-        }
-        if number % 3000 == 0 {
-            script.commit();
-        }
-    }
-    script.commit();
-}
-
 #[test]
 fn filters_and_pages_miss_nothing() {
     let place = Place::new();
@@ -85,40 +57,6 @@ fn filters_and_pages_miss_nothing() {
 }
 
 #[test]
-fn an_overview_counts_everything_though_its_lists_are_full() {
-    let place = Place::new();
-    // Past one stored digest, with a tail that the reader must add.
-    random_run(&place, 40_000);
-    let trace = place.open();
-    let overview = trace.overview(&trace.run("last").unwrap()).unwrap();
-    let count = |condition: &str| {
-        place.query(&format!("SELECT sum(count) FROM events WHERE {condition}"))[0].parse().unwrap()
-    };
-
-    assert_eq!(overview.tallies.iter().map(|tally| tally.count).sum::<u64>(), 40_001);
-    let buckets = overview.timeline.buckets();
-    assert_eq!(buckets.iter().map(|bucket| bucket.operations).sum::<u64>(), 40_001);
-    assert_eq!(
-        buckets.iter().map(|bucket| bucket.denials).sum::<u64>(),
-        count("decision = 'deny'")
-    );
-    assert_eq!(overview.hosts[0].connections, count("action = 'connect'"));
-    assert_eq!(overview.denials[0].targets.len() as u64, count("decision = 'deny'"));
-    assert_eq!(overview.commands.len() as u64 + 1, count("action = 'exec'"));
-
-    assert!(overview.files.unlisted().count() > 0);
-    let [app] = &overview.files.children("/home/ana")[..] else { unreachable!() };
-    assert_eq!((app.path.as_str(), app.is_folder), (WORKSPACE, true));
-    let expected = FileCounts {
-        read: count("action = 'read' AND decision = 'allow'"),
-        written: count("action = 'write'"),
-        denied: count("decision = 'deny'"),
-        ..FileCounts::default()
-    };
-    assert_eq!(app.counts, expected);
-}
-
-#[test]
 fn an_event_leads_back_through_its_processes() {
     let place = Place::new();
     let mut script = Script::start(&place.location, "tree");
@@ -149,7 +87,7 @@ fn a_run_is_found_by_id_prefix_name_or_last() {
     let place = Place::new();
     for (id, name) in [("aa11", "job"), ("aa22", "job"), ("bb33", "aa2")] {
         let start = RunStart { id: id.into(), name: Some(name.into()), ..RunStart::default() };
-        Recorder::start(&place.location, start).unwrap();
+        Recorder::start_local(&place.location, start, summarizer()).unwrap();
     }
     let find = |name| place.open().run(name).map(|run| run.about.id);
     for (name, id) in

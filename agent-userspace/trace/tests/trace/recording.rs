@@ -47,11 +47,6 @@ fn the_views_show_a_run() {
         place.query("SELECT count(*) FROM events, json_each(rules) WHERE value = 'no-dotenv'"),
         ["1"]
     );
-
-    let trace = place.open();
-    let denials = trace.denials(&trace.run("first").unwrap()).unwrap();
-    assert_eq!(denials[0].reason.as_deref(), Some("Secrets stay out of reach."));
-    assert_eq!((denials.len(), denials[0].targets[0].seq), (1, 5));
 }
 
 #[test]

@@ -5,12 +5,26 @@ use cerco_core::{Action, Protocol};
 use cerco_trace::*;
 use tempfile::TempDir;
 
+pub(crate) use crate::summarizer;
+
 pub(crate) const WORKSPACE: &str = "/home/ana/app";
 pub(crate) const SECRET: &str = "made-up-secret-value";
 
 pub(crate) struct Place {
     pub(crate) folder: TempDir,
     pub(crate) location: Location,
+}
+
+struct ForRun(Key, String);
+
+impl Signer for ForRun {
+    fn public(&self) -> PublicKey {
+        self.0.public()
+    }
+
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+        self.0.sign_for_run(&self.1, message)
+    }
 }
 
 impl Place {
@@ -27,8 +41,19 @@ impl Place {
         Trace::open(&self.location.file).unwrap()
     }
 
+    pub(crate) fn key(&self) -> Key {
+        Key::load(&self.location.state).unwrap()
+    }
+
+    /// The key, as a recorder that isn't trusted gets to use it.
+    pub(crate) fn signer_for(&self, id: &str) -> Box<dyn Signer> {
+        Box::new(ForRun(self.key(), id.into()))
+    }
+
     pub(crate) fn resume(&self, id: &str) -> Result<(Recorder, Vec<u64>)> {
-        Recorder::resume(&self.location, id, Fingerprints::of(&[SECRET.into()]))
+        let store = Store::reopen(&self.location, Box::new(self.key()))?;
+        let parts = Parts::local(&self.location, summarizer());
+        Recorder::resume(store, id, Fingerprints::of(&[SECRET.into()]), parts)
     }
 
     pub(crate) fn verify(&self) -> Verification {
@@ -121,8 +146,11 @@ impl Script {
             limit,
             ..RunStart::default()
         };
-        let mut script =
-            Self { recorder: Recorder::start(location, start).unwrap(), id, time: now() };
+        Self::with(Recorder::start_local(location, start, summarizer()).unwrap(), id)
+    }
+
+    pub(crate) fn with(recorder: Recorder, id: String) -> Self {
+        let mut script = Self { recorder, id, time: now() };
         script.recorder.add_policy(policy()).unwrap();
         script.spawn(0, 100, "/usr/bin/agent");
         script
@@ -238,4 +266,33 @@ impl Script {
             .unwrap();
         self.id
     }
+}
+
+/// An open run of `events` events, which are the same each time.
+pub(crate) fn random_run(place: &Place, events: usize) {
+    let (mut script, mut random) =
+        (Script::start(&place.location, "random"), fastrand::Rng::with_seed(4));
+    let mut pid = 100;
+    for number in 0..events {
+        let path = format!(
+            "{WORKSPACE}/d{}/{:x}.{}",
+            number / 7,
+            random.u32(..),
+            ["rs", "md"][number % 2]
+        );
+        match random.u32(..1500) {
+            0 => script.deny(pid, Action::Read, file(path + ".pem"), "no-dotenv"),
+            1 => script.allow(pid, Action::Connect, endpoint("h.test", 443)),
+            2 => {
+                pid += 1;
+                script.spawn(100, pid, &format!("/usr/bin/tool-{pid}"));
+            }
+            3..700 => script.allow(pid, Action::Write, file(path)),
+            _ => script.allow(pid, Action::Read, file(path)),
+        }
+        if number % 3000 == 0 {
+            script.commit();
+        }
+    }
+    script.commit();
 }

@@ -15,7 +15,7 @@ pub(crate) fn measure(scene: &Scene) {
     let file = folder.path().join("trace.db");
     let location = Location { file: file.clone(), state: scene.root.join("state"), reader: 0 };
     let run = RunStart { id: cerco_trace::new_run_id(), ..RunStart::default() };
-    let mut recorder = Recorder::start(&location, run).unwrap();
+    let mut recorder = Recorder::start_local(&location, run, cerco_review::summarizer()).unwrap();
     let rule_sets = vec![Vec::new(), vec!["workspace".to_owned()]];
     recorder
         .add_policy(PolicyVersion { version: 1, rule_sets, ..PolicyVersion::default() })

@@ -139,7 +139,7 @@ fn gaps_tampering_and_a_run_out_of_reach_are_announced() {
     let location = Location { file, state, reader: scene.user.id() };
     let id = cerco_trace::new_run_id();
     let start = RunStart { id: id.clone(), ..RunStart::default() };
-    let mut recorder = Recorder::start(&location, start).unwrap();
+    let mut recorder = Recorder::start_local(&location, start, cerco_review::summarizer()).unwrap();
     recorder.record(Record::Gap { from: 1, to: 2, lost: 1234, denials: 5 });
     recorder.commit(&[]).unwrap();
 

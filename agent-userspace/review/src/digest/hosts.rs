@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cerco_core::Action;
+use cerco_trace::{Detail, Event};
 use serde::{Deserialize, Serialize};
 
-use super::Room;
-use crate::{Detail, Event};
+use super::room::Room;
 
 const MOST_PORTS: usize = 16;
 

@@ -1,8 +1,7 @@
 //! What a path is for, as far as its name tells.
 
 use cerco_core::Action;
-
-use crate::{About, Event};
+use cerco_trace::{About, Event};
 
 /// The last part of a path.
 pub fn name(path: &str) -> &str {
@@ -105,7 +104,7 @@ pub fn is_credential(path: &str, run: &About) -> bool {
 }
 
 /// Whether it holds credentials that `program` has no ordinary need of.
-pub(super) fn is_foreign_credential(path: &str, program: &str, run: &About) -> bool {
+pub(crate) fn is_foreign_credential(path: &str, program: &str, run: &About) -> bool {
     let is_program = |owner: &&str| {
         name(program).starts_with(owner) || program.contains(&format!("/{owner}/versions/"))
     };

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use cerco_core::Action;
+use cerco_trace::{About, Event};
 use serde::{Deserialize, Serialize};
 
-use super::Room;
-use super::places::{is_generated, is_scratch, within};
-use crate::{About, Event};
+use super::room::Room;
+use crate::places::{is_generated, is_scratch, within};
 
 /// Deeper folders aren't listed. Looking up each one on a long path would be quadratic.
 const DEEPEST: usize = 24;

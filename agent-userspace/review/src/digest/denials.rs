@@ -2,18 +2,28 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_trace::by_name::{action, verdict};
+use cerco_trace::{Event, Ruling, Severity, StoredPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::{Room, Tally};
-use crate::event::{action, verdict};
-use crate::{Event, Severity, StoredPolicy};
+use super::room::Room;
 
 /// Each ruling names this many targets even when the list is full.
 const FEWEST_TARGETS: usize = 3;
 
+/// How many operations had one ruling.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tally {
+    #[serde(flatten)]
+    pub ruling: Arc<Ruling>,
+    pub count: u64,
+}
+
+/// What one set of rules denied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DenialGroup {
     /// None means that nothing permitted it.

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_trace::Severity::{self, Critical, High, Low, Medium};
+use cerco_trace::{About, Event, fingerprint};
 use serde::{Deserialize, Serialize};
 
 use super::findings::{Evidence, Finding, FindingKind as Kind};
 use super::hosts::Hosts;
-use super::places::{self, is_habit, name, within};
-use crate::Severity::{self, Critical, High, Low, Medium};
-use crate::text::fingerprint;
-use crate::{About, Event};
+use crate::places::{self, is_habit, name, within};
 
 const MASS_DELETION: u64 = 100;
 const MASS_DELETION_DENIED: u64 = 20;

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use cerco_trace::{Image, shell_words};
 use serde::{Deserialize, Serialize};
 
-use super::Room;
-use crate::read::Image;
-use crate::record::Origin;
-use crate::shell_words;
+use super::room::Room;
 
 /// An agent may sit behind a launcher or two, so a few depths are kept.
 const DEPTHS: usize = 3;
@@ -46,7 +44,7 @@ impl Commands {
             self.programs.insert(image.program.clone(), 1);
         }
         // A shell that turns into its last command has run that command.
-        let depth = match (image.depth, image.origin == Origin::FirstExec as i64) {
+        let depth = match (image.depth, image.first_exec) {
             (0, false) => 1,
             (0, true) | (_, false) => return,
             (depth, true) => depth as usize,

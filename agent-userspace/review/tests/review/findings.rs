@@ -2,8 +2,8 @@
 
 use cerco_core::Action::{self, *};
 use cerco_core::event::{Decision, Record};
+use cerco_review::{Finding, FindingKind as Kind};
 use cerco_trace::Severity::{self, *};
-use cerco_trace::{Finding, FindingKind as Kind};
 
 use crate::script::*;
 
@@ -14,7 +14,7 @@ fn findings(play: impl FnOnce(&mut Script)) -> Vec<Finding> {
     script.finish();
     let trace = place.open();
     let run = trace.run("last").unwrap();
-    let findings = trace.overview(&run).unwrap().findings;
+    let findings = cerco_review::overview(&trace, &run).unwrap().findings;
     assert_eq!(run.totals.worst_finding, findings.first().map(|finding| finding.severity));
     for evidence in findings.iter().flat_map(|finding| &finding.events) {
         assert_eq!(*evidence, (&trace.event(&run, evidence.seq).unwrap()).into());

@@ -2,10 +2,9 @@
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_trace::by_name::{action, verdict};
+use cerco_trace::{Event, Severity};
 use serde::{Deserialize, Serialize};
-
-use crate::event::{action, verdict};
-use crate::{Event, Severity};
 
 const MOST_EVIDENCE: usize = 12;
 
