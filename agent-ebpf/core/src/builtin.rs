@@ -52,6 +52,7 @@ builtins! {
     Unsupported, "unsupported", "The portable backend can't judge sandboxes or 32-bit programs. Turn the inner sandbox off, or see `cerco doctor` for the lsm backend.";
     Unreadable, "unreadable", "This message is malformed, or could be read in more than one way.";
     Limit, "limit", "The run reached a resource limit.";
+    Privileged, "privileged", "A run that was attached without root can't hold a root or set-id process.";
 }
 
 impl Builtin {

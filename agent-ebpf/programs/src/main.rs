@@ -7,6 +7,7 @@
 
 mod arguments;
 mod atomic;
+mod credentials;
 mod endpoint;
 mod hooks;
 mod judge;

@@ -7,6 +7,8 @@ use cerco_core::kernel::{Line, ProcessKey, Run, SYSCALLS, Syscall};
 use crate::maps::{PROCESSES, found};
 use crate::memory::{Pointer, Typed, config, offset};
 
+pub const SIGKILL: u32 = 9;
+
 /// The size of `struct upid`.
 const PID_NUMBER_SIZE: u32 = 16;
 
@@ -20,6 +22,12 @@ pub fn current() -> Pointer {
 pub fn current_typed() -> Typed {
     // SAFETY: the helper has no conditions.
     Typed(unsafe { helper::bpf_get_current_task_btf() }.cast())
+}
+
+#[inline(always)]
+pub fn signal_current(signal: u32) {
+    // SAFETY: the helper has no conditions.
+    unsafe { helper::bpf_send_signal(signal) };
 }
 
 #[derive(Clone, Copy)]

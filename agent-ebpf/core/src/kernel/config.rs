@@ -41,6 +41,11 @@ offsets! {
     task_cgroups: "task_struct.cgroups",
     task_signal: "task_struct.signal",
     task_exit_code: "task_struct.exit_code",
+    cred_uid: "cred.uid",
+    cred_euid: "cred.euid",
+    cred_suid: "cred.suid",
+    cred_gid: "cred.gid",
+    cred_egid: "cred.egid",
     signal_live: "signal_struct.live",
     signal_exit_code: "signal_struct.group_exit_code",
     pid_level: "pid.level",
@@ -170,7 +175,6 @@ pub struct Config {
     pub mmap_protection: u32,
     /// `O_TMPFILE` without `O_DIRECTORY`.
     pub tmpfile_flag: u32,
-    pub unused: u32,
     /// A [`Syscall`] per native number, then per 32-bit number.
     pub syscalls: [u8; 2 * SYSCALLS],
 }

@@ -72,10 +72,12 @@ pub enum Attempt {
     Personality,
     /// A packet with IP options or extension headers.
     Route,
+    /// Anything, by a privileged task in a run that may hold none.
+    Privileged,
 }
 
 impl Attempt {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Unknown,
         Self::Signal,
         Self::Inspect,
@@ -91,6 +93,7 @@ impl Attempt {
         Self::Netlink,
         Self::Personality,
         Self::Route,
+        Self::Privileged,
     ];
 }
 
@@ -154,7 +157,7 @@ impl Name {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Line {
-    /// Of a process: [`Line::LOADER`] and [`Line::ENTERING`].
+    /// Of a process: [`Line::LOADER`], [`Line::ENTERING`] and [`Line::PRIVILEGED`].
     pub state: u32,
     /// Of a stage: how many arguments follow its command.
     pub arguments: u32,
@@ -171,4 +174,6 @@ impl Line {
     pub const LOADER: u32 = 1;
     /// A container runtime put it in an attached cgroup, and is still setting it up.
     pub const ENTERING: u32 = 2;
+    /// It was refused for its privilege, and that has been recorded.
+    pub const PRIVILEGED: u32 = 4;
 }

@@ -28,6 +28,9 @@ pub mod flag {
     pub const INSPECT_WEB: u64 = 1 << 6;
     /// An HTTP rule applies to every host, so an address with no name is inspected too.
     pub const INSPECT_ALL: u64 = 1 << 7;
+    /// The run belongs to a user without root, and has no `no_new_privs`. A privileged task in it is
+    /// killed, so that the user can neither choose its denials nor record what it does.
+    pub const NO_PRIVILEGE: u64 = 1 << 8;
 }
 
 /// One run. The supervisor maps it into its own memory, so every field is one atomic word.
@@ -38,6 +41,8 @@ pub struct Run {
     pub cgroup: u64,
     pub level: u64,
     pub slot: u64,
+    /// A random number that `submit_record` and `update_marks` ask of their caller. 0 admits nobody.
+    pub token: u64,
     pub flags: u64,
     pub marks: u64,
     /// The version of the table in force.

@@ -9,7 +9,6 @@
 //! supervisor holds the process until it has made up for any skip of that.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{lsm, raw_tracepoint};
 use aya_ebpf::programs::{LsmContext, RawTracePointContext};
 use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall};
@@ -23,11 +22,10 @@ use crate::maps::{PROCESSES, found};
 use crate::memory::{Pointer, config, hook_arguments, offset};
 use crate::naming::{Location, Naming};
 use crate::ring::{self, Priority};
-use crate::run;
-use crate::task::{self, Caller};
+use crate::task::{self, Caller, SIGKILL, signal_current};
+use crate::{credentials, run};
 
 const EXEC: u32 = Action::Exec as u32;
-const SIGKILL: u32 = 9;
 const SIGSTOP: u32 = 19;
 
 hook! {
@@ -71,6 +69,9 @@ fn proposed_vector() -> u64 {
 #[lsm]
 pub fn bprm_committed_creds(context: LsmContext) -> i32 {
     let Some(run) = run::containing_current() else { return 0 };
+    if credentials::kills_current(run) {
+        return 0;
+    }
     let [exec] = hook_arguments(context.as_ptr());
     let error = confirm(run, task::current(), exec, |judge| {
         judge.measure_received(exec.u64(offset!(exec_strings)), exec.u32(offset!(exec_count)));
@@ -81,6 +82,9 @@ pub fn bprm_committed_creds(context: LsmContext) -> i32 {
 #[raw_tracepoint]
 pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
     let Some(run) = run::containing_current() else { return 0 };
+    if credentials::kills_current(run) {
+        return 0;
+    }
     let [task, _, exec] = hook_arguments(context.as_ptr());
     let error = confirm(run, task, exec, |judge| {
         let (mm, count) = (task.follow(offset!(task_mm)), exec.u32(offset!(exec_count)));
@@ -95,12 +99,6 @@ fn kill_after(error: u32) -> i32 {
         signal_current(SIGKILL);
     }
     0
-}
-
-#[inline(always)]
-fn signal_current(signal: u32) {
-    // SAFETY: the helper has no conditions.
-    unsafe { helper::bpf_send_signal(signal) };
 }
 
 /// Judges and records the exec that `task` has just made, and gives an error number if the process

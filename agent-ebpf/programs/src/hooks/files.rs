@@ -6,11 +6,10 @@ use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
 use cerco_core::kernel::{Run, Syscall};
 use cerco_core::{Action, Builtin, machine};
 
-use super::{EACCES, hook, negated};
+use super::{EACCES, hook, in_run};
 use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
 use crate::memory::{Pointer, Typed, config, offset, user_word};
 use crate::naming::{Location, Naming, Owner, magic};
-use crate::run;
 use crate::task::{self, Caller};
 
 pub mod mode {
@@ -81,14 +80,17 @@ pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -
 
 #[lsm]
 pub fn file_open(context: LsmContext) -> i32 {
-    let Some(run) = run::current() else { return 0 };
-    let file = Typed(context.arg(0));
+    in_run(|run| judge_open(run, Typed(context.arg(0))))
+}
+
+#[inline(always)]
+fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
     let flags: u32 = file.load(offset!(file_flags));
     if flags & FOR_EXEC != 0 {
         return 0;
     }
     let caller = Caller::current(run);
-    negated(Judge::sit(run, caller, |judge| {
+    Judge::sit(run, caller, |judge| {
         if task::has_borrowed_credentials() && is_layer(file.untyped(&mut judge.work.spare)) {
             return;
         }
@@ -106,7 +108,7 @@ pub fn file_open(context: LsmContext) -> i32 {
             }
             judge.ask(FIRST, actions);
         }
-    }))
+    })
 }
 
 #[inline(always)]

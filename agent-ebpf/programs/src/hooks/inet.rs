@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::cgroup_sock;
 use aya_ebpf::programs::SockContext;
-use cerco_core::kernel::{Attempt, Origin, Run};
+use cerco_core::kernel::{Attempt, Origin, Run, flag};
 use cerco_core::table::slot;
 use cerco_core::{Action, Address, Builtin, Protocol};
 
@@ -16,8 +16,8 @@ use crate::judge::{FIRST, Fault, Judge, fail};
 use crate::maps::{RUNS, SOCKETS, found};
 use crate::memory::{offset, volatile};
 use crate::ring::refuse;
-use crate::run;
 use crate::task::{self, Caller};
+use crate::{credentials, run};
 
 pub const ALLOW: i32 = 1;
 pub const DENY: i32 = 0;
@@ -76,6 +76,14 @@ fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
         .filter(|run| run.cgroup == socket.cgroup && socket.cgroup != 0)
 }
 
+/// Whether the current task is in `run`, and too privileged for it.
+#[inline(always)]
+pub fn refuses_caller(run: &mut Run) -> bool {
+    run.flags & flag::NO_PRIVILEGE != 0
+        && run::holds_task(run, task::current())
+        && credentials::refuses_current(run)
+}
+
 /// Runs `body` on a socket of a run.
 #[inline(always)]
 pub fn with_socket(
@@ -83,7 +91,10 @@ pub fn with_socket(
     body: impl FnOnce(&'static mut Run, &mut Socket) -> i32,
 ) -> i32 {
     match storage(sock, BPF_SK_STORAGE_GET_F_CREATE) {
-        Some(socket) => adopt(socket).map_or(ALLOW, |run| body(run, socket)),
+        Some(socket) => {
+            let Some(run) = adopt(socket) else { return ALLOW };
+            if refuses_caller(run) { DENY } else { body(run, socket) }
+        }
         None => run::current().map_or(ALLOW, |run| verdict(fail(run, Fault::NoSocket))),
     }
 }

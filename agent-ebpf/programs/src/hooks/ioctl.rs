@@ -7,12 +7,11 @@ use cerco_core::kernel::Attempt;
 use cerco_core::{Action, Builtin};
 
 use super::files::judge_file;
-use super::negated;
+use super::in_run;
 use crate::judge::just;
 use crate::memory::hook_arguments;
 use crate::naming::Location;
 use crate::ring::refuse;
-use crate::run;
 
 #[inline(always)]
 fn judge_ioctl(context: &LsmContext) -> i32 {
@@ -43,13 +42,14 @@ fn judge_ioctl(context: &LsmContext) -> i32 {
         FIOSETOWN | SIOCSPGRP => Builtin::OutsideProcess,
         _ if SUBVOLUMES.contains(&request) => Builtin::Mount,
         _ if ATTRIBUTES.contains(&request) => {
-            let Some(run) = run::current() else { return 0 };
-            let [file] = hook_arguments(context.as_ptr());
-            return negated(judge_file(run, Location::of_file(file), just(Action::SetAttributes)));
+            return in_run(|run| {
+                let [file] = hook_arguments(context.as_ptr());
+                judge_file(run, Location::of_file(file), just(Action::SetAttributes))
+            });
         }
         _ => return 0,
     };
-    run::current().map_or(0, |run| negated(refuse(run, builtin, Attempt::Ioctl, request, 0)))
+    in_run(|run| refuse(run, builtin, Attempt::Ioctl, request, 0))
 }
 
 #[lsm]

@@ -15,7 +15,7 @@ use crate::maps::PROCESSES;
 use crate::memory::{Pointer, hook_arguments, offset};
 use crate::ring::{self, Priority};
 use crate::run;
-use crate::task::{self, Caller};
+use crate::task::{self, Caller, SIGKILL};
 use crate::work::Work;
 
 #[inline(always)]
@@ -108,7 +108,6 @@ pub fn signal_generate(context: RawTracePointContext) -> i32 {
 /// Records the exit of the current process, if it has ended and that hasn't been recorded.
 #[inline(always)]
 fn record_exit() {
-    const SIGKILL: u32 = 9;
     const SIGSEGV: u32 = 11;
     let Some(run) = run::containing_current() else { return };
     let task = task::current();

@@ -44,13 +44,19 @@ macro_rules! hook {
                 let [$($argument),*] = $crate::memory::hook_arguments(context);
                 $($body)*
             }
-            let Some(run) = $crate::run::current() else { return 0 };
-            $crate::hooks::negated(judge(run, aya_ebpf::EbpfContext::as_ptr(&context)))
+            $crate::hooks::in_run(|run| judge(run, aya_ebpf::EbpfContext::as_ptr(&context)))
         }
     };
 }
 
 use hook;
+
+/// A security hook's result: that of `body`, if the current task is under a run's rules.
+#[inline(always)]
+fn in_run(body: impl FnOnce(&'static mut cerco_core::kernel::Run) -> u32) -> i32 {
+    let Some(run) = crate::run::current() else { return 0 };
+    negated(if crate::credentials::kills_current(run) { EPERM } else { body(run) })
+}
 
 /// A hook's result for an error number.
 #[inline(always)]

@@ -6,11 +6,11 @@ use aya_ebpf::programs::LsmContext;
 use cerco_core::Builtin;
 use cerco_core::kernel::{Attempt, Run, Syscall};
 
-use super::{hook, negated};
+use super::{hook, in_run};
 use crate::maps::{PRIVATE, found};
 use crate::memory::{Pointer, hook_arguments, offset};
 use crate::ring::refuse;
-use crate::{run, task};
+use crate::task;
 
 /// A filesystem type's name, as one word.
 const fn named(name: &[u8; 8]) -> u64 {
@@ -68,12 +68,13 @@ pub fn sb_set_mnt_opts(context: LsmContext) -> i32 {
     let is_fresh = FRESH.contains(&kind);
     // Its address may once have been a private one's.
     let _ = PRIVATE.remove(filesystem.0);
-    let Some(run) = run::current() else { return 0 };
-    if is_fresh {
-        // Without an entry its files have no name, and are denied.
-        let _ = PRIVATE.insert(filesystem.0, run.cgroup, 0);
-    }
-    negated(if task::syscall() == Syscall::Mount { judge_type(run, kind) } else { 0 })
+    in_run(|run| {
+        if is_fresh {
+            // Without an entry its files have no name, and are denied.
+            let _ = PRIVATE.insert(filesystem.0, run.cgroup, 0);
+        }
+        if task::syscall() == Syscall::Mount { judge_type(run, kind) } else { 0 }
+    })
 }
 
 #[inline(always)]

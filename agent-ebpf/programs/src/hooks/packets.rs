@@ -8,7 +8,7 @@ use cerco_core::kernel::{Attempt, OriginKey, Run};
 use cerco_core::{Action, Address, Builtin, Protocol, index};
 
 use super::inet::{
-    ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, storage, verdict,
+    ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, refuses_caller, storage, verdict,
 };
 use super::listeners::{Listener, is_loopback};
 use crate::endpoint::Endpoint;
@@ -170,6 +170,9 @@ fn judge_datagram(
     socket: &mut Socket,
     route: &Route,
 ) -> i32 {
+    if refuses_caller(run) {
+        return DENY;
+    }
     let caller = if run::holds_task(run, crate::task::current()) {
         Caller::current(run)
     } else {

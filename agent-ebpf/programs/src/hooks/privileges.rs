@@ -6,10 +6,10 @@ use aya_ebpf::programs::LsmContext;
 use cerco_core::Builtin;
 use cerco_core::kernel::{Attempt, Run, Syscall, flag};
 
-use super::{EPERM, hook, negated};
+use super::{EPERM, hook, in_run};
 use crate::memory::{Pointer, hook_arguments, offset};
 use crate::ring::refuse;
-use crate::{run, task};
+use crate::task;
 
 const DAC_READ_SEARCH: u32 = 2;
 const NET_ADMIN: u32 = 12;
@@ -38,9 +38,10 @@ pub fn capable(context: LsmContext) -> i32 {
     if (NEVER | WITHHELD) >> (capability & 63) & 1 == 0 {
         return 0;
     }
-    let Some(run) = run::current() else { return 0 };
-    let [credentials, namespace, _, options] = hook_arguments(context.as_ptr());
-    negated(judge_capability(run, credentials, namespace, capability, options.0))
+    in_run(|run| {
+        let [credentials, namespace, _, options] = hook_arguments(context.as_ptr());
+        judge_capability(run, credentials, namespace, capability, options.0)
+    })
 }
 
 #[inline(always)]

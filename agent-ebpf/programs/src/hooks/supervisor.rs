@@ -4,15 +4,17 @@
 //! They don't use aya's `raw_tracepoint` attribute, which turns every result into 0.
 
 use core::ffi::c_void;
+use core::mem::offset_of;
 
-use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Tail, verdict};
+use aya_ebpf::bindings::bpf_cmd;
+use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Kind, Run, Syscall, Tail, verdict};
 use cerco_core::{MAX_PATH, index};
 
 use super::exec;
 use crate::arguments::Received;
 use crate::atomic;
 use crate::maps::{ANCHORS, RUNS, found};
-use crate::memory::{Pointer, copy_from_user, hook_arguments, offset};
+use crate::memory::{Pointer, copy_from_user, hook_arguments, offset, user_word, volatile};
 use crate::naming::Location;
 use crate::ring::{self, Priority};
 use crate::run;
@@ -89,35 +91,74 @@ pub fn confirm_exec(context: *const c_void) -> i32 {
     if error == 0 { DONE } else { FAILED }
 }
 
-/// Puts a record of the caller's in a run's ring, so that all records share one order and one
-/// account of losses. Takes a slot, and the address and length of the record.
+/// The arguments of a program that an unprivileged supervisor may call: a slot, two of the program's
+/// own, and last the run's token.
+type Arguments = [u64; 12];
+
+/// The run in the slot, if the token is its own.
+///
+/// The token is loaded straight from the last word that a context can have. So the kernel won't
+/// attach the program to a tracepoint with fewer arguments.
+#[inline(always)]
+fn authorized([slot, .., token]: &Arguments) -> Option<&'static mut Run> {
+    let token = volatile(token);
+    found(RUNS.get_ptr_mut(volatile(slot) as u32)).filter(|run| token != 0 && run.token == token)
+}
+
+/// Whether the current task is itself making the call. `BPF_F_TEST_RUN_ON_CPU` runs a program in
+/// whichever task has another CPU, and the caller must not get to read that task's memory.
+#[inline(always)]
+fn is_own_call(address: u64, length: u64, token: u64) -> bool {
+    /// Where `bpf_attr` has `test.ctx_in`.
+    const CONTEXT: u64 = 48;
+    let mut own: Arguments = [0; 12];
+    // Of these calls, only `bpf` takes a small number and then an address.
+    task::syscall() == Syscall::Administer
+        && task::syscall_argument::<0>() == bpf_cmd::BPF_PROG_TEST_RUN.into()
+        && user_word(task::syscall_argument::<1>() + CONTEXT)
+            .is_some_and(|at| copy_from_user(own.as_mut_ptr().cast(), size_of::<Arguments>(), at))
+        && (own[1], own[2], own[11]) == (address, length, token)
+}
+
+/// Adds marks to a run, and gives all that it then has, or `u32::MAX` for a wrong token. Its own
+/// argument is the marks.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
-pub fn submit_record(context: *const c_void) -> i32 {
-    let [slot, address, length] = hook_arguments(context);
-    let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
-    let Some(work) = Work::claim() else {
+pub fn update_marks(arguments: &Arguments) -> u32 {
+    let Some(run) = authorized(arguments) else { return u32::MAX };
+    atomic::or(&mut run.marks, (volatile(&arguments[1]) as u32).into());
+    volatile(&run.marks) as u32
+}
+
+/// Puts a [`Kind::Encoded`] record in a run's ring, so that all records share one order and one
+/// account of losses. Its own arguments are the record's address and length.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn submit_record(arguments: &Arguments) -> i32 {
+    const ROOM: usize = 2 * MAX_PATH;
+    let Some(run) = authorized(arguments) else { return FAILED };
+    let (address, length) = (volatile(&arguments[1]), volatile(&arguments[2]));
+    let acceptable = (size_of::<Tail>()..ROOM).contains(&(length as usize))
+        && is_own_call(address, length, run.token);
+    let Some(work) = acceptable.then(Work::claim).flatten() else {
         ring::count_loss(run, Priority::Allowed);
         return FAILED;
     };
     // The two lines serve as one buffer.
     let record = (&raw mut work.lines).cast::<u8>();
-    let length = index::<{ 2 * MAX_PATH }>(length.0 as u32);
-    let tail = index::<{ 2 * MAX_PATH }>((length - size_of::<Tail>()) as u32);
-    let copied = copy_from_user(record, length, address.0);
+    let length = index::<ROOM>(length as u32);
+    let tail = index::<ROOM>((length - size_of::<Tail>()) as u32);
     // SAFETY: the verifier checks that this is within the buffer.
-    let ordinary =
-        unsafe { *record.add(tail + core::mem::offset_of!(Tail, verdict)) } == verdict::ALLOW;
-    let sent = copied
-        && ring::send(
-            run,
-            record,
-            length,
-            if ordinary { Priority::Allowed } else { Priority::Denied },
-        );
-    if !copied {
+    let field = |offset| unsafe { *record.add(tail + offset) };
+    let sent = if copy_from_user(record, length, address)
+        && field(offset_of!(Tail, kind)) == Kind::Encoded as u8
+    {
+        let ordinary = field(offset_of!(Tail, verdict)) == verdict::ALLOW;
+        ring::send(run, record, length, if ordinary { Priority::Allowed } else { Priority::Denied })
+    } else {
         ring::count_loss(run, Priority::Allowed);
-    }
+        false
+    };
     work.release();
     if sent { DONE } else { FAILED }
 }

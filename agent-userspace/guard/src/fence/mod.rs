@@ -293,7 +293,10 @@ impl Session for Fence {
 
     fn record(&self, decision: &Decision) -> bool {
         let record = records::encode(decision);
-        let arguments = [self.slot.number.into(), record.as_ptr() as u64, record.len() as u64];
+        let mut arguments = [0; 12];
+        arguments[0] = self.slot.number.into();
+        (arguments[1], arguments[2]) = (record.as_ptr() as u64, record.len() as u64);
+        arguments[11] = field!(self.slot, token).load(Acquire);
         self.slot.programs.submit_record.succeeds(arguments).unwrap_or(false)
             || !self.has_flag(flag::DENY_ON_OVERFLOW)
     }

@@ -49,13 +49,15 @@ impl Slot {
     }
 
     pub(super) fn reset(&self, cgroup: &Cgroup, ring_size: u32) -> Result<()> {
-        let mut secret = [0; 8];
-        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
+        let mut random = [[0; 8]; 2];
+        rustix::rand::getrandom(random.as_flattened_mut(), rustix::rand::GetRandomFlags::empty())?;
+        let [secret, token] = random.map(u64::from_ne_bytes);
         let run = Run {
             cgroup: cgroup.id()?,
             slot: self.number.into(),
             ring_size: ring_size.into(),
-            secret: u64::from_ne_bytes(secret),
+            secret,
+            token,
             ..Run::default()
         };
         for (index, &value) in bytemuck::cast_slice(&[run]).iter().enumerate() {

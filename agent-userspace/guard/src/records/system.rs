@@ -23,6 +23,7 @@ pub(super) fn describe(tail: &Tail) -> String {
         Attempt::Netlink => "netlink message to the host's network".to_owned(),
         Attempt::Personality => "io_uring request with other credentials".to_owned(),
         Attempt::Route => "packet with IP options".to_owned(),
+        Attempt::Privileged => "run as root or set-id".to_owned(),
     }
 }
 
