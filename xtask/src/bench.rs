@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::vm::{Guest, Series};
-use crate::{cache, disposable, host};
+use crate::{disposable, host};
 
 const IN_GUEST: [&str; 8] =
     ["open", "scatter", "exec", "connect", "build", "unpack", "rules", "outside"];
@@ -63,7 +63,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// AppArmor's and auditd's programs. Installing those packages would start them on this machine.
 fn rivals() -> Result<[String; 4]> {
     host::install(&["libauparse0", "libgssapi-krb5-2", "libwrap0"])?;
-    let folder = cache::unpacked("apparmor+auditd", &["apparmor", "auditd"])?;
+    let folder = host::unpacked("apparmor+auditd", &["apparmor", "auditd"])?;
     let programs = ["sbin/apparmor_parser", "usr/bin/aa-exec", "sbin/auditd", "sbin/auditctl"];
     Ok(programs.map(|program| folder.join(program).display().to_string()))
 }

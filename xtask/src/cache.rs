@@ -2,11 +2,8 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
-
-use crate::host::{self, Checked};
 
 fn folder() -> Result<PathBuf> {
     let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
@@ -35,18 +32,6 @@ pub(crate) fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
         File::create(complete)?;
     }
     Ok(entry)
-}
-
-/// The files of these Debian packages, without installing them.
-pub(crate) fn unpacked(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    entry(name, |folder| {
-        host::download(packages, folder).or_else(|_| {
-            host::update_package_lists()?;
-            host::download(packages, folder)
-        })?;
-        let unpack = "for package in *.deb; do dpkg-deb --extract $package .; rm $package; done";
-        Command::new("sh").args(["-ec", unpack]).current_dir(folder).run()
-    })
 }
 
 /// Makes `folder` an empty folder.

@@ -96,6 +96,18 @@ pub(crate) fn install(packages: &[&str]) -> Result<()> {
         .run()
 }
 
+/// The files of these Debian packages, without installing them.
+pub(crate) fn unpacked(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cache::entry(name, |folder| {
+        download(packages, folder).or_else(|_| {
+            update_package_lists()?;
+            download(packages, folder)
+        })?;
+        let unpack = "for package in *.deb; do dpkg-deb --extract $package .; rm $package; done";
+        Command::new("sh").args(["-ec", unpack]).current_dir(folder).run()
+    })
+}
+
 /// Puts these Debian packages' files in `folder`, without installing them.
 pub(crate) fn download(packages: &[&str], folder: &Path) -> Result<()> {
     let mut apt = Command::new("apt-get");

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cache;
+mod circles;
 mod differential;
 mod disposable;
 mod dist;
@@ -23,6 +24,8 @@ enum Task {
     Bench(bench::Options),
     /// Build the eBPF object that cerco embeds
     BuildEbpf(ebpf::Options),
+    /// List files of one crate that import each other in a circle
+    Circles,
     /// Compare the compiled tables with Cedar's own authorizer, at length
     Differential(differential::Options),
     /// Build a tarball and a Debian package in target/dist
@@ -47,6 +50,7 @@ fn run() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options)?,
         Task::BuildEbpf(options) => ebpf::run(&options)?,
+        Task::Circles => circles::check()?,
         Task::Differential(options) => differential::run(&options)?,
         Task::Dist(options) => dist::run(&options)?,
         Task::Test(options) => test::run(&options)?,

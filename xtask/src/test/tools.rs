@@ -54,7 +54,7 @@ pub(super) fn container_engines() -> Result<PathBuf> {
         "libyajl2",
     ])?;
     let podman = ["podman", "crun", "conmon", "golang-github-containers-common", "libsubid4"];
-    cache::unpacked(
+    host::unpacked(
         "containers",
         &[&podman[..], &["apparmor", "docker.io", "containerd", "runc"]].concat(),
     )
