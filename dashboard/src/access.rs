@@ -26,12 +26,12 @@ const CONFINEMENT: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-pub(crate) struct Gate {
+pub(crate) struct Access {
     address: SocketAddr,
     token: String,
 }
 
-impl Gate {
+impl Access {
     pub(crate) fn new(address: SocketAddr) -> io::Result<Self> {
         let mut random = [0_u8; 16];
         // The kernel never cuts a request this small short.
@@ -80,12 +80,12 @@ fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
 }
 
 pub(crate) async fn require_own_origin(
-    State(gate): State<Arc<Gate>>,
+    State(access): State<Arc<Access>>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
     let refuse = |why: &str| Err(Failure::new(StatusCode::FORBIDDEN, why));
-    let Some(host) = text(&request, "host").filter(|host| gate.is_own_host(host)) else {
+    let Some(host) = text(&request, "host").filter(|host| access.is_own_host(host)) else {
         return refuse("the dashboard answers only to localhost and to its own address");
     };
     let foreign_origin =
@@ -103,22 +103,22 @@ pub(crate) async fn require_own_origin(
 }
 
 pub(crate) async fn require_token(
-    State(gate): State<Arc<Gate>>,
+    State(access): State<Arc<Access>>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let (is_safe, prefix) = (request.method().is_safe(), gate.cookie_prefix());
+    let (is_safe, prefix) = (request.method().is_safe(), access.cookie_prefix());
     let in_url = request.uri().query().and_then(|query| query.strip_prefix("token="));
-    if request.method() == Method::GET && in_url.is_some_and(|token| gate.is_token(token)) {
-        let cookie = format!("{prefix}{}; HttpOnly; SameSite=Strict; Path=/", gate.token);
+    if request.method() == Method::GET && in_url.is_some_and(|token| access.is_token(token)) {
+        let cookie = format!("{prefix}{}; HttpOnly; SameSite=Strict; Path=/", access.token);
         return Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response());
     }
     let bearer = text(&request, "authorization").and_then(|value| value.strip_prefix("Bearer "));
     let cookies = request.headers().get(header::COOKIE);
     let by_cookie = String::from_utf8_lossy(cookies.map_or(&[][..], HeaderValue::as_bytes))
         .split(';')
-        .any(|pair| pair.trim().strip_prefix(&prefix).is_some_and(|token| gate.is_token(token)));
-    if bearer.is_some_and(|token| gate.is_token(token))
+        .any(|pair| pair.trim().strip_prefix(&prefix).is_some_and(|token| access.is_token(token)));
+    if bearer.is_some_and(|token| access.is_token(token))
         || (by_cookie && (is_safe || text(&request, "origin").is_some()))
     {
         return Ok(next.run(request).await);
@@ -140,15 +140,15 @@ mod tests {
 
     #[test]
     fn only_hosts_that_nobody_else_can_own_are_accepted() {
-        let gate = |address: &str| Gate::new(address.parse().unwrap()).unwrap();
-        let local = gate("127.0.0.1:7070");
+        let access = |address: &str| Access::new(address.parse().unwrap()).unwrap();
+        let local = access("127.0.0.1:7070");
         for host in ["127.0.0.1:7070", "localhost:8000", "LOCALHOST", "[::1]:7070"] {
             assert!(local.is_own_host(host), "{host}");
         }
         for host in ["", "a.test", "localhost.a.test", "a.test@localhost", "192.0.2.1:7070"] {
             assert!(!local.is_own_host(host), "{host}");
         }
-        let everywhere = gate("0.0.0.0:7070");
+        let everywhere = access("0.0.0.0:7070");
         assert!(everywhere.is_own_host("192.0.2.1:7070") && !everywhere.is_own_host("a.test"));
         assert!(!local.is_token(&everywhere.token) && !local.is_token(&local.token[..31]));
     }

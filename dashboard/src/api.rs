@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::app::{App, NamedRun, Visit, Work};
 use crate::failure::{Failure, Result};
-use crate::integrity::Standing;
+use crate::integrity::RunVerification;
 use crate::query::{EventQuery, RunQuery, page_size};
 use crate::trial::{self, Draft};
 use crate::{control, downloads, tail};
@@ -49,12 +49,12 @@ async fn runs(State(app): State<Arc<App>>, Query(query): Query<RunQuery>) -> Res
         #[serde(flatten)]
         run: Run,
         paused: bool,
-        verification: Standing,
+        verification: RunVerification,
     }
     app.work(Work::Quick, move |app| {
         let mut listed = vec![];
         if let Some((trace, runs)) = app.runs(&query.filter()?)? {
-            for (verification, run) in app.verifier.standings(&runs).into_iter().zip(runs) {
+            for (verification, run) in app.verifier.results(&runs).into_iter().zip(runs) {
                 listed.push(Listed {
                     paused: control::is_paused(&trace, &run)?,
                     run,

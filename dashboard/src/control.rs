@@ -7,26 +7,7 @@ use serde::Deserialize;
 
 use crate::app::{App, Visit};
 use crate::failure::{Failure, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Permit what this event was denied.
-    Allow {
-        seq: u64,
-    },
-    Pause,
-    Resume,
-    Stop,
-}
-
-/// The way to the supervisors of runs.
-pub trait Control: Send + Sync {
-    /// Whether `run` has a supervisor on this host that takes orders from this process.
-    fn reaches(&self, run: &Run) -> bool;
-
-    /// Gives what the supervisor answered, or why the order wasn't carried out.
-    fn send(&self, run: &Run, order: Order) -> Result<String, String>;
-}
+use crate::order::Order;
 
 /// An order, as a form or the API gives it.
 #[derive(Deserialize)]

@@ -16,7 +16,7 @@ const SHORTEST_REST: Duration = Duration::from_secs(2);
 
 /// What is known of a run's integrity.
 #[derive(Clone, Default, Serialize)]
-pub(crate) struct Standing {
+pub(crate) struct RunVerification {
     /// As `cerco verify` has it. None until it is known.
     pub(crate) integrity: Option<Integrity>,
     /// What is wrong, or why it couldn't be verified.
@@ -24,7 +24,7 @@ pub(crate) struct Standing {
     pub(crate) checked: Option<Timestamp>,
 }
 
-impl Standing {
+impl RunVerification {
     pub(crate) fn is_pending(&self) -> bool {
         self.checked.is_none()
     }
@@ -36,9 +36,9 @@ impl Standing {
 
 #[derive(Default)]
 struct State {
-    runs: HashMap<String, Standing>,
+    runs: HashMap<String, RunVerification>,
     /// What holds for every run, if the trace as a whole is at fault.
-    overall: Option<Standing>,
+    overall: Option<RunVerification>,
     busy: bool,
     /// How the files were when all runs were last verified, and when to do that again.
     whole: Option<(Stamp, Instant)>,
@@ -62,18 +62,18 @@ impl Verifier {
     }
 
     /// What is known of each run now. It starts whatever verifying is due.
-    pub(crate) fn standings(&self, runs: &[Run]) -> Vec<Standing> {
+    pub(crate) fn results(&self, runs: &[Run]) -> Vec<RunVerification> {
         let mut state = lock(&self.state);
         let known = |run: &Run| {
-            let is_current = |it: &&Standing| match it.integrity {
+            let is_current = |it: &&RunVerification| match it.integrity {
                 Some(Integrity::Running) => run.ended.is_none(),
                 _ => true,
             };
             let own = state.runs.get(&run.id).filter(is_current);
             state.overall.as_ref().or(own).cloned().unwrap_or_default()
         };
-        let standings: Vec<Standing> = runs.iter().map(known).collect();
-        let pending = runs.iter().zip(&standings).filter(|(_, it)| it.is_pending());
+        let results: Vec<RunVerification> = runs.iter().map(known).collect();
+        let pending = runs.iter().zip(&results).filter(|(_, it)| it.is_pending());
         let mut wanted: Vec<String> = pending.map(|(run, _)| run.id.clone()).collect();
         let stamp = self.stamp();
         let whole_is_due =
@@ -99,11 +99,11 @@ impl Verifier {
             });
             state.busy = started.is_ok();
         }
-        standings
+        results
     }
 
-    pub(crate) fn standing(&self, run: &Run) -> Standing {
-        self.standings(std::slice::from_ref(run)).pop().unwrap_or_default()
+    pub(crate) fn result(&self, run: &Run) -> RunVerification {
+        self.results(std::slice::from_ref(run)).pop().unwrap_or_default()
     }
 
     fn stamp(&self) -> Stamp {
@@ -126,18 +126,18 @@ fn verify(location: &Location, runs: Vec<String>) -> cerco_trace::Result<Verific
 impl State {
     fn take_in(&mut self, result: cerco_trace::Result<Verification>, wanted: &[String]) {
         let checked = Some(Timestamp::now());
-        let standing = |integrity, note| Standing { integrity, note, checked };
+        let outcome = |integrity, note| RunVerification { integrity, note, checked };
         let verification = match result {
             Ok(verification) => verification,
-            Err(error) => return self.overall = Some(standing(None, Some(error.to_string()))),
+            Err(error) => return self.overall = Some(outcome(None, Some(error.to_string()))),
         };
-        self.overall = verification.problem.map(|it| standing(Some(Integrity::Tampered), Some(it)));
+        self.overall = verification.problem.map(|it| outcome(Some(Integrity::Tampered), Some(it)));
         for id in wanted {
             let note = "the ledger doesn't list it".to_owned();
-            self.runs.insert(id.clone(), standing(Some(Integrity::Tampered), Some(note)));
+            self.runs.insert(id.clone(), outcome(Some(Integrity::Tampered), Some(note)));
         }
         for run in verification.runs {
-            self.runs.insert(run.run, standing(Some(run.integrity), run.note));
+            self.runs.insert(run.run, outcome(Some(run.integrity), run.note));
         }
     }
 }

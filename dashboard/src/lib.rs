@@ -8,6 +8,7 @@ mod control;
 mod downloads;
 mod failure;
 mod integrity;
+mod order;
 mod pages;
 mod query;
 mod tail;
@@ -23,17 +24,18 @@ use axum::{Router, middleware};
 use cerco_trace::Location;
 use tokio::net::TcpListener;
 
-use crate::access::Gate;
+use crate::access::Access;
 use crate::app::App;
-pub use crate::control::{Control, Order};
 use crate::failure::Failure;
+pub use crate::order::{Control, Order};
 
 /// Room for the largest policy.
 const LARGEST_BODY: usize = 8 << 20;
 
+/// The web server, bound and ready to serve.
 pub struct Dashboard {
     listener: TcpListener,
-    gate: Arc<Gate>,
+    access: Arc<Access>,
     app: Arc<App>,
 }
 
@@ -44,24 +46,25 @@ impl Dashboard {
         location: Location,
         control: impl Control + 'static,
     ) -> io::Result<Self> {
-        let gate = Arc::new(Gate::new(listener.local_addr()?)?);
-        Ok(Self { listener, gate, app: Arc::new(App::new(location, Box::new(control))) })
+        let access = Arc::new(Access::new(listener.local_addr()?)?);
+        Ok(Self { listener, access, app: Arc::new(App::new(location, Box::new(control))) })
     }
 
     /// The address to open, with the token in it.
     pub fn url(&self) -> String {
-        self.gate.url()
+        self.access.url()
     }
 
+    /// Answers requests until the listener fails.
     pub async fn serve(self) -> io::Result<()> {
         let router = Router::new()
             .merge(pages::routes())
             .nest("/api/v1", api::routes())
             .fallback(async || Failure::not_found("there is nothing at this address"))
-            .layer(middleware::from_fn_with_state(self.gate.clone(), access::require_token))
+            .layer(middleware::from_fn_with_state(self.access.clone(), access::require_token))
             .route("/assets/{name}", get(assets::asset))
             .layer(DefaultBodyLimit::max(LARGEST_BODY))
-            .layer(middleware::from_fn_with_state(self.gate, access::require_own_origin))
+            .layer(middleware::from_fn_with_state(self.access, access::require_own_origin))
             .layer(middleware::from_fn(failure::present))
             .layer(middleware::map_response(access::confine))
             .with_state(self.app);

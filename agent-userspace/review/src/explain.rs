@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::digest::Overview;
 
+/// An event, with the rules and the processes behind it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
     pub event: Event,
@@ -21,6 +22,7 @@ pub struct Explanation {
     pub sha256: Option<String>,
 }
 
+/// Explains the event `seq` of a run.
 pub fn explain(trace: &Trace, run: &Run, seq: u64) -> Result<Explanation> {
     let (event, policies) = (trace.event(run, seq)?, trace.policies(run)?);
     let ruling = &event.ruling;
@@ -41,6 +43,7 @@ fn unwritten(id: &str, decision: Verdict) -> Rule {
     Rule { id: id.to_owned(), forbid: decision != Verdict::Allow, reason, ..Rule::default() }
 }
 
+/// A rule, and how much it was used.
 #[derive(Clone, Debug, Serialize)]
 pub struct RuleHits {
     #[serde(flatten)]

@@ -15,6 +15,7 @@ use crate::{Error, Progress, Result, each_event, words};
 
 const MOST_DIFFERENCES: usize = 1000;
 
+/// How a policy would have decided a recorded run.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Replay {
     /// Operations that were judged again.
@@ -34,6 +35,7 @@ pub struct Replay {
     pub partial: bool,
 }
 
+/// Like operations that the policy decides otherwise.
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     /// The first such event.
@@ -47,6 +49,7 @@ pub struct Difference {
     pub uncertain: bool,
 }
 
+/// A policy's decision on one operation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Judgement {
     /// False for `would-deny` too.
@@ -56,6 +59,7 @@ pub struct Judgement {
 }
 
 impl Replay {
+    /// Whether anything is newly allowed or denied, as opposed to marked otherwise.
     pub fn changes_a_verdict(&self) -> bool {
         self.newly_allowed + self.newly_denied > 0
     }

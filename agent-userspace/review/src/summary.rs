@@ -12,6 +12,7 @@ use crate::places::{generated_folder, is_scratch, is_virtual, within};
 
 const MOST_GAPS: usize = 100;
 
+/// What `cerco show` says of a run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub run: Run,
@@ -48,6 +49,7 @@ pub struct FileSummary {
     pub unlisted: Vec<Activity>,
 }
 
+/// How much changed in a folder whose files are not listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Activity {
     pub folder: String,

@@ -32,6 +32,7 @@ pub fn times(count: u64) -> String {
     if count > 1 { format!(" ×{}", number(count)) } else { String::new() }
 }
 
+/// As in `250ms`, `1.5s` or `2m05s`.
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
@@ -54,6 +55,7 @@ pub fn moment(text: &str) -> Result<Timestamp, String> {
     })
 }
 
+/// As in `512 KiB` or `1.5 GiB`.
 pub fn size(bytes: u64) -> String {
     match bytes {
         ..0x10_0000 => format!("{} KiB", bytes >> 10),

@@ -7,8 +7,10 @@ use rusqlite::ErrorCode;
 
 use crate::text::printable;
 
+/// The result of using a trace.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a trace could not be read or written. Each message says what to do next.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

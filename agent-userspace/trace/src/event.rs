@@ -93,6 +93,7 @@ pub enum Detail {
     Other,
 }
 
+/// One decision of a run, or several identical ones in a row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Event {
     pub run: Arc<str>,
@@ -139,6 +140,7 @@ impl Event {
         )
     }
 
+    /// The caller's program, as the bytes that were judged.
     pub fn program_path(&self) -> Vec<u8> {
         unescape(&self.program).into_owned()
     }
@@ -177,6 +179,7 @@ impl Event {
     }
 }
 
+/// A denied event, with the reason that its rules give.
 #[derive(Clone, Debug, Serialize)]
 pub struct Denial {
     #[serde(flatten)]

@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, lsetxattr, mknodat}
 use rustix::io::Errno;
 use rustix::process::{geteuid, getuid};
 
-use crate::{Error, Result, Trace};
+use crate::{Error, Result};
 
 const ACL: &str = "system.posix_acl_access";
 
@@ -20,6 +20,7 @@ pub fn state_folder() -> PathBuf {
     named.map_or_else(|| "/var/lib/cerco".into(), PathBuf::from)
 }
 
+/// The file of a trace, and where its key is.
 #[derive(Clone, Debug)]
 pub struct Location {
     pub file: PathBuf,
@@ -76,16 +77,6 @@ impl Location {
         }
         let folders = self.file.ancestors().skip(1).map(Path::to_owned);
         Self::files(&self.file).into_iter().chain(folders).filter(is_missing).collect()
-    }
-
-    /// Removes what was [missing](Self::missing), unless another run is in it by now.
-    pub fn remove_unused(&self, missing: &[PathBuf]) {
-        let runs = || Trace::open(&self.file)?.runs();
-        if !missing.is_empty() && runs().unwrap_or_default().is_empty() {
-            for path in missing {
-                let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
-            }
-        }
     }
 
     /// Makes the file and its folder if need be, and returns a path without links in its folder.

@@ -3,6 +3,9 @@
 //! A run goes from every view in one small step. Its rows follow a few at a time, so that recorders
 //! get their turns and a full disk has room for each step.
 
+use std::fs;
+use std::path::PathBuf;
+
 use crate::store::chain::Table;
 use crate::store::key::Key;
 use crate::store::ledger::{self, Change};
@@ -23,8 +26,20 @@ pub fn prune(location: &Location, runs: &[Run], by: &str) -> Result<()> {
     let pruning = Pruning { trace, key, reserve: Reserve::beside(&file)? };
     pruning.reserve.shrink_to(0);
     let pruned = pruning.run(runs, by);
-    pruning.reserve.settle(&pruning.trace.connection);
+    pruning.reserve.empty_log(&pruning.trace.connection);
     pruned
+}
+
+impl Location {
+    /// Removes what was [missing](Self::missing), unless another run is in it by now.
+    pub fn remove_unused(&self, missing: &[PathBuf]) {
+        let runs = || Trace::open(&self.file)?.runs();
+        if !missing.is_empty() && runs().unwrap_or_default().is_empty() {
+            for path in missing {
+                let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
+            }
+        }
+    }
 }
 
 struct Pruning {
@@ -97,7 +112,7 @@ impl Pruning {
                 Err(Error::Full) if failures < MOST_FAILURES => {
                     // A recorder may have set the space aside again.
                     self.reserve.shrink_to(0);
-                    store::settle(&self.trace.connection);
+                    store::empty_log(&self.trace.connection);
                     // The first may only mean that earlier steps had filled the log.
                     size = if failures == 0 { size } else { (size / 4).max(1) };
                     failures += 1;

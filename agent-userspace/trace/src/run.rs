@@ -3,9 +3,20 @@
 use std::ops::Deref;
 
 use jiff::Timestamp;
+use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 use crate::Severity;
+use crate::text::hex;
+
+/// Twelve random hexadecimal digits.
+pub fn new_run_id() -> String {
+    let mut bytes = [0; 6];
+    if SystemRandom::new().fill(&mut bytes).is_err() {
+        fastrand::fill(&mut bytes);
+    }
+    hex(&bytes)
+}
 
 /// What is known of a run when it starts. Its text is in the form of [`crate::escape`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +40,7 @@ pub struct About {
     pub started: Timestamp,
 }
 
+/// Whether a run's policy denies, or only records what it would deny.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
@@ -37,6 +49,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Its name in the trace and in JSON.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Enforce => "enforce",
@@ -58,6 +71,7 @@ pub enum Outcome {
     Interrupted,
 }
 
+/// That a run is running, or else the kind of its [`Outcome`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
@@ -73,6 +87,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// Its name in the trace and in JSON.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -111,6 +126,7 @@ pub struct Usage {
     pub cpu_microseconds: Option<u64>,
 }
 
+/// Counts over a whole run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     /// Stored events, which is also the last `seq`.
@@ -133,11 +149,13 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Whether any records were lost.
     pub const fn has_gaps(&self) -> bool {
         self.lost > 0 || self.uncounted_gaps > 0
     }
 }
 
+/// A run, as it was when it was read.
 #[derive(Clone, Debug, Serialize)]
 pub struct Run {
     #[serde(flatten)]

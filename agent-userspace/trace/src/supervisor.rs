@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
@@ -22,7 +24,7 @@ impl Supervisor {
             boot: boot(),
             pid_namespace: pid_namespace(),
             pid: std::process::id(),
-            started: state("self").map_or(0, |(_, started)| started),
+            started: stat("self").map_or(0, |stat| stat.starttime),
         }
     }
 
@@ -34,8 +36,8 @@ impl Supervisor {
         if self.pid_namespace != pid_namespace() {
             return true;
         }
-        match state(&self.pid.to_string()) {
-            Some((dead, started)) => !dead && started == self.started,
+        match stat(&self.pid.to_string()) {
+            Some(stat) => !matches!(stat.state, 'Z' | 'X') && stat.starttime == self.started,
             // With `hidepid`, another user's process is missing from /proc.
             None => Pid::from_raw(self.pid as i32 & i32::MAX)
                 .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
@@ -51,11 +53,6 @@ fn pid_namespace() -> u64 {
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
 }
 
-/// Whether a process is a zombie, and when it started.
-fn state(pid: &str) -> Option<(bool, u64)> {
-    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let line = String::from_utf8_lossy(&line);
-    let mut fields = line.rsplit_once(')')?.1.split_whitespace();
-    let dead = matches!(fields.next()?, "Z" | "X");
-    Some((dead, fields.nth(18)?.parse().ok()?))
+fn stat(pid: &str) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use data_encoding::HEXLOWER_PERMISSIVE as HEX;
+
 /// Text for a terminal: control characters, invisible ones and invalid UTF-8 become `\xNN`.
 ///
 /// Applying it twice changes nothing, and it leaves the result of [`escape`] alone.
@@ -52,13 +54,11 @@ pub(crate) fn escape_owned(bytes: Vec<u8>) -> String {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    HEX.encode(bytes)
 }
 
-pub(crate) fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
-    let bytes: Option<Vec<u8>> = text.as_bytes().chunks(2).map(hex_pair).collect();
-    bytes?.try_into().ok()
+pub(crate) fn from_hex<const N: usize>(text: &[u8]) -> Option<[u8; N]> {
+    HEX.decode(text).ok()?.try_into().ok()
 }
 
 /// FNV-1a. Stored data depends on it, so it can't be a hasher that may change.
@@ -68,13 +68,8 @@ pub fn fingerprint(text: &str) -> u64 {
     })
 }
 
-fn hex_pair(pair: &[u8]) -> Option<u8> {
-    let digit = |index: usize| char::from(*pair.get(index)?).to_digit(16);
-    Some((digit(0)? * 16 + digit(1)?) as u8)
-}
-
 fn escaped_byte(text: &[u8]) -> Option<u8> {
-    hex_pair(text.strip_prefix(br"\x")?)
+    from_hex(text.strip_prefix(br"\x")?.get(..2)?).map(|[byte]| byte)
 }
 
 fn is_plain(bytes: &[u8]) -> bool {

@@ -5,7 +5,7 @@ use axum::extract::Path;
 use cerco_review::{Explanation, words};
 use cerco_trace::{Detail, Rule};
 
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::Order;
 use crate::app::{NamedRun, Work};
 use crate::failure::Result;

@@ -9,7 +9,7 @@ use cerco_core::Action;
 use cerco_review::places;
 use cerco_trace::Event;
 
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::app::{NamedRun, Visit, Work};
 use crate::failure::Result;
 use crate::query::{Cursor, DENIED, EventQuery, page_size};

@@ -3,21 +3,17 @@
 mod event;
 mod events;
 mod policy;
+mod render;
 mod replay;
 mod run;
 mod runs;
 
 use std::sync::Arc;
 
-use askama::Template;
 use axum::Router;
-use axum::response::Html;
 use axum::routing::{get, post};
 
 use crate::app::App;
-use crate::failure::Result;
-
-type Page = Html<String>;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -32,8 +28,4 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/runs/{run}/policy", get(policy::rules))
         .route("/runs/{run}/replay", get(replay::editor).post(replay::replay))
         .route("/runs/{run}/check", post(replay::check))
-}
-
-fn render(template: &impl Template) -> Result<Page> {
-    Ok(Html(template.render()?))
 }

@@ -8,7 +8,7 @@ use cerco_review::{RuleHits, rule_hits};
 use cerco_trace::{Run, StoredPolicy};
 use serde::Deserialize;
 
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::app::{NamedRun, Work};
 use crate::failure::{Failure, Result};
 use crate::view::{Figure, Frame, Moment, Tab, cedar};

@@ -7,7 +7,7 @@ use cerco_policy::{Error, Location};
 use cerco_review::{Replay, words};
 
 use super::policy::Place;
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::app::{NamedRun, Work};
 use crate::failure::Result;
 use crate::trial::{self, Draft, REPLAY_TIME};

@@ -9,7 +9,7 @@ use cerco_review::{DenialGroup, Host, Overview, words};
 use cerco_trace::printable;
 use serde::Deserialize;
 
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::app::{NamedRun, Work};
 use crate::failure::Result;
 use crate::query::EventQuery;
@@ -20,7 +20,7 @@ const MOST_HOSTS: usize = 200;
 
 #[derive(Template)]
 #[template(path = "run.html")]
-struct Glance<'a> {
+struct OverviewPage<'a> {
     frame: &'a Frame<'a>,
     overview: Overview,
     chart: Markup,
@@ -28,7 +28,7 @@ struct Glance<'a> {
     files: Markup,
 }
 
-impl Glance<'_> {
+impl OverviewPage<'_> {
     fn denials_url(&self, group: &DenialGroup) -> String {
         let mut filters = vec![("decision", group.decision.name())];
         filters.extend(group.rules.first().map(|rule| ("rule", rule.as_str())));
@@ -74,7 +74,7 @@ pub(super) async fn overview(run: NamedRun) -> Result<Page> {
             overview.unlisted_host_operations +=
                 host.lookups + host.connections + host.requests + host.denials;
         }
-        render(&Glance {
+        render(&OverviewPage {
             chart: Chart::draw(frame, &overview, &EventQuery::default())?,
             processes: view::processes::Tree::new(&frame.links, &visit.trace)?.top()?,
             files: view::files::Tree::new(&frame.links, &overview.files).top()?,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use askama::Template;
 use axum::extract::{Query, State};
 
-use super::{Page, render};
+use super::render::{Page, render};
 use crate::app::{App, Work};
 use crate::control::is_paused;
 use crate::failure::Result;
-use crate::integrity::Standing;
+use crate::integrity::RunVerification;
 use crate::query::{LARGEST_PAGE, RunQuery};
 use crate::view::{Figure, Links, Moment};
 
@@ -28,7 +28,7 @@ struct List<'a> {
 struct Row<'a> {
     links: Links<'a>,
     paused: bool,
-    standing: Standing,
+    verification: RunVerification,
 }
 
 impl List<'_> {
@@ -62,10 +62,10 @@ pub(super) async fn list(
         list.longer_url = (limit < LARGEST_PAGE)
             .then(|| RunQuery { limit: LARGEST_PAGE.to_string(), ..query.clone() }.encoded());
         runs.truncate(limit);
-        let row = |(run, standing)| {
-            Ok(Row { links: Links::new(run), paused: is_paused(&trace, run)?, standing })
+        let row = |(run, verification)| {
+            Ok(Row { links: Links::new(run), paused: is_paused(&trace, run)?, verification })
         };
-        let rows = runs.iter().zip(app.verifier.standings(&runs)).map(row);
+        let rows = runs.iter().zip(app.verifier.results(&runs)).map(row);
         render(&List { rows: rows.collect::<Result<_>>()?, ..list })
     })
     .await

@@ -9,7 +9,7 @@ use crate::Order;
 use crate::app::Visit;
 use crate::control::is_paused;
 use crate::failure::Result;
-use crate::integrity::Standing;
+use crate::integrity::RunVerification;
 
 const MOST_GAPS: usize = 100;
 
@@ -86,7 +86,7 @@ pub(crate) struct Frame<'a> {
     pub(crate) links: Links<'a>,
     pub(crate) tab: Tab,
     pub(crate) paused: bool,
-    pub(crate) standing: Standing,
+    pub(crate) verification: RunVerification,
     pub(crate) gaps: Vec<Gap>,
     /// Whether this server can give the run orders.
     pub(crate) in_control: bool,
@@ -106,7 +106,7 @@ impl<'a> Frame<'a> {
         };
         Ok(Self {
             commands: orders.iter().map(|order| order.command(app, run)).collect(),
-            standing: app.verifier.standing(run),
+            verification: app.verifier.result(run),
             gaps: trace.gaps(run, MOST_GAPS)?,
             links,
             tab,
@@ -117,7 +117,7 @@ impl<'a> Frame<'a> {
 
     /// Whether the page will have something new to show.
     pub(crate) fn is_changing(&self) -> bool {
-        self.links.is_running() || self.standing.is_pending()
+        self.links.is_running() || self.verification.is_pending()
     }
 
     /// Each tab's label and address, and whether it is the open one.

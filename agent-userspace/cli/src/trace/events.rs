@@ -11,8 +11,10 @@ use cerco_trace::{Event, Filter, Status, printable};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 
-use super::output::{Format, Output, row, shorten};
-use super::{DbArgs, time};
+use super::db::DbArgs;
+use super::output::{Format, Output, row};
+use super::time;
+use super::width::{pad, shorten};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -164,7 +166,8 @@ fn print_columns(
     out: &mut Output,
     [seq, time, decision, action, pid, program, what]: [&str; 7],
 ) -> std::io::Result<()> {
+    let program = pad(program, 12);
     out.line(format!(
-        "{seq:>7}  {time:12}  {decision:10}  {action:13}  {pid:>7}  {program:12}  {what}"
+        "{seq:>7}  {time:12}  {decision:10}  {action:13}  {pid:>7}  {program}  {what}"
     ))
 }

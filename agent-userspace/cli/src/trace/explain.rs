@@ -7,7 +7,7 @@ use cerco_review::{Explanation, words};
 use cerco_trace::Detail;
 
 use super::output::{Output, row};
-use super::{show, time};
+use super::{process, time};
 
 /// A command line is cut after this many characters. `--json` has all of it.
 const LONGEST_LINE: usize = 400;
@@ -71,7 +71,7 @@ pub(super) fn print(out: &mut Output, explanation: &Explanation) -> io::Result<(
         out.line("Processes")?;
     }
     for (depth, process) in (1..).zip(processes) {
-        out.line(show::describe(&"  ".repeat(depth.min(24)), process, LONGEST_LINE))?;
+        out.line(process::describe(&"  ".repeat(depth.min(24)), process, LONGEST_LINE))?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use cerco_review::export::{Otlp, ocsf};
 use cerco_review::{Error, words};
 
-use super::DbArgs;
+use super::db::DbArgs;
 use super::output::{Output, advancing};
 
 #[derive(Clone, Copy, clap::ValueEnum)]

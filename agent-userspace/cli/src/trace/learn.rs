@@ -4,7 +4,7 @@ use std::io::Write;
 
 use cerco_review::{learn, words};
 
-use super::DbArgs;
+use super::db::DbArgs;
 use super::output::{Output, advancing};
 
 #[derive(clap::Args)]

@@ -1,10 +1,12 @@
 //! The commands that read a trace.
 
+mod db;
 mod events;
 mod explain;
 mod export;
 mod learn;
 mod output;
+mod process;
 mod prune;
 mod replay;
 mod report;
@@ -14,30 +16,14 @@ mod sql;
 mod summary;
 mod time;
 mod verify;
+mod width;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cerco_trace::{Location, Trace, printable};
+use cerco_trace::printable;
 
+pub(crate) use self::db::DbArgs;
 use self::output::Output;
-
-#[derive(clap::Args, Clone, Debug, Default)]
-pub(crate) struct DbArgs {
-    /// The trace [default: /var/lib/cerco/UID/trace.db]
-    #[arg(long, env = "CERCO_DB", value_name = "FILE", global = true, hide_env_values = true)]
-    pub(crate) db: Option<PathBuf>,
-}
-
-impl DbArgs {
-    pub(crate) fn location(&self) -> Location {
-        Location::find(self.db.clone())
-    }
-
-    pub(crate) fn open(&self) -> anyhow::Result<Trace> {
-        Ok(Trace::open(&self.location().file)?)
-    }
-}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

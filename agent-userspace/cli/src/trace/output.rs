@@ -5,6 +5,9 @@ use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use cerco_trace::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use super::width::pad;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -54,13 +57,13 @@ impl Output {
     pub(super) fn table(&mut self, indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
         const WIDEST: usize = 60;
         let width = |column: usize| {
-            let widths = rows.iter().filter_map(|row| Some(row.get(column)?.chars().count()));
+            let widths = rows.iter().filter_map(|row| Some(row.get(column)?.width()));
             widths.max().unwrap_or(0).min(WIDEST)
         };
         let widths: Vec<usize> =
             (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
         for row in rows {
-            let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+            let cells = row.iter().zip(&widths).map(|(cell, &width)| pad(cell, width) + "  ");
             self.line(format!("{indent}{}", cells.collect::<String>()))?;
         }
         Ok(())
@@ -133,14 +136,6 @@ pub(super) fn positioning() -> impl FnMut(u64, u64) {
 pub(super) fn columns() -> usize {
     let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
     size.map(|size| usize::from(size.ws_col)).filter(|&columns| columns >= 60).unwrap_or(120)
-}
-
-/// `text`, cut to `width` characters.
-pub(super) fn shorten(text: &str, width: usize) -> String {
-    match text.char_indices().nth(width) {
-        Some(_) => text.chars().take(width - 1).chain(['…']).collect(),
-        None => text.to_owned(),
-    }
 }
 
 /// The cells of a row.

@@ -8,8 +8,10 @@ use cerco_review::words;
 use cerco_trace::{Error, Run, shell_words};
 use jiff::Timestamp;
 
-use super::output::{Output, row, shorten};
-use super::{DbArgs, time};
+use super::db::DbArgs;
+use super::output::{Output, row};
+use super::time;
+use super::width::shorten;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

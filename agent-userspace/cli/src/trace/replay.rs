@@ -7,8 +7,9 @@ use cerco_policy::{Policy, Setting};
 use cerco_review::{Judgement, Replay, replay, setting_of, words};
 use cerco_trace::Run;
 
-use super::DbArgs;
-use super::output::{Output, advancing, row, shorten};
+use super::db::DbArgs;
+use super::output::{Output, advancing, row};
+use super::width::shorten;
 use crate::policy::{Caller, PolicyArgs};
 
 #[derive(clap::Args)]

@@ -6,9 +6,10 @@ use cerco_review::report::{Report, Scope};
 use cerco_trace::{Trace, Verification, printable};
 use jiff::Timestamp;
 
+use super::db::DbArgs;
 use super::output::{Output, positioning};
+use super::time;
 use super::verify::KeyArgs;
-use super::{DbArgs, time};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

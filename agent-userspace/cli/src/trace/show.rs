@@ -1,12 +1,13 @@
 //! `cerco show`
 
-use cerco_review::{explain, summarize, words};
-use cerco_trace::{Process, Run, Severity, Trace, shell_words};
+use cerco_review::{explain, summarize};
+use cerco_trace::{Process, Run, Severity, Trace};
 use serde::Serialize;
 
-use super::DbArgs;
+use super::db::DbArgs;
 use super::events::one_of;
-use super::output::{Output, columns, shorten};
+use super::output::{Output, columns};
+use super::process::describe;
 
 /// Children are fetched this many at a time.
 const PAGE: usize = 256;
@@ -97,27 +98,4 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// A process on one line of about `width`, after `start`.
-pub(super) fn describe(start: &str, process: &Process, width: usize) -> String {
-    let command = match (&process.arguments[..], process.program.as_str()) {
-        ([], "") => "(its start was not seen)".to_owned(),
-        ([], program) => program.to_owned(),
-        ([command, ..], _) if !process.executed => format!("({command}, forked)"),
-        (arguments, _) => shell_words(arguments),
-    };
-    let took =
-        process.ended.and_then(|ended| ended.duration_since(process.started).try_into().ok());
-    let end = match (process.exit_code, process.signal) {
-        (Some(code @ 1..), _) => format!(", exit {code}"),
-        (_, Some(signal)) => format!(", signal {signal}"),
-        _ => String::new(),
-    };
-    let took = took.map(|took| format!(", {}", words::duration(took))).unwrap_or_default();
-    let note = format!("  [pid {}{took}{end}]", process.pid);
-    format!(
-        "{start}{}{note}",
-        shorten(&command, width.saturating_sub(start.len() + note.len()).max(30))
-    )
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use cerco_trace::Cell;
 use serde::{Serialize, Serializer};
 
-use super::DbArgs;
+use super::db::DbArgs;
 use super::output::{Format, Output};
 
 /// A table's columns are measured over this many rows at a time.

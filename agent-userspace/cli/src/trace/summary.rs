@@ -7,9 +7,11 @@ use cerco_core::event::Verdict;
 use cerco_review::words::{self, count, number, times};
 use cerco_review::{Activity, Summary};
 use cerco_trace::{Mode, Run, shell_words};
+use unicode_width::UnicodeWidthStr;
 
-use super::output::{Output, columns, shorten};
+use super::output::{Output, columns};
 use super::time;
+use super::width::{cut_middle, shorten};
 
 struct Screen<'a> {
     out: &'a mut Output,
@@ -71,7 +73,7 @@ impl Screen<'_> {
         let room = self.width.saturating_sub(label.len() + 20).max(30);
         let mut used = 0;
         let fits = |item: &&String| {
-            used += item.chars().count() + 2;
+            used += item.width() + 2;
             used <= room
         };
         let shown = items.iter().take_while(fits).count().max(1);
@@ -221,14 +223,4 @@ impl Screen<'_> {
         let others = (others > 0).then(|| format!("{} on other hosts", count(others, "operation")));
         self.section("Hosts reached", hosts.chain(others).collect(), 4, 0)
     }
-}
-
-/// Cuts from the middle, since both ends of a path say the most.
-fn cut_middle(text: &str, width: usize) -> String {
-    let length = text.chars().count();
-    if length <= width {
-        return text.to_owned();
-    }
-    let (head, tail) = (text.chars().take(width / 2), text.chars().skip(length - width / 2));
-    head.chain(['…']).chain(tail).collect()
 }

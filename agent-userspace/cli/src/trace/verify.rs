@@ -6,8 +6,9 @@ use anyhow::Context;
 use cerco_review::words;
 use cerco_trace::{Check, Integrity, Location, PublicKey, Trace, Verification};
 
+use super::db::DbArgs;
 use super::output::{Output, positioning, row};
-use super::{DbArgs, time};
+use super::time;
 
 #[derive(clap::Args)]
 pub(super) struct KeyArgs {

@@ -11,6 +11,7 @@ use super::room::Room;
 const DEPTHS: usize = 3;
 const LONGEST_LINE: usize = 400;
 
+/// A command line, and how often it ran.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
     /// Cut short if it is long.

@@ -37,6 +37,7 @@ pub struct DenialGroup {
     pub targets: Vec<Target>,
 }
 
+/// Something that was denied, and how often.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Target {
     #[serde(with = "action")]

@@ -36,10 +36,12 @@ pub struct FileCounts {
 }
 
 impl FileCounts {
+    /// Writes, creations and deletions.
     pub fn changed(&self) -> u64 {
         self.written + self.created + self.deleted
     }
 
+    /// Adds the counts of `other` to these.
     pub fn add(&mut self, other: &Self) {
         self.read += other.read;
         self.written += other.written;
@@ -99,6 +101,7 @@ pub struct Node {
     pub is_folder: bool,
 }
 
+/// The files that a run touched. Past a bound, they are counted by folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Files {
     files: HashMap<String, (FileCounts, Option<Change>)>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const MOST_EVIDENCE: usize = 12;
 
+/// What a finding is about. `docs/review.md` gives the test for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
@@ -24,6 +25,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
+    /// Its name in JSON and in exports.
     pub const fn name(self) -> &'static str {
         match self {
             Self::CredentialAccess => "credential-access",
@@ -38,6 +40,7 @@ impl FindingKind {
         }
     }
 
+    /// A headline, which depends on whether the guard stopped it.
     pub const fn title(self, blocked: bool) -> &'static str {
         match (self, blocked) {
             (Self::CredentialAccess, false) => "Read credentials",
@@ -88,6 +91,7 @@ impl From<&Event> for Evidence {
     }
 }
 
+/// Operations of one kind and severity that someone should look at.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: FindingKind,

@@ -11,6 +11,7 @@ use super::room::Room;
 
 const MOST_PORTS: usize = 16;
 
+/// What a run did with one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
     /// Its name, or its address if the run used none.

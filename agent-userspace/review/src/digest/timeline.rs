@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 const MOST_BUCKETS: u64 = 512;
 const MILLISECOND: u64 = 1_000_000;
 
+/// One span of a [`Timeline`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bucket {
     pub operations: u64,
@@ -22,6 +23,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// How long each span is.
     pub fn width(&self) -> Duration {
         Duration::from_millis(1 << self.doublings.min(48))
     }

@@ -1,114 +1,86 @@
 //! Posts to an OTLP/HTTP receiver, retrying as the protocol says.
 
-use std::error::Error as AnyError;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cerco_trace::printable;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Bytes;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT};
-use hyper::{HeaderMap, Request, Response, Uri};
-use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
-use tokio_rustls::TlsConnector;
+use prost::Message;
+use ureq::Agent;
+use ureq::http::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
+use ureq::http::{Request, Response, Uri};
+use ureq::tls::{Certificate, TlsConfig};
 
-use super::protobuf::field;
+use super::protobuf::{ExportLogsServiceResponse, Status};
 use crate::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-const LONGEST_ANSWER: usize = 4 << 20;
-
-type Attempt<T> = Result<T, Box<dyn AnyError + Send + Sync>>;
 
 pub(super) struct Collector {
-    runtime: Runtime,
-    endpoint: Endpoint,
-    connection: Option<SendRequest<Full<Bytes>>>,
-}
-
-struct Endpoint {
-    host: String,
-    port: u16,
-    path: String,
-    headers: HeaderMap,
-    tls: Option<TlsConnector>,
+    agent: Agent,
+    /// What every request has.
+    head: Request<()>,
+    /// The host and any port, for messages.
+    address: String,
 }
 
 impl Collector {
     /// A `url` without a path gets `/v1/logs`.
     pub(super) fn new(url: &str, headers: &[(String, String)]) -> Result<Self> {
-        let example =
-            || Error::Export("the OTLP address must look like http://localhost:4318".into());
+        let wrong = |what: &str| Error::Export(what.into());
+        let example = || wrong("the OTLP address must look like http://localhost:4318");
         let url: Uri = url.parse().map_err(|_| example())?;
-        let (authority, secure) = match (url.authority(), url.scheme_str()) {
-            (Some(authority), _) if authority.as_str().contains('@') => {
-                return Err(Error::Export(
-                    "put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the address".into(),
+        let (scheme, address) = match (url.scheme_str(), url.authority()) {
+            (_, Some(address)) if address.as_str().contains('@') => {
+                return Err(wrong(
+                    "put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the address",
                 ));
             }
-            (Some(authority), Some(scheme @ ("http" | "https"))) => (authority, scheme == "https"),
+            (Some(scheme @ ("http" | "https")), Some(address)) => (scheme, address.to_string()),
             _ => return Err(example()),
         };
-        let mut all = HeaderMap::new();
-        all.insert(HOST, authority.as_str().parse().map_err(|_| example())?);
-        all.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
-        all.insert(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("cerco/", env!("CARGO_PKG_VERSION"))),
-        );
+        let path = url.path_and_query().map(|path| path.as_str()).filter(|path| *path != "/");
+        let head = Request::post(format!("{scheme}://{address}{}", path.unwrap_or("/v1/logs")));
+        let mut head =
+            head.header(CONTENT_TYPE, "application/x-protobuf").body(()).map_err(|_| example())?;
         for (name, value) in headers {
             let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) else {
-                return Err(Error::Export(
-                    "a header's name or value has a character that HTTP doesn't allow".into(),
+                return Err(wrong(
+                    "a header's name or value has a character that HTTP doesn't allow",
                 ));
             };
-            all.insert(name, value);
+            head.headers_mut().insert(name, value);
         }
-        let path = url.path_and_query().map(|path| path.as_str()).filter(|path| *path != "/");
-        let endpoint = Endpoint {
-            host: authority.host().trim_matches(['[', ']']).to_owned(),
-            port: authority.port_u16().unwrap_or(if secure { 443 } else { 80 }),
-            path: path.unwrap_or("/v1/logs").to_owned(),
-            headers: all,
-            tls: secure.then(connector).transpose()?,
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, endpoint, connection: None })
+        let config = Agent::config_builder()
+            .user_agent(concat!("cerco/", env!("CARGO_PKG_VERSION")))
+            .timeout_global(Some(TIMEOUT))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None);
+        let config = if scheme == "https" { config.tls_config(tls()) } else { config };
+        Ok(Self { agent: config.build().into(), head, address })
     }
 
     /// Delivers one request, trying for up to `patience`. Returns how many records were rejected.
-    pub(super) fn deliver(&mut self, body: Vec<u8>, patience: Duration) -> Result<u64> {
-        let (body, start, mut backoff) = (Bytes::from(body), Instant::now(), FIRST_WAIT);
+    pub(super) fn deliver(&self, body: &[u8], patience: Duration) -> Result<u64> {
+        let (start, mut backoff) = (Instant::now(), FIRST_WAIT);
         loop {
-            let (problem, asked) = match self.attempt(body.clone()) {
+            let (problem, asked) = match self.post(body) {
                 Ok(response) if response.status().is_success() => {
                     return Ok(rejected(response.body()));
                 }
                 Ok(response) => {
-                    // A failure's body is a `google.rpc.Status`, whose second field is a message.
-                    let said =
-                        field(response.body(), 2).map(|(_, text)| format!(": {}", excerpt(text)));
-                    let problem = format!(
-                        "the receiver answered {}{}",
-                        response.status(),
-                        said.unwrap_or_default()
-                    );
+                    let said = Status::decode(&response.body()[..]).unwrap_or_default().message;
+                    let said = said.map(|text| format!(": {}", excerpt(&text))).unwrap_or_default();
+                    let problem = format!("the receiver answered {}{said}", response.status());
                     if !matches!(response.status().as_u16(), 429 | 502 | 503 | 504) {
                         return Err(Error::Export(problem));
                     }
                     (problem, response.headers().get(RETRY_AFTER).and_then(retry_after))
                 }
-                Err(error) => (
-                    format!("can't reach {}:{}: {error}", self.endpoint.host, self.endpoint.port),
-                    None,
-                ),
+                Err(error) => (format!("can't reach {}: {}", self.address, error.into_io()), None),
             };
             let wait = asked.unwrap_or_default().max(backoff.mul_f64(0.5 + fastrand::f64()));
             if start.elapsed().saturating_add(wait) > patience {
@@ -120,60 +92,20 @@ impl Collector {
         }
     }
 
-    fn attempt(&mut self, body: Bytes) -> Attempt<Response<Bytes>> {
-        let (endpoint, kept) = (&self.endpoint, self.connection.take());
-        let exchange = async {
-            // Gives a kept connection the chance to notice that it was closed.
-            tokio::task::yield_now().await;
-            let mut connection = match kept.filter(|kept| !kept.is_closed()) {
-                Some(kept) => kept,
-                None => endpoint.connect().await?,
-            };
-            let mut request = Request::post(&endpoint.path).body(Full::new(body))?;
-            *request.headers_mut() = endpoint.headers.clone();
-            connection.ready().await?;
-            let (head, body) = connection.send_request(request).await?.into_parts();
-            let body = Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes();
-            Attempt::Ok((connection, Response::from_parts(head, body)))
-        };
-        let (connection, response) =
-            self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, exchange).await })??;
-        self.connection = Some(connection);
-        Ok(response)
+    fn post(&self, body: &[u8]) -> Result<Response<Vec<u8>>, ureq::Error> {
+        let (head, mut answer) = self.agent.run(self.head.clone().map(|()| body))?.into_parts();
+        Ok(Response::from_parts(head, answer.read_to_vec()?))
     }
-}
-
-impl Endpoint {
-    async fn connect(&self) -> Attempt<SendRequest<Full<Bytes>>> {
-        let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
-        stream.set_nodelay(true)?;
-        match &self.tls {
-            Some(tls) => handshake(tls.connect(self.host.clone().try_into()?, stream).await?).await,
-            None => handshake(stream).await,
-        }
-    }
-}
-
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> Attempt<SendRequest<Full<Bytes>>> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    Ok(sender)
 }
 
 /// Trusts the system's roots, or those in `SSL_CERT_FILE`.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-fn connector() -> Result<TlsConnector> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ));
-    let builder = builder
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Error::Export(error.to_string()))?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+fn tls() -> TlsConfig {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    TlsConfig::builder()
+        .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .build()
 }
 
 /// Seconds, or a date.
@@ -185,13 +117,13 @@ fn retry_after(value: &HeaderValue) -> Option<Duration> {
     })
 }
 
-/// Reads the `partial_success` of a response. Rejected records must not be sent again.
+/// How many records a successful response rejects. They must not be sent again.
 fn rejected(response: &[u8]) -> u64 {
-    let Some((_, partial)) = field(response, 1) else { return 0 };
-    if let Some((_, warning)) = field(partial, 2) {
-        log::warn!("the receiver says: {}", excerpt(warning));
+    let partial = ExportLogsServiceResponse::decode(response).unwrap_or_default().partial_success;
+    if !partial.error_message.is_empty() {
+        log::warn!("the receiver says: {}", excerpt(&partial.error_message));
     }
-    field(partial, 1).map_or(0, |(count, _)| count)
+    partial.rejected_log_records
 }
 
 fn excerpt(text: &[u8]) -> String {

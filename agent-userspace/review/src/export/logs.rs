@@ -1,64 +1,62 @@
-//! A run as OpenTelemetry log records. Field numbers are those of `opentelemetry.proto.logs.v1`.
+//! A run as OpenTelemetry log records.
 
 use cerco_trace::{Detail, Event, Gap, Run, Severity, shell_words};
 use jiff::Timestamp;
 
-use super::protobuf::Message;
+use super::protobuf::{
+    AnyValue, ArrayValue, ExportLogsServiceRequest, InstrumentationScope, KeyValue, LogRecord,
+    Resource, ResourceLogs, ScopeLogs, Value,
+};
 use crate::digest::Finding;
 use crate::words;
 
-const INFO: (u64, &str) = (9, "INFO");
-const WARN: (u64, &str) = (13, "WARN");
-const ERROR: (u64, &str) = (17, "ERROR");
+const INFO: (i32, &str) = (9, "INFO");
+const WARN: (i32, &str) = (13, "WARN");
+const ERROR: (i32, &str) = (17, "ERROR");
 
 /// Receivers refuse large requests, and a command line can have megabytes.
 const LONGEST_TEXT: usize = 16 << 10;
 
-fn text(value: &str) -> Message {
-    Message::default().bytes(1, &value[..value.floor_char_boundary(LONGEST_TEXT)])
+fn text(value: &str) -> Value {
+    Value::String(value[..value.floor_char_boundary(LONGEST_TEXT)].into())
 }
 
-fn integer(value: impl Into<u64>) -> Message {
-    Message::default().integer(3, value.into())
+fn integer(value: impl Into<u64>) -> Value {
+    Value::Int(value.into() as i64)
 }
 
-fn list(values: impl Iterator<Item = Message>) -> Message {
-    Message::default()
-        .bytes(5, values.fold(Message::default(), |array, value| array.bytes(1, value)))
+fn list(values: impl Iterator<Item = Value>) -> Value {
+    Value::Array(ArrayValue(values.map(Some).map(AnyValue).collect()))
 }
 
-fn texts(values: &[String]) -> Message {
+fn texts(values: &[String]) -> Value {
     list(values.iter().map(|value| text(value)))
 }
 
-/// Adds each pair to `message` as a `KeyValue` in `field`.
-fn attributes<'a>(
-    message: Message,
-    field: u64,
-    pairs: impl IntoIterator<Item = (&'a str, Message)>,
-) -> Message {
-    let pair = |(key, value): (&str, Message)| Message::default().bytes(1, key).bytes(2, value);
-    pairs.into_iter().map(pair).fold(message, |message, pair| message.bytes(field, pair))
+fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value)>) -> Vec<KeyValue> {
+    let pair = |(key, value): (&str, _)| KeyValue { key: key.into(), value: AnyValue(Some(value)) };
+    pairs.into_iter().map(pair).collect()
 }
 
 fn record(
     name: &str,
     time: Timestamp,
-    severity: (u64, &str),
+    severity: (i32, &str),
     body: &str,
-    pairs: Vec<(&str, Message)>,
-) -> Message {
-    let record = Message(Vec::with_capacity(512))
-        .fixed64(1, time.as_nanosecond() as u64)
-        .integer(2, severity.0)
-        .bytes(3, severity.1)
-        .bytes(5, text(body));
-    attributes(record, 6, pairs)
-        .fixed64(11, Timestamp::now().as_nanosecond() as u64)
-        .bytes(12, name)
+    pairs: Vec<(&str, Value)>,
+) -> LogRecord {
+    LogRecord {
+        time_unix_nano: time.as_nanosecond() as u64,
+        severity_number: severity.0,
+        severity_text: severity.1.into(),
+        body: AnyValue(Some(text(body))),
+        attributes: attributes(pairs),
+        observed_time_unix_nano: Timestamp::now().as_nanosecond() as u64,
+        event_name: name.into(),
+    }
 }
 
-pub(super) fn event(event: &Event) -> Message {
+pub(super) fn event(event: &Event) -> LogRecord {
     let ruling = &event.ruling;
     let mut pairs = vec![
         ("cerco.seq", integer(event.seq)),
@@ -92,13 +90,13 @@ pub(super) fn event(event: &Event) -> Message {
     )
 }
 
-pub(super) fn gap(gap: &Gap) -> Message {
+pub(super) fn gap(gap: &Gap) -> LogRecord {
     let counts = [("cerco.lost", gap.lost), ("cerco.lost_denials", gap.denials)];
     let pairs = counts.into_iter().filter_map(|(name, count)| Some((name, integer(count?))));
     record("cerco.gap", gap.to, WARN, &words::gap(gap), pairs.collect())
 }
 
-pub(super) fn finding(finding: &Finding, time: Timestamp) -> Message {
+pub(super) fn finding(finding: &Finding, time: Timestamp) -> LogRecord {
     let pairs = vec![
         ("cerco.finding", text(finding.kind.name())),
         ("cerco.severity", text(finding.severity.name())),
@@ -114,7 +112,7 @@ pub(super) fn finding(finding: &Finding, time: Timestamp) -> Message {
     )
 }
 
-pub(super) fn end(run: &Run, time: Timestamp) -> Message {
+pub(super) fn end(run: &Run, time: Timestamp) -> LogRecord {
     let pairs = vec![
         ("cerco.status", text(run.status.name())),
         ("cerco.last_seq", integer(run.totals.events)),
@@ -124,8 +122,7 @@ pub(super) fn end(run: &Run, time: Timestamp) -> Message {
     record("cerco.run", time, INFO, &run.outcome(), pairs)
 }
 
-/// An `ExportLogsServiceRequest`.
-pub(super) fn request(run: &Run, records: &[Message]) -> Vec<u8> {
+pub(super) fn request(run: &Run, log_records: Vec<LogRecord>) -> ExportLogsServiceRequest {
     let pairs = [
         ("service.name", "cerco"),
         ("service.version", &run.version),
@@ -136,8 +133,8 @@ pub(super) fn request(run: &Run, records: &[Message]) -> Vec<u8> {
         ("cerco.backend", &run.backend),
         ("cerco.mode", run.mode.name()),
     ];
-    let resource = attributes(Message::default(), 1, pairs.map(|(key, value)| (key, text(value))));
-    let scope = Message::default().bytes(1, Message::default().bytes(1, "cerco"));
-    let scope = records.iter().fold(scope, |scope, record| scope.bytes(2, record));
-    Message::default().bytes(1, Message::default().bytes(1, resource).bytes(2, scope)).0
+    let resource = Resource { attributes: attributes(pairs.map(|(key, it)| (key, text(it)))) };
+    let scope_logs =
+        ScopeLogs { scope: InstrumentationScope { name: "cerco".into() }, log_records };
+    ExportLogsServiceRequest { resource_logs: ResourceLogs { resource, scope_logs } }
 }

@@ -2,22 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cerco_trace::{Filter, Run, Status, Trace};
+use prost::Message;
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::collector::Collector;
 use super::logs;
-use super::protobuf::Message;
+use super::protobuf::LogRecord;
 use crate::{Error, Progress, Result};
 
 const BATCH_RECORDS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 const POLL: Duration = Duration::from_millis(500);
 
+/// An export to an OTLP/HTTP receiver.
 #[derive(Clone, Debug)]
 pub struct Otlp {
     pub url: String,
@@ -51,7 +55,7 @@ struct Batches<'a> {
     otlp: &'a Otlp,
     run: &'a Run,
     collector: Collector,
-    records: Vec<Message>,
+    records: Vec<LogRecord>,
     bytes: usize,
     /// Where the cursor will be once `records` are delivered.
     position: Position,
@@ -114,8 +118,8 @@ impl Otlp {
 }
 
 impl Batches<'_> {
-    fn add(&mut self, record: Message) -> Result<()> {
-        self.bytes += record.0.len();
+    fn add(&mut self, record: LogRecord) -> Result<()> {
+        self.bytes += record.encoded_len();
         self.records.push(record);
         if self.records.len() >= BATCH_RECORDS || self.bytes >= BATCH_BYTES {
             self.flush()?;
@@ -125,12 +129,10 @@ impl Batches<'_> {
 
     fn flush(&mut self) -> Result<Sent> {
         if !self.records.is_empty() {
-            let rejected = self
-                .collector
-                .deliver(logs::request(self.run, &self.records), self.otlp.patience)?;
-            self.sent.rejected += rejected.min(self.records.len() as u64);
-            self.sent.delivered += self.records.len() as u64;
-            self.records.clear();
+            let count = self.records.len() as u64;
+            let request = logs::request(self.run, mem::take(&mut self.records)).encode_to_vec();
+            self.sent.rejected += self.collector.deliver(&request, self.otlp.patience)?.min(count);
+            self.sent.delivered += count;
             self.bytes = 0;
             if let Some(file) = &self.otlp.cursor {
                 write_cursor(file, &self.run.id, self.position)?;
@@ -154,9 +156,10 @@ fn read_cursor(file: &Path) -> Result<BTreeMap<String, Position>> {
 fn write_cursor(file: &Path, run: &str, position: Position) -> Result<()> {
     let mut all = read_cursor(file)?;
     all.insert(run.to_owned(), position);
-    let draft = file.with_added_extension(cerco_trace::new_run_id());
-    let written = fs::write(&draft, serde_json::json!(all).to_string())
-        .and_then(|()| fs::rename(&draft, file));
+    let written = NamedTempFile::new_in(file.with_file_name(".")).and_then(|mut draft| {
+        draft.write_all(serde_json::json!(all).to_string().as_bytes())?;
+        Ok(draft.persist(file).map(drop)?)
+    });
     written.map_err(|error| cursor_error(file, error))
 }
 

@@ -1,76 +1,100 @@
-//! The little of the Protocol Buffers wire format that OTLP logs need.
+//! The messages of `opentelemetry.proto` that logs need, with only the fields that are used.
 
-const VARINT: u64 = 0;
-const FIXED64: u64 = 1;
-const BYTES: u64 = 2;
-const FIXED32: u64 = 5;
+use prost::{Message, Oneof};
 
-#[derive(Default)]
-pub(super) struct Message(pub(super) Vec<u8>);
-
-impl Message {
-    pub(super) fn integer(mut self, field: u64, value: u64) -> Self {
-        self.varint(field << 3 | VARINT);
-        self.varint(value);
-        self
-    }
-
-    pub(super) fn fixed64(mut self, field: u64, value: u64) -> Self {
-        self.varint(field << 3 | FIXED64);
-        self.0.extend(value.to_le_bytes());
-        self
-    }
-
-    /// A string, or another message.
-    pub(super) fn bytes(mut self, field: u64, value: impl AsRef<[u8]>) -> Self {
-        let value = value.as_ref();
-        self.0.reserve(value.len() + 8);
-        self.varint(field << 3 | BYTES);
-        self.varint(value.len() as u64);
-        self.0.extend_from_slice(value);
-        self
-    }
-
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
-    }
+#[derive(Message)]
+pub(super) struct ExportLogsServiceRequest {
+    #[prost(message, required, tag = "1")]
+    pub(super) resource_logs: ResourceLogs,
 }
 
-impl AsRef<[u8]> for Message {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+#[derive(Message)]
+pub(super) struct ResourceLogs {
+    #[prost(message, required, tag = "1")]
+    pub(super) resource: Resource,
+    #[prost(message, required, tag = "2")]
+    pub(super) scope_logs: ScopeLogs,
 }
 
-/// The first field numbered `wanted`: its integer, and its contents if it has any.
-pub(super) fn field(mut message: &[u8], wanted: u64) -> Option<(u64, &[u8])> {
-    loop {
-        let key = varint(&mut message)?;
-        let (value, length) = match key & 7 {
-            VARINT => (varint(&mut message)?, 0),
-            BYTES => (0, usize::try_from(varint(&mut message)?).ok()?),
-            FIXED64 => (0, 8),
-            FIXED32 => (0, 4),
-            _ => return None,
-        };
-        let contents = message.split_off(..length)?;
-        if key >> 3 == wanted {
-            return Some((value, contents));
-        }
-    }
+#[derive(Message)]
+pub(super) struct Resource {
+    #[prost(message, repeated, tag = "1")]
+    pub(super) attributes: Vec<KeyValue>,
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(
-        bytes
-            .split_off(..length)?
-            .iter()
-            .rev()
-            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
-    )
+#[derive(Message)]
+pub(super) struct ScopeLogs {
+    #[prost(message, required, tag = "1")]
+    pub(super) scope: InstrumentationScope,
+    #[prost(message, repeated, tag = "2")]
+    pub(super) log_records: Vec<LogRecord>,
+}
+
+#[derive(Message)]
+pub(super) struct InstrumentationScope {
+    #[prost(string, tag = "1")]
+    pub(super) name: String,
+}
+
+#[derive(Message)]
+pub(super) struct LogRecord {
+    #[prost(fixed64, tag = "1")]
+    pub(super) time_unix_nano: u64,
+    #[prost(int32, tag = "2")]
+    pub(super) severity_number: i32,
+    #[prost(string, tag = "3")]
+    pub(super) severity_text: String,
+    #[prost(message, required, tag = "5")]
+    pub(super) body: AnyValue,
+    #[prost(message, repeated, tag = "6")]
+    pub(super) attributes: Vec<KeyValue>,
+    #[prost(fixed64, tag = "11")]
+    pub(super) observed_time_unix_nano: u64,
+    #[prost(string, tag = "12")]
+    pub(super) event_name: String,
+}
+
+#[derive(Message)]
+pub(super) struct KeyValue {
+    #[prost(string, tag = "1")]
+    pub(super) key: String,
+    #[prost(message, required, tag = "2")]
+    pub(super) value: AnyValue,
+}
+
+#[derive(Message)]
+pub(super) struct AnyValue(#[prost(oneof = "Value", tags = "1, 3, 5")] pub(super) Option<Value>);
+
+#[derive(Oneof)]
+pub(super) enum Value {
+    #[prost(string, tag = "1")]
+    String(String),
+    #[prost(int64, tag = "3")]
+    Int(i64),
+    #[prost(message, tag = "5")]
+    Array(ArrayValue),
+}
+
+#[derive(Message)]
+pub(super) struct ArrayValue(#[prost(message, repeated, tag = "1")] pub(super) Vec<AnyValue>);
+
+#[derive(Message)]
+pub(super) struct ExportLogsServiceResponse {
+    #[prost(message, required, tag = "1")]
+    pub(super) partial_success: PartialSuccess,
+}
+
+#[derive(Message)]
+pub(super) struct PartialSuccess {
+    #[prost(uint64, tag = "1")]
+    pub(super) rejected_log_records: u64,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) error_message: Vec<u8>,
+}
+
+/// `google.rpc.Status`, the body of a failure.
+#[derive(Message)]
+pub(super) struct Status {
+    #[prost(bytes = "vec", optional, tag = "2")]
+    pub(super) message: Option<Vec<u8>>,
 }

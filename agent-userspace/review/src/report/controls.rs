@@ -1,43 +1,12 @@
 //! What the trace shows for each control, and what weakens it.
 
 use cerco_trace::{Integrity, Mode, Severity};
-use serde::Serialize;
 
 use self::Need::*;
 use self::Topic::*;
-use super::{Decided, Openness, Report, RunReport};
+use super::contents::{Control, Decided, Report, RunReport, Strength};
+use super::openness::Openness;
 use crate::words::{count, number};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Strength {
-    /// Nothing in the trace weakens the evidence.
-    Strong,
-    Weak,
-    /// There are no runs, or the trace was tampered with.
-    None,
-}
-
-impl Strength {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Strong => "strong",
-            Self::Weak => "weak",
-            Self::None => "none",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Control {
-    pub framework: &'static str,
-    pub id: &'static str,
-    /// What it is about, in our words.
-    pub subject: &'static str,
-    pub status: Strength,
-    pub evidence: Vec<String>,
-    pub weaknesses: Vec<String>,
-}
 
 #[derive(Clone, Copy)]
 enum Topic {

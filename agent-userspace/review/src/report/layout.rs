@@ -3,9 +3,9 @@
 use cerco_trace::{Integrity, shell_words};
 use jiff::Timestamp;
 
+use super::contents::{PolicyReport, Report, RunReport};
 use super::document::Span::{Badge, Break};
 use super::document::{Block, Document, Line, data, listing, plain};
-use super::{PolicyReport, Report, RunReport};
 use crate::words::{self, count, number};
 
 pub(super) fn document(report: &Report) -> Document {

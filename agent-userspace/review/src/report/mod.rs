@@ -1,5 +1,6 @@
 //! What a trace shows about some runs, as evidence for an audit.
 
+mod contents;
 mod controls;
 mod document;
 mod layout;
@@ -7,89 +8,17 @@ mod openness;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use cerco_trace::{
-    Check, Gap, Integrity, PublicKey, Run, RunCheck, RunFilter, Trace, Verification,
-};
+use cerco_trace::{Check, Integrity, PublicKey, Run, RunFilter, Trace};
 use jiff::Timestamp;
-use serde::Serialize;
 
-pub use self::controls::{Control, Strength};
+pub use self::contents::{
+    Control, DISCLAIMER, Decided, PolicyReport, PolicyUse, Report, RunReport, Scope, Strength,
+};
 pub use self::openness::Openness;
 use crate::Result;
-use crate::digest::{DenialGroup, Finding, Host};
 
 /// The most gaps, hosts, and targets of a rule that are listed for each run.
 const LISTED: usize = 20;
-
-pub const DISCLAIMER: &str = "This report presents evidence from cerco's trace. It does not establish \
-    compliance with any standard, and says nothing of work that was done outside these runs.";
-
-/// Which runs to cover: those that are named, or else all that were active in the period.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Scope {
-    pub runs: Vec<String>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Report {
-    pub disclaimer: &'static str,
-    pub generated: Timestamp,
-    /// The version of cerco.
-    pub version: &'static str,
-    pub scope: Scope,
-    pub verification: Verification,
-    pub controls: Vec<Control>,
-    /// Oldest first.
-    pub runs: Vec<RunReport>,
-    /// Each different policy, once.
-    pub policies: Vec<PolicyReport>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct RunReport {
-    #[serde(flatten)]
-    pub run: Run,
-    pub integrity: Integrity,
-    pub policies: Vec<PolicyUse>,
-    pub findings: Vec<Finding>,
-    pub denials: Vec<DenialGroup>,
-    pub hosts: Vec<Host>,
-    pub gaps: Vec<Gap>,
-    pub files: Decided,
-    pub programs: Decided,
-    pub network: Decided,
-}
-
-/// Operations of one kind.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Decided {
-    pub judged: u64,
-    pub denied: u64,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PolicyUse {
-    /// Its number in the report.
-    pub policy: usize,
-    pub from: Timestamp,
-    pub author: String,
-    pub change: String,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PolicyReport {
-    /// From 1.
-    pub number: usize,
-    pub rules: usize,
-    /// None if this version of cerco can't load it.
-    pub open: Option<Openness>,
-    pub text: String,
-    /// Whom it was bound for, which its openness depends on.
-    #[serde(skip)]
-    subject: [String; 4],
-}
 
 impl Report {
     /// Verifies the runs in `scope` under the pinned `key`, and gathers what they show.
@@ -125,18 +54,9 @@ impl Report {
         layout::document(self).html()
     }
 
+    /// The same contents as Markdown.
     pub fn markdown(&self) -> String {
         layout::document(self).markdown()
-    }
-
-    /// The runs in scope that are gone.
-    fn pruned(&self) -> impl Iterator<Item = &RunCheck> {
-        let Scope { since, until, .. } = self.scope;
-        self.verification.runs.iter().filter(move |run| {
-            run.integrity == Integrity::Pruned
-                && since.is_none_or(|since| run.started >= since)
-                && until.is_none_or(|until| run.started <= until)
-        })
     }
 
     fn add_runs(&mut self, trace: &Trace) -> Result<()> {

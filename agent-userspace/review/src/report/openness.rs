@@ -8,6 +8,7 @@ use serde::Serialize;
 
 const UNNAMED: &str = "unnamed-7f3a9c";
 
+/// The kinds of access that a policy leaves wide open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Openness {
     /// It lets any file in the home folder, or any at all, be read or changed.

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cerco_core::Action;
 use cerco_review::export::{Otlp, Sent, ocsf};
@@ -195,7 +195,9 @@ fn otlp_retries_resumes_and_delivers_each_record_once() {
     let receiver = Receiver::start(
         &place,
         &[
-            ("429 Too Many Requests\r\nretry-after: 1", b""),
+            ("429 Too Many Requests\r\nretry-after: 3600", b""),
+            ("302 Found\r\nlocation: /elsewhere", b""),
+            ("429 Too Many Requests", b""),
             ("200 OK", b""),
             ("503 Service Unavailable", b""),
             ("hang up", b""),
@@ -204,12 +206,16 @@ fn otlp_retries_resumes_and_delivers_each_record_once() {
             ("400 Bad Request", b"\x12\x04nope"),
         ],
     );
-    let start = Instant::now();
+    // The first asks for a longer wait than the export has patience for.
+    for failure in
+        ["gave up: the receiver answered 429 Too Many Requests", "the receiver answered 302 Found"]
+    {
+        assert_eq!(receiver.export(&place).unwrap_err().to_string(), failure);
+    }
     assert_eq!(
         receiver.export(&place).unwrap_err().to_string(),
         "the receiver answered 400 Bad Request: nope"
     );
-    assert!(start.elapsed() >= Duration::from_secs(1), "it waits as long as it is told to");
     assert_eq!(receiver.export(&place).unwrap(), Sent { delivered: 533 + 4, rejected: 0 });
     assert_eq!(receiver.export(&place).unwrap(), Sent::default());
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::filter::{Filter, Matcher, matches};
-use super::{Trace, count, text};
+use super::trace::{Trace, count, text};
 use crate::store::Ids;
 use crate::store::block::BLOCK;
 use crate::time::{nanoseconds, timestamp};
@@ -65,6 +65,7 @@ impl Trace {
         }
     }
 
+    /// The event `seq` of a run.
     pub fn event(&self, run: &Run, seq: u64) -> Result<Event> {
         let found = self.events(run, &Filter::default()).after(seq.saturating_sub(1)).next();
         let missing = || Error::NoSuchRow { run: run.id.clone(), what: "event", number: seq };

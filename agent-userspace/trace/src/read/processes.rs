@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::Row;
 use serde::Serialize;
 
-use super::{Trace, count, json, text, time};
+use super::trace::{Trace, count, json, text, time};
 use crate::store::Ids;
 use crate::time::nanoseconds;
 use crate::{Digest, Error, Event, Filter, Image, Lineage, Result, Run};
@@ -31,6 +31,7 @@ impl Image {
     }
 }
 
+/// A process of a run, with one of the programs that it ran.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Process {
     /// Its number in the run, from 1. Unlike a pid, it is never used twice.

@@ -8,7 +8,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 
-use super::Trace;
+use super::trace::Trace;
 use crate::text::hex;
 use crate::{Error, Result, printable};
 

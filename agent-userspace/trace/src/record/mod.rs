@@ -2,30 +2,25 @@
 
 mod describe;
 mod hashing;
-mod limit;
 mod processes;
 mod redact;
 mod rulings;
+mod run_start;
 mod state;
 mod store;
+mod tables;
 
-use std::ffi::OsString;
 use std::mem;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use cerco_core::event::{Record, Resource};
 use jiff::Timestamp;
-use ring::rand::{SecureRandom, SystemRandom};
 use rusqlite::Transaction;
-use serde::{Deserialize, Serialize};
 
 use self::hashing::{Hashing, OpenProgram};
-use self::limit::LONGEST_LINE;
-pub use self::limit::Limit;
-pub(crate) use self::limit::Loss;
 use self::redact::Redactor;
 pub use self::redact::{Fingerprints, REDACTED};
+pub use self::run_start::RunStart;
 use self::state::State;
 pub use self::store::Store;
 use crate::store::documents::{Document, Head, Start};
@@ -34,73 +29,14 @@ use crate::store::ledger::{self, Change};
 use crate::store::reserve::{self, Reserve};
 use crate::store::signer::Signer;
 use crate::store::{PATIENCE, begin};
-use crate::text::hex;
 use crate::time::nanoseconds;
-use crate::{
-    About, Error, Location, Mode, Outcome, PolicyVersion, Result, Status, Summarizer, Trace, Usage,
-    escape,
-};
+use crate::{Error, Location, Outcome, PolicyVersion, Result, Status, Summarizer, Trace, Usage};
 
 /// About how many bytes of records make a batch.
 const BATCH_BYTES: usize = 4 << 20;
 
 /// How long a commit waits for other writers before the caller gets to try again.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
-
-/// Twelve random hexadecimal digits.
-pub fn new_run_id() -> String {
-    let mut bytes = [0; 6];
-    if SystemRandom::new().fill(&mut bytes).is_err() {
-        fastrand::fill(&mut bytes);
-    }
-    hex(&bytes)
-}
-
-/// What a recorder is told of a new run.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct RunStart {
-    /// From [`new_run_id`].
-    pub id: String,
-    pub name: Option<String>,
-    pub command: Vec<OsString>,
-    pub workspace: OsString,
-    pub home: OsString,
-    pub agent: String,
-    pub user: String,
-    pub uid: u32,
-    pub backend: String,
-    pub audit: bool,
-    /// Whether cerco joins a workload that it didn't start.
-    pub attached: bool,
-    /// Values that must appear nowhere in the trace.
-    pub secrets: Vec<Vec<u8>>,
-    pub limit: Limit,
-}
-
-impl RunStart {
-    fn about(self, redactor: &Redactor) -> About {
-        let text = |bytes: &[u8]| redactor.text(bytes.to_vec());
-        let system = rustix::system::uname();
-        About {
-            id: text(self.id.as_bytes()),
-            name: self.name.map(|name| text(name.as_bytes())),
-            command: redactor
-                .words(self.command.into_iter().map(OsString::into_vec).collect(), LONGEST_LINE),
-            workspace: text(self.workspace.as_bytes()),
-            home: text(self.home.as_bytes()),
-            agent: text(self.agent.as_bytes()),
-            user: text(self.user.as_bytes()),
-            uid: self.uid,
-            host: escape(system.nodename().to_bytes()).into_owned(),
-            kernel: escape(system.release().to_bytes()).into_owned(),
-            backend: text(self.backend.as_bytes()),
-            mode: if self.audit { Mode::Audit } else { Mode::Enforce },
-            attached: self.attached,
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            started: Timestamp::now(),
-        }
-    }
-}
 
 /// What a recorder leaves to others.
 pub struct Parts {
@@ -256,7 +192,7 @@ impl Recorder {
             state.head.ended = Some(state.head.latest);
             Ok(())
         })?;
-        self.reserve.settle(&self.trace.connection);
+        self.reserve.empty_log(&self.trace.connection);
         Ok(())
     }
 
@@ -275,7 +211,7 @@ impl Recorder {
         head.save(&transaction, &*self.signer, self.number)?;
         transaction.commit()?;
         (self.head, self.state) = (head, None);
-        self.reserve.settle(&self.trace.connection);
+        self.reserve.empty_log(&self.trace.connection);
         Ok(())
     }
 
@@ -310,7 +246,7 @@ impl Recorder {
 
         self.write(&mut state, digest, patience).inspect_err(|error| {
             if let Error::Full = error {
-                self.reserve.settle(&self.trace.connection);
+                self.reserve.empty_log(&self.trace.connection);
             }
         })?;
         self.hashing.advance(mem::take(&mut state.to_hash));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cerco_core::event::ProcessId;
 use rustc_hash::FxHashMap;
 
-use super::state::Tables;
+use super::tables::Tables;
 use crate::store::chain::{Table, number, text};
 use crate::{Digest, Image, Lineage, Result, Trace};
 

@@ -7,7 +7,7 @@ use cerco_core::event::{Decision, Rules, Verdict};
 use rusqlite::types::ValueRef;
 use rustc_hash::FxHashMap;
 
-use super::state::Tables;
+use super::tables::Tables;
 use crate::store::chain::{Table, number, text};
 use crate::{PolicyVersion, Result, Ruling, escape};
 

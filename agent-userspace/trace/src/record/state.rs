@@ -1,6 +1,5 @@
 //! What a recorder knows of its run, and how records become rows.
 
-use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -12,13 +11,14 @@ use rusqlite::types::ValueRef::{self, Blob, Integer};
 
 use super::describe::describe;
 use super::hashing::{Hashed, Job};
-use super::limit::{LONGEST_COPY, Loss};
 use super::processes::Processes;
 use super::redact::Redactor;
 use super::rulings::Rulings;
+use super::tables::Tables;
+use crate::limit::{LONGEST_COPY, Loss};
 use crate::store::Ids;
 use crate::store::block::{BLOCK, Block};
-use crate::store::chain::{Chain, Table, number, text};
+use crate::store::chain::{Table, number, text};
 use crate::store::documents::{Document, Head, Start, hash};
 use crate::store::signer::{PublicKey, Signer};
 use crate::time::{nanoseconds, timestamp};
@@ -30,64 +30,6 @@ const DIGEST_EVERY: u64 = 32_768;
 const DIGEST_AT_END: u64 = 4096;
 /// The same, in bytes, for when the rows are long.
 const DIGEST_BYTES: u64 = 16 << 20;
-
-/// About what a row takes on disk besides its text.
-const ROW_BYTES: u64 = 40;
-
-/// The most memory for remembering which strings are stored. Past it, some are stored twice.
-const STRING_MEMORY: usize = 8 << 20;
-
-/// The run's new rows.
-pub(super) struct Tables {
-    chains: [Chain; Table::ALL.len()],
-    pub(super) ids: Ids,
-    /// When the run began.
-    origin: i64,
-    strings: HashMap<Box<str>, u64>,
-    string_bytes: usize,
-    /// About how much of the file all the run's rows take.
-    bytes: u64,
-}
-
-impl Tables {
-    pub(super) fn push(&mut self, table: Table, values: &[ValueRef<'_>]) -> u64 {
-        let text = values.iter().filter_map(|value| value.as_bytes().ok()).map(<[u8]>::len);
-        self.bytes += ROW_BYTES + text.sum::<usize>() as u64;
-        self.chains[table as usize].push(values)
-    }
-
-    pub(super) fn rows(&self, table: Table) -> u64 {
-        self.chains[table as usize].rows()
-    }
-
-    fn push_gap(&mut self, Loss { from, to, after_seq, lost, denials }: Loss) {
-        let row =
-            [self.time(from), self.time(to), number(after_seq), number(lost), number(denials)];
-        self.push(Table::Gap, &row);
-    }
-
-    pub(super) fn time(&self, time: i64) -> ValueRef<'static> {
-        Integer(time.saturating_sub(self.origin))
-    }
-
-    /// The number of a shared string; 0 for the empty one.
-    pub(super) fn intern(&mut self, value: &str) -> u64 {
-        if value.is_empty() {
-            return 0;
-        }
-        if let Some(&known) = self.strings.get(value) {
-            return known;
-        }
-        self.string_bytes += value.len() + 64;
-        if self.string_bytes > STRING_MEMORY {
-            self.strings.clear();
-            self.string_bytes = value.len();
-        }
-        let new = self.push(Table::String, &[text(value)]);
-        self.strings.insert(value.into(), new);
-        new
-    }
-}
 
 pub(super) struct State {
     pub(super) head: Head,
@@ -109,15 +51,7 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn new(number: i64, about: About, head: Head, digest: Box<dyn Digest>) -> Self {
-        let ids = Ids(number);
-        let tables = Tables {
-            chains: Table::ALL.map(|table| Chain::new(table, ids, &about.id)),
-            ids,
-            origin: nanoseconds(about.started),
-            strings: HashMap::new(),
-            string_bytes: 0,
-            bytes: head.bytes,
-        };
+        let tables = Tables::new(Ids(number), &about, head.bytes);
         Self {
             digest_bytes: head.bytes,
             head,

@@ -3,8 +3,8 @@
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 
-use super::Ids;
 use super::documents::{Checkpoint, Document, Tip};
+use super::ids::Ids;
 use super::signer::{PublicKey, Signer};
 use crate::{Error, Result};
 

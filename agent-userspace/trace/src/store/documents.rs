@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::signer::{PublicKey, Signer};
-use crate::record::Loss;
+use crate::limit::Loss;
 use crate::supervisor::Supervisor;
 use crate::time::timestamp;
 use crate::{About, Error, Limit, Result, Run, Status, Totals, Usage};

@@ -34,7 +34,7 @@ impl Key {
             random.map_err(|_| Error::file(&path)(io::Error::other("no random numbers")))?;
             publish(state, &path, &hex(&seed), 0o600).map_err(Error::file(&path))?;
         }
-        let seed = from_hex::<32>(fs::read_to_string(&path).map_err(Error::file(&path))?.trim());
+        let seed = from_hex::<32>(fs::read(&path).map_err(Error::file(&path))?.trim_ascii());
         let pair = seed.and_then(|seed| Ed25519KeyPair::from_seed_unchecked(&seed).ok());
         let invalid =
             || Error::file(&path)(io::Error::other("it is not a key; restore or remove it"));

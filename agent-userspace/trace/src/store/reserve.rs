@@ -11,8 +11,9 @@ use rusqlite::Connection;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::locks;
 use crate::location::companion;
-use crate::{Error, Result, store};
+use crate::{Error, Result};
 
 /// What is left when the log is empty.
 pub(crate) const SMALLEST: u64 = 512 << 10;
@@ -51,9 +52,9 @@ impl Reserve {
     }
 
     /// Empties the log, with the space that was set aside for that.
-    pub(crate) fn settle(&self, connection: &Connection) {
+    pub(crate) fn empty_log(&self, connection: &Connection) {
         self.shrink_to(SMALLEST);
-        store::settle(connection);
+        locks::empty_log(connection);
         if let Err(error) = self.cover(connection, 0) {
             log::debug!("no space is set aside for the trace: {error}");
         }

@@ -3,8 +3,8 @@
 //! Checkpoints, seals and anchors don't name their run. They are tied to it by its number, and by
 //! the hashes of what was signed before them.
 
-use super::Ids;
 use super::documents::{Checkpoint, Document, Head, Start, hash, split_message};
+use super::ids::Ids;
 use super::ledger::{Anchor, Change, Entry};
 use super::signer::PublicKey;
 

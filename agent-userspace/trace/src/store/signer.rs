@@ -49,7 +49,7 @@ impl FromStr for PublicKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        from_hex(text.trim()).map(Self).ok_or(Error::BadKey)
+        from_hex(text.trim().as_bytes()).map(Self).ok_or(Error::BadKey)
     }
 }
 

@@ -1,105 +1,14 @@
 //! Checks that a trace is as its recorders left it. `docs/evidence.md` says what that proves.
 
+mod check;
 mod file;
 mod runs;
 
-use std::path::Path;
-
-use jiff::Timestamp;
-use rusqlite::ErrorCode;
-use serde::Serialize;
-
+use self::check::damage;
+pub use self::check::{Check, Integrity, RunCheck, Verification};
 use self::runs::Ledger;
 use crate::store::ledger;
-use crate::{Error, Location, PublicKey, Result, Status, Totals, Trace};
-
-/// What to verify. The default is everything, under the key that the trace names.
-#[derive(Clone, Debug, Default)]
-pub struct Check {
-    /// Only these runs, by any name that [`Trace::run`] takes. The ledger is always checked.
-    pub runs: Vec<String>,
-    /// The key that must have signed the trace.
-    pub key: Option<PublicKey>,
-    /// A [`Verification::state`] noted earlier, which the trace must have passed through.
-    pub earlier_state: Option<String>,
-    /// Checks the ledger and each run's signed records, but reads no events. It is much faster.
-    pub signatures_only: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Integrity {
-    /// Intact and complete.
-    Sealed,
-    /// Intact so far.
-    Running,
-    /// Intact up to where its supervisor died, or found the disk full.
-    Interrupted,
-    /// Removed, with a signed record of that.
-    Pruned,
-    Tampered,
-}
-
-impl Integrity {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sealed => "sealed",
-            Self::Running => "running",
-            Self::Interrupted => "interrupted",
-            Self::Pruned => "pruned",
-            Self::Tampered => "tampered",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct RunCheck {
-    pub run: String,
-    pub started: Timestamp,
-    pub integrity: Integrity,
-    #[serde(flatten)]
-    pub totals: Totals,
-    /// The first bad place, or who pruned it and when.
-    pub note: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Verification {
-    /// Whether nothing at all was found wrong.
-    pub intact: bool,
-    /// The key that the trace names.
-    pub key: Option<PublicKey>,
-    /// Whether that was held against a key known beforehand.
-    pub key_pinned: bool,
-    /// The hash of the ledger's last entry. Kept elsewhere, it reveals a later rollback.
-    pub state: Option<String>,
-    /// The first thing wrong with the trace as a whole.
-    pub problem: Option<String>,
-    /// Oldest first.
-    pub runs: Vec<RunCheck>,
-}
-
-impl Verification {
-    /// The result for a `file` that gave `error` when it was opened or read, if the fault is in it.
-    pub fn of_unreadable(file: &Path, error: Error) -> Result<Self> {
-        let problem = match error {
-            Error::NoTrace(_) if file.is_file() => "the file is empty".into(),
-            Error::NotATrace(_) if file.is_file() => {
-                "the file is not a cerco trace, or its start was destroyed".into()
-            }
-            error => damage(error)?,
-        };
-        Ok(Self { problem: Some(problem), ..Self::default() })
-    }
-
-    /// The first bad place.
-    pub fn first_problem(&self) -> Option<String> {
-        let tampered = self.runs.iter().find(|run| run.integrity == Integrity::Tampered);
-        let in_run = tampered
-            .map(|run| format!("run {}: {}", run.run, run.note.as_deref().unwrap_or_default()));
-        in_run.or_else(|| self.problem.clone())
-    }
-}
+use crate::{Error, Location, PublicKey, Result, Status, Trace};
 
 impl Trace {
     /// The key that the trace says it was signed with.
@@ -156,23 +65,5 @@ impl Trace {
         result.runs = ledger.check_runs(self, check, progress)?;
         file::check_no_strays(self, &ledger)?;
         if check.signatures_only { Ok(()) } else { file::check_structure(self) }
-    }
-}
-
-/// What an error says is wrong with the trace, or the error itself if the fault lies elsewhere.
-fn damage(error: Error) -> Result<String> {
-    match error {
-        Error::Damaged(what) => Ok(what),
-        Error::Sqlite(ref cause) => match cause.sqlite_error_code() {
-            None
-            | Some(
-                ErrorCode::DatabaseCorrupt
-                | ErrorCode::NotADatabase
-                | ErrorCode::TooBig
-                | ErrorCode::Unknown,
-            ) => Ok(format!("it can't be read as it was written ({error})")),
-            Some(_) => Err(error),
-        },
-        error => Err(error),
     }
 }

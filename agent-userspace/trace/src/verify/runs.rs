@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Check, Integrity, RunCheck, damage};
+use super::check::{Check, Integrity, RunCheck, damage};
 use crate::store::Ids;
 use crate::store::chain::{Chain, SEGMENT, Table};
 use crate::store::documents::{Document, Head, Start, hash};

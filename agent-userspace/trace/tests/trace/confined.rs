@@ -102,9 +102,6 @@ fn a_recorder_without_paths_records_survives_a_full_disk_and_seals() {
 #[test]
 fn a_recorder_without_paths_takes_over_a_run() {
     let place = Place::new();
-    assert!(matches!(Store::reopen(&place.location, place.signer_for("")), Err(Error::NoTrace(_))));
-    assert!(!place.location.file.exists());
-
     let id = Script::start(&place.location, "left").id;
     let store = Store::reopen(&place.location, place.signer_for(&id)).unwrap();
     without_paths(|| {

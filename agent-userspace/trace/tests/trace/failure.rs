@@ -67,6 +67,8 @@ fn a_killed_run_is_interrupted_and_can_be_finished() {
         assert!(matches!(place.resume(&run.id), Err(Error::Sealed(_))));
 
         let trace = place.open();
+        assert!(trace.refresh(run).unwrap().sealed);
+        assert_eq!(trace.stored_digest(run).unwrap().is_some(), run.totals.events + 1102 >= 4096);
         let denial = &trace.denials_after(run, 0, 9).unwrap()[0].event;
         assert_eq!(
             (denial.seq, denial.process, &*denial.program),
@@ -75,7 +77,8 @@ fn a_killed_run_is_interrupted_and_can_be_finished() {
         assert_eq!(crate::counter::operations(&trace, run), cursor[0] + 1101);
     }
     let result = place.verify();
-    assert!(result.intact && result.runs.iter().all(|run| run.integrity == Integrity::Interrupted));
+    let integrities = Vec::from_iter(result.runs.iter().map(|run| run.integrity));
+    assert_eq!((result.first_problem(), integrities), (None, vec![Integrity::Interrupted; 6]));
 }
 
 #[test]
@@ -94,7 +97,7 @@ fn a_failed_commit_stores_nothing_and_can_be_repeated() {
     other
         .execute_batch("CREATE UNIQUE INDEX obstacle ON gap (abs(-9223372036854775801 - lost))")
         .unwrap();
-    assert!(batch(&mut script).is_err());
+    assert_eq!(batch(&mut script).unwrap_err().to_string(), "integer overflow");
     assert_eq!(
         place.query("SELECT count(*), (SELECT count(*) FROM processes) FROM events"),
         ["5001|1"]
@@ -148,13 +151,24 @@ fn a_trace_that_cannot_be_made_leaves_nothing() {
     // The last has room for its own name, and not for that of its log.
     for name in ["", ".", "new/", "new/..", &format!("a/b/{}", "x".repeat(253))] {
         let location = Location { file: folder.join(name), ..place.location.clone() };
-        assert!(
-            Recorder::start_local(&location, RunStart::default(), summarizer()).is_err(),
-            "{name}"
-        );
-        assert!(Store::reopen(&location, Box::new(place.key())).is_err(), "{name}");
+        let error = Recorder::start_local(&location, RunStart::default(), summarizer()).err();
+        let expected = if name.len() < 253 { "it is a folder" } else { "unable to open" };
+        assert!(error.as_ref().unwrap().to_string().contains(expected), "{name}: {error:?}");
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "{name}");
     }
+    let gone = Location { file: folder.join("gone/trace.db"), ..place.location.clone() };
+    assert!(matches!(Store::reopen(&gone, Box::new(place.key())), Err(Error::NoTrace(_))));
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn a_failed_start_leaves_the_run_of_another_alone() {
+    let place = Place::new();
+    let missing = place.location.missing();
+    assert!(missing.contains(&place.location.file));
+    Script::start(&place.location, "other").finish();
+    place.location.remove_unused(&missing);
+    assert_eq!(place.verify().runs[0].integrity, Integrity::Sealed);
 }
 
 #[test]
@@ -178,7 +192,9 @@ fn an_outcome_that_was_kept_stands_when_the_run_is_sealed_later() {
 #[test]
 fn a_gap_that_nobody_could_count_has_no_number() {
     let place = Place::new();
-    let id = Script::start(&place.location, "unread").id;
+    let mut script = Script::start(&place.location, "unread");
+    script.commit();
+    let (id, last) = (script.id, jiff::Timestamp::from_nanosecond(script.time.into()).unwrap());
     let (mut recorder, _) = place.resume(&id).unwrap();
     recorder.record_uncounted_gap();
     recorder.finish(Outcome::Interrupted, Usage::default()).unwrap();
@@ -187,7 +203,7 @@ fn a_gap_that_nobody_could_count_has_no_number() {
     let run = trace.run(&id).unwrap();
     assert!(run.totals.has_gaps() && run.totals.lost == 0);
     let [gap] = trace.gaps(&run, 9).unwrap()[..] else { unreachable!() };
-    assert_eq!((gap.lost, gap.denials, Some(gap.from)), (None, None, run.ended));
+    assert_eq!((gap.lost, gap.denials, gap.from, run.ended), (None, None, last, Some(last)));
 }
 
 #[test]
@@ -201,7 +217,8 @@ fn a_pruning_that_is_cut_short_verifies_and_the_next_finishes_it() {
     // Gaps are removed after events, and this keeps them from going.
     let other = rusqlite::Connection::open(&place.location.file).unwrap();
     other.execute_batch("ALTER TABLE gap RENAME COLUMN id TO other").unwrap();
-    assert!(prune(&place.location, &[place.open().run("old").unwrap()], "ana").is_err());
+    let error = prune(&place.location, &[place.open().run("old").unwrap()], "ana").unwrap_err();
+    assert!(error.to_string().contains("no such column: id"), "{error}");
     other.execute_batch("ALTER TABLE gap RENAME COLUMN other TO id").unwrap();
     let rows = || place.query("SELECT count(*), (SELECT count(*) FROM gaps) FROM gap");
     assert_eq!((rows(), place.verify().first_problem()), (vec!["2|1".to_owned()], None));

@@ -2,9 +2,9 @@
 
 use std::mem;
 
+use super::bytes::{is_among, until};
 use super::names::{self, Place, Values, is_name};
 use super::shell::Word;
-use super::{is_among, until};
 
 /// What stands between `Authorization:` and the credential.
 pub(super) const SCHEMES: [&str; 7] =

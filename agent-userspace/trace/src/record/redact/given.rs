@@ -3,7 +3,7 @@
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
-use super::Found;
+use super::bytes::Found;
 
 /// Enough to find some values in a text, and not enough to tell what they are, short of guessing.
 /// Whoever takes over a run from a dead supervisor needs them.
@@ -24,6 +24,7 @@ struct Fingerprint {
 }
 
 impl Fingerprints {
+    /// Takes the fingerprints of `values`, under a new random key.
     pub fn of(values: &[Vec<u8>]) -> Self {
         let mut key = [0; 32];
         if SystemRandom::new().fill(&mut key).is_err() {

@@ -9,8 +9,8 @@ use leakguard::detectors::{
 };
 use memchr::memmem;
 
+use super::bytes::{Found, until};
 use super::value::looks_random;
-use super::{Found, until};
 
 /// Its other rules find what is no secret, or take a whole line.
 const DETECTORS: [&dyn Detector; 6] =

@@ -3,6 +3,7 @@
 //! An argument may be a script, whose quoted words may be scripts in turn. Each level is split into
 //! words once, so the work is linear, and what is hidden never reaches past the end of a word.
 
+mod bytes;
 mod command;
 mod given;
 mod keys;
@@ -14,8 +15,8 @@ mod value;
 mod word;
 
 use std::mem;
-use std::ops::Range;
 
+use self::bytes::Found;
 use self::command::{Command, Reading};
 pub use self::given::Fingerprints;
 use self::shell::{Token, Tokens, Word};
@@ -27,9 +28,6 @@ pub const REDACTED: &str = "[redacted]";
 
 /// How many levels of quoting are taken off.
 const DEPTH: usize = 8;
-
-/// The bytes to hide, in any order.
-type Found = Vec<Range<usize>>;
 
 pub(super) struct Redactor(pub(super) Fingerprints);
 
@@ -159,18 +157,4 @@ fn shorten(mut line: Vec<u8>, longest: usize) -> Vec<u8> {
         line.splice(middle, mark.into_bytes());
     }
     line
-}
-
-/// The first place from `from` on whose byte meets `stop`, or else the end.
-fn until(text: &[u8], from: usize, stop: impl Fn(u8) -> bool) -> usize {
-    text[from..].iter().position(|&byte| stop(byte)).map_or(text.len(), |at| from + at)
-}
-
-fn is_blank(byte: u8) -> bool {
-    byte <= b' '
-}
-
-/// Whether `word` is one of the words of `list`, in any case.
-fn is_among(word: &[u8], list: &[&str]) -> bool {
-    list.iter().any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
 }

@@ -1,6 +1,6 @@
 //! Tells the names of credentials from other names.
 
-use super::is_among;
+use super::bytes::is_among;
 
 const LONGEST: usize = 128;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::{Found, is_blank, until};
+use super::bytes::{Found, is_blank, until};
 
 pub(super) enum Token<'a> {
     Word(Word<'a>),

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use memchr::memmem;
 
+use super::bytes::{Found, is_among, is_blank};
 use super::names::{self, Place, Values};
 use super::shell::{Word, ends_word};
-use super::{Found, is_among, is_blank};
 
 const SWITCHES: [&str; 10] =
     ["true", "false", "yes", "no", "on", "off", "null", "none", "nil", "%s"];

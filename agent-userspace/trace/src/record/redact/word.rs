@@ -2,11 +2,11 @@
 
 use memchr::memmem;
 
+use super::bytes::{Found, is_among, is_blank, until};
 use super::command::{Reading, Role, SCHEMES};
 use super::names::{self, Place, Values, is_name};
 use super::shell::{Word, is_special};
 use super::value::{first_word, hide, looks_random};
-use super::{Found, is_among, is_blank, until};
 
 /// Returns where the part of the word begins that is to be split further, if there is one.
 pub(super) fn find(word: &Word<'_>, reading: Reading, found: &mut Found) -> Option<usize> {

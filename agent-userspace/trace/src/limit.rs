@@ -5,12 +5,13 @@ use cerco_core::event::{Record, Verdict};
 use serde::{Deserialize, Serialize};
 
 /// The most bytes of a command line in an event. One argument can have half as many.
-pub(super) const LONGEST_LINE: usize = 256 << 10;
+pub(crate) const LONGEST_LINE: usize = 256 << 10;
 /// The same, where an event before has the line already.
-pub(super) const LONGEST_COPY: usize = 16 << 10;
+pub(crate) const LONGEST_COPY: usize = 16 << 10;
 /// The same, past the limit, so that a few long denials leave room for the rest.
 const LONGEST_PAST_LIMIT: usize = 2 << 10;
 
+/// About how much one run may add to its trace.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limit {
     pub bytes: u64,
@@ -26,12 +27,12 @@ impl Default for Limit {
 }
 
 impl Limit {
-    pub(super) fn is_reached(self, used: u64) -> bool {
+    pub(crate) fn is_reached(self, used: u64) -> bool {
         used >= self.bytes
     }
 
     /// Past the limit there is a sixteenth more for what explains a denial, and another for denials.
-    pub(super) fn admits(self, record: &Record, used: u64) -> bool {
+    pub(crate) fn admits(self, record: &Record, used: u64) -> bool {
         let sixteenths = match record {
             // It has no number to add to a count.
             Record::Gap { lost: 0, .. } => return true,
@@ -46,11 +47,11 @@ impl Limit {
     }
 
     /// Whether forks and execs are still stored, without which an event's caller isn't known.
-    pub(super) fn follows_processes(self, used: u64) -> bool {
+    pub(crate) fn follows_processes(self, used: u64) -> bool {
         self.has_room(used, 1)
     }
 
-    pub(super) fn longest_line(self, used: u64) -> usize {
+    pub(crate) fn longest_line(self, used: u64) -> usize {
         if self.has_room(used, 0) { LONGEST_LINE } else { LONGEST_PAST_LIMIT }
     }
 
@@ -62,16 +63,16 @@ impl Limit {
 /// A gap, as its row will have it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Loss {
-    pub(super) from: i64,
-    pub(super) to: i64,
-    pub(super) after_seq: u64,
-    pub(super) lost: u64,
-    pub(super) denials: u64,
+    pub(crate) from: i64,
+    pub(crate) to: i64,
+    pub(crate) after_seq: u64,
+    pub(crate) lost: u64,
+    pub(crate) denials: u64,
 }
 
 impl Loss {
     /// What a gap reports, or what dropping any other record comes to.
-    pub(super) fn of(record: &Record, after_seq: u64) -> Self {
+    pub(crate) fn of(record: &Record, after_seq: u64) -> Self {
         let (from, to, lost, denials) = match *record {
             Record::Gap { from, to, lost, denials } => (from, to, lost, denials),
             Record::Decision(ref it) => {
@@ -84,7 +85,7 @@ impl Loss {
         Self { from, to, after_seq, lost, denials }
     }
 
-    pub(super) fn and(self, later: Self) -> Self {
+    pub(crate) fn and(self, later: Self) -> Self {
         Self {
             from: self.from.min(later.from),
             to: self.to.max(later.to),

@@ -1,0 +1,80 @@
+//! The rows that a recorder has yet to write.
+
+use std::collections::HashMap;
+
+use rusqlite::types::ValueRef::{self, Integer};
+
+use crate::About;
+use crate::limit::Loss;
+use crate::store::Ids;
+use crate::store::chain::{Chain, Table, number, text};
+use crate::time::nanoseconds;
+
+/// About what a row takes on disk besides its text.
+const ROW_BYTES: u64 = 40;
+
+/// The most memory for remembering which strings are stored. Past it, some are stored twice.
+const STRING_MEMORY: usize = 8 << 20;
+
+/// The run's new rows.
+pub(super) struct Tables {
+    pub(super) chains: [Chain; Table::ALL.len()],
+    pub(super) ids: Ids,
+    /// When the run began.
+    pub(super) origin: i64,
+    strings: HashMap<Box<str>, u64>,
+    string_bytes: usize,
+    /// About how much of the file all the run's rows take.
+    pub(super) bytes: u64,
+}
+
+impl Tables {
+    pub(super) fn new(ids: Ids, run: &About, bytes: u64) -> Self {
+        Self {
+            chains: Table::ALL.map(|table| Chain::new(table, ids, &run.id)),
+            ids,
+            origin: nanoseconds(run.started),
+            strings: HashMap::new(),
+            string_bytes: 0,
+            bytes,
+        }
+    }
+
+    pub(super) fn push(&mut self, table: Table, values: &[ValueRef<'_>]) -> u64 {
+        let text = values.iter().filter_map(|value| value.as_bytes().ok()).map(<[u8]>::len);
+        self.bytes += ROW_BYTES + text.sum::<usize>() as u64;
+        self.chains[table as usize].push(values)
+    }
+
+    pub(super) fn rows(&self, table: Table) -> u64 {
+        self.chains[table as usize].rows()
+    }
+
+    pub(super) fn push_gap(&mut self, Loss { from, to, after_seq, lost, denials }: Loss) {
+        let row =
+            [self.time(from), self.time(to), number(after_seq), number(lost), number(denials)];
+        self.push(Table::Gap, &row);
+    }
+
+    pub(super) fn time(&self, time: i64) -> ValueRef<'static> {
+        Integer(time.saturating_sub(self.origin))
+    }
+
+    /// The number of a shared string; 0 for the empty one.
+    pub(super) fn intern(&mut self, value: &str) -> u64 {
+        if value.is_empty() {
+            return 0;
+        }
+        if let Some(&known) = self.strings.get(value) {
+            return known;
+        }
+        self.string_bytes += value.len() + 64;
+        if self.string_bytes > STRING_MEMORY {
+            self.strings.clear();
+            self.string_bytes = value.len();
+        }
+        let new = self.push(Table::String, &[text(value)]);
+        self.strings.insert(value.into(), new);
+        new
+    }
+}
