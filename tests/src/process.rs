@@ -87,29 +87,42 @@ impl Running {
 
     /// The supervisor behind this cerco, which must have started its run.
     pub fn supervisor(&self) -> Process {
-        self.find_supervisor().unwrap()
+        self.processes().into_iter().skip(1).find(|process| process.name() == "cerco").unwrap()
     }
 
-    fn find_supervisor(&self) -> Option<Process> {
-        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-        let parent = self.pid().to_string();
-        // The command is cerco's child too, but leads no process group.
-        names.filter_map(|name| name.to_str()?.parse().ok()).map(Process).find(|process| {
-            let stat = process.stat();
-            stat.len() > 4 && stat[1] == "(cerco)" && stat[3] == parent && stat[4] == stat[0]
-        })
+    /// This cerco, and the processes of cerco's that descend from it.
+    pub fn processes(&self) -> Vec<Process> {
+        let all: Vec<_> = Process::all().map(|process| (process, process.stat())).collect();
+        let mut found = vec![Process(self.pid())];
+        for index in 0.. {
+            let Some(parent) = found.get(index).map(|parent| parent.0.to_string()) else { break };
+            let children = all.iter().filter(|(_, stat)| {
+                stat.len() > 3 && stat[1].starts_with("(cerco") && stat[3] == parent
+            });
+            found.extend(children.map(|(child, _)| *child));
+        }
+        found
     }
 
-    /// Kills this process alone, and waits until it is gone, and a cerco's supervisor with it.
+    /// The one of them that is the `helper`, the `recorder` or the `network`.
+    pub fn part(&self, role: &str) -> Process {
+        self.processes()
+            .into_iter()
+            .find(|process| process.name() == format!("cerco-{role}"))
+            .unwrap()
+    }
+
+    /// Kills this process alone, and waits until it is gone, and a cerco's own processes with it.
     pub fn kill(&mut self) {
-        let is_running = matches!(self.child.try_wait(), Ok(None));
-        let supervisor = is_running.then(|| self.find_supervisor()).flatten();
-        // It may have ended already.
+        if !matches!(self.child.try_wait(), Ok(None)) {
+            return;
+        }
+        // Stopped, it starts no process between the look and the kill.
+        self.signal(Signal::STOP);
+        let processes = self.processes();
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if let Some(supervisor) = supervisor {
-            eventually("the supervisor dies", || supervisor.has_ended());
-        }
+        eventually("cerco's processes end", || processes.iter().all(|process| process.has_ended()));
     }
 
     /// Waits for it, and for whatever shares its output, to end.
@@ -142,6 +155,22 @@ impl Drop for Running {
 pub struct Process(pub u32);
 
 impl Process {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.to_str()?.parse().ok()).map(Self)
+    }
+
+    pub fn name(self) -> String {
+        self.status("Name")
+    }
+
+    /// A field of its `status`, or nothing if it has gone.
+    pub fn status(self, field: &str) -> String {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap_or_default();
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
     pub fn signal(self, signal: Signal) {
         rustix::process::kill_process(Pid::from_raw(self.0 as i32).unwrap(), signal).unwrap();
     }

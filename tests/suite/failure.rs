@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use cerco_tests::{Actor, Backend, Finish, Scene, User, WORKSPACE, eventually, leftovers};
+use cerco_tests::{Actor, Backend, Finish, Process, Scene, User, WORKSPACE, eventually, leftovers};
 use rustix::process::Signal;
 
 const NOTHING: [PathBuf; 0] = [];
@@ -40,10 +40,9 @@ fn assert_intact(scene: &Scene) {
     scene.cerco(&["verify"]).succeed();
 }
 
-fn stop(actor: &Actor) {
-    let supervisor = actor.process.supervisor();
-    supervisor.signal(Signal::STOP);
-    eventually("the supervisor stops", || supervisor.is_stopped());
+fn stop(process: Process) {
+    process.signal(Signal::STOP);
+    eventually("the process stops", || process.is_stopped());
 }
 
 #[test]
@@ -79,7 +78,7 @@ fn rules_outlive_the_supervisor_and_the_next_command_saves_its_events() {
 fn rules_hold_while_the_supervisor_is_stopped() {
     let scene = scene();
     let mut actor = scene.actor();
-    stop(&actor);
+    stop(actor.process.supervisor());
     actor.tell("read ~/diary");
     actor.tell("read notes");
     if Backend::is_portable() {
@@ -154,24 +153,15 @@ fn actor_with_small_ring(scene: &Scene) -> Actor {
     Actor::start(scene.guarded(&["actor"]).env("CERCO_RING_SIZE", "262144"))
 }
 
-/// Keeps the supervisor from emptying the ring, while it goes on deciding, until this is dropped.
-fn jam(scene: &Scene) -> rusqlite::Connection {
-    eventually("start-up is stored", || recorded(scene, "allow", "notes") > 0);
-    let database = rusqlite::Connection::open(scene.database()).unwrap();
-    database.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
-    database
-}
-
 /// Fills the ring with opens of `notes`, and runs `then` while it is full. Returns how many worked.
 fn while_full(scene: &Scene, actor: &mut Actor, opens: u64, then: impl FnOnce(&mut Actor)) -> u64 {
     assert_eq!(actor.ask("read notes"), "ok notes");
-    let jam = Backend::is_portable().then(|| jam(scene));
-    if jam.is_none() {
-        stop(actor);
-    }
+    eventually("start-up is stored", || recorded(scene, "allow", "notes") > 0);
+    let recorder = actor.process.part("recorder");
+    stop(recorder);
     let opened = flood(actor, opens);
     then(actor);
-    actor.process.supervisor().signal(Signal::CONT);
+    recorder.signal(Signal::CONT);
     opened + 1
 }
 

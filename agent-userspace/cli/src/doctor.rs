@@ -4,8 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cerco_guard::{Backend, Child, Fence, Limits, Plan, Runtime, Target, User};
-use cerco_policy::{Policy, Setting};
+use cerco_enforce::Backend;
+use cerco_enforce_bpf::{Runtime, host};
+use cerco_helper::Helper;
+use cerco_linux::procfs::{self, CGroupControllers};
+use cerco_linux::{Limits, User, is_root};
+use cerco_trace::Location;
 use serde::Serialize;
 
 use crate::elevate;
@@ -23,7 +27,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Report {
     kernel: String,
-    /// Whether each backend was tried with a real denial, which takes root.
+    /// Whether each backend was tried with a real denial, which takes root or the installed helper.
     proved: bool,
     /// What `--backend auto` takes.
     chosen: Option<Backend>,
@@ -49,7 +53,7 @@ impl Args {
             );
             return Ok(ExitCode::SUCCESS);
         }
-        let report = examine();
+        let report = examine()?;
         if self.json {
             println!("{}", serde_json::to_string_pretty(&report)?);
         } else {
@@ -59,82 +63,61 @@ impl Args {
     }
 }
 
-fn examine() -> Report {
-    let proved = elevate::is_root();
+fn examine() -> Result<Report> {
     Runtime::find().forget_refusals();
+    let location = Location::find(None);
+    let root = || Helper::start(&User::with_ids((0, 0)), &location, &[]);
+    let helper = if is_root() { Some(root()?) } else { Helper::installed(&location) }.map(Arc::new);
     let backends = Vec::from(
-        Backend::ALL.map(|backend| Finding { backend, problem: problem(backend, proved) }),
+        Backend::ALL.map(|backend| Finding { backend, problem: problem(backend, helper.as_ref()) }),
     );
+    if let Some(helper) = &helper {
+        helper.close();
+        std::io::copy(&mut &helper.log, &mut std::io::stderr())?;
+    }
     let chosen =
         backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
-    if proved {
+    if is_root() {
         // Every set of programs that is loaded costs each process on the host a little.
         let _ = Runtime::find().unload_others(chosen);
     }
-    let controllers = cerco_guard::available_controllers().unwrap_or_default();
+    let controllers = cerco_linux::available_controllers().unwrap_or_default();
     let limits = Limits::FLAGS
         .iter()
         .filter(|(controller, _)| controllers.iter().any(|name| name == controller));
-    Report {
+    Ok(Report {
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-        proved,
+        proved: helper.is_some(),
         chosen,
         backends,
         limits: limits.map(|&(_, flag)| flag).collect(),
-    }
-}
-
-/// Why `backend` is unavailable, with a fix only if that works on this kernel.
-fn problem(backend: Backend, as_root: bool) -> Option<String> {
-    if let Err(error) = cerco_guard::cgroup::hierarchy().and_then(|_| backend.check_kernel()) {
-        return Some(format!("{error:#}"));
-    }
-    let error = backend
-        .check_settings()
-        .and_then(|()| if as_root { prove(backend) } else { Ok(()) })
-        .err()?;
-    Some(match backend.boot_option(&error) {
-        Some(option) => format!("{error:#}; add {option} to the kernel's command line and reboot"),
-        None => format!("{error:#}"),
     })
 }
 
-/// Why `controller` isn't on cgroup v2, and the fix, given the text of `/proc/cgroups`.
-fn why_missing(controller: &str, listing: &str) -> String {
-    let mut rows = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    match rows.find(|row| row.first() == Some(&controller)).as_deref() {
-        Some([.., "0"]) => format!(
+/// Why `backend` is unavailable, with a fix only if that works on this kernel.
+fn problem(backend: Backend, helper: Option<&Arc<Helper>>) -> Option<String> {
+    if let Err(error) = cerco_linux::cgroup::hierarchy().and_then(|_| host::check_kernel(backend)) {
+        return Some(format!("{error:#}"));
+    }
+    let prove = |()| helper.map_or(Ok(()), |helper| cerco_supervisor::prove(helper, backend));
+    let error = format!("{:#}", cerco_supervisor::check_settings(backend).and_then(prove).err()?);
+    Some(match host::boot_option(backend, &error) {
+        Some(option) => format!("{error}; add {option} to the kernel's command line and reboot"),
+        None => error,
+    })
+}
+
+/// Why `controller` isn't on cgroup v2, and the fix.
+fn why_missing(controller: &str, known: &CGroupControllers) -> String {
+    match known.0.iter().find(|known| known.name == controller) {
+        Some(known) if !known.enabled => format!(
             "the {controller} controller is switched off; take it out of cgroup_disable= on the kernel's command line"
         ),
-        Some([_, hierarchy, ..]) if *hierarchy != "0" => format!(
+        Some(known) if known.hierarchy != 0 => format!(
             "the {controller} controller is mounted as cgroup v1; under systemd, boot with systemd.unified_cgroup_hierarchy=1"
         ),
         _ => format!("this kernel or container offers no {controller} controller"),
     }
-}
-
-/// Shows with a real denial that `backend` works, in a fence that runs nothing.
-pub(crate) fn prove(backend: Backend) -> Result<()> {
-    let (id, target) = (cerco_trace::new_run_id(), Target::New(Limits::default()));
-    let plan = Plan {
-        id,
-        backend,
-        target,
-        trace: "/nonexistent".into(),
-        audit: false,
-        deny_on_overflow: false,
-    };
-    let fence = Arc::new(Fence::prepare(&Runtime::find(), plan)?);
-    let attempt = || {
-        fence.set_table(
-            Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.table(),
-            1,
-        )?;
-        fence.arm()?;
-        Child::prove(&fence, backend, &User::caller()?, &[], &[]).map(|child| child.abandon())
-    };
-    let proof = attempt();
-    fence.release().and(proof)
 }
 
 impl Report {
@@ -163,7 +146,7 @@ impl Report {
                 "\nOnly the settings were checked. `sudo cerco doctor` tries each backend."
             ),
         }
-        let listing = std::fs::read_to_string("/proc/cgroups").unwrap_or_default();
+        let listing = procfs::read("/proc/cgroups").unwrap_or(CGroupControllers(Vec::new()));
         for (controller, flag) in
             Limits::FLAGS.iter().filter(|(_, flag)| !self.limits.contains(flag))
         {
@@ -180,6 +163,7 @@ mod tests {
     fn a_missing_controller_gets_the_fix_for_its_cause() {
         let listing =
             "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpu\t3\t1\t1\nmemory\t0\t1\t0\n";
+        let listing = &procfs::Parse::from_read(listing.as_bytes()).unwrap();
         assert!(why_missing("cpu", listing).contains("unified_cgroup_hierarchy"));
         assert!(why_missing("memory", listing).contains("cgroup_disable"));
         assert!(why_missing("pids", listing).ends_with("offers no pids controller"));

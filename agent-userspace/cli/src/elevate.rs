@@ -5,14 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use cerco_guard::User;
+use cerco_linux::{User, is_root};
 
 /// Comes first in the arguments of an elevated cerco, with the pid that holds the caller's state.
 const HOLDER: &str = "--holder=";
-
-pub(crate) fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
 
 /// Returns only as root. Otherwise this process becomes sudo, which runs the same command again.
 pub(crate) fn become_root() -> Result<()> {
@@ -20,8 +16,8 @@ pub(crate) fn become_root() -> Result<()> {
         return Ok(());
     }
     let mut sudo = Command::new("sudo");
-    sudo.args(["-p", "[cerco needs root to load its eBPF programs] password for %p: ", "--"]);
-    sudo.arg(std::env::current_exe()?).arg(format!("{HOLDER}{}", cerco_guard::leave_holder()?));
+    sudo.args(["-p", "[cerco needs root for this] password for %p: ", "--"]);
+    sudo.arg(std::env::current_exe()?).arg(format!("{HOLDER}{}", cerco_linux::leave_holder()?));
     Err(sudo.args(std::env::args_os().skip(1)).exec())
         .context("this needs root, and sudo can't be started; install sudo, or run it as root")
 }

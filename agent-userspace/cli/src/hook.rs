@@ -1,21 +1,13 @@
-//! `cerco hook`: run by an agent inside the fence, to learn what it was just denied.
+//! `cerco hook`: run by an agent inside a run, to learn what it was just denied.
 
-use std::collections::HashSet;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use cerco_core::event::Verdict;
-use cerco_trace::{Denial, printable};
+use cerco_supervisor::SOCKET_VARIABLE;
 use serde_json::{Value, json};
-
-/// Names the socket at which a run hears of its own denials.
-pub(crate) const SOCKET_VARIABLE: &str = "CERCO_SOCKET";
-
-const LINES: usize = 10;
-const LINE_LENGTH: usize = 600;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -42,42 +34,4 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Denials as plain facts for a model. Empty if there were none.
-pub(crate) fn explain(denials: &[Denial]) -> String {
-    let mut seen = HashSet::new();
-    let lines: Vec<String> = denials
-        .iter()
-        .filter(|denial| denial.event.ruling.decision == Verdict::Deny)
-        .map(|Denial { event, reason }| {
-            let cause = match event.ruling.rules.as_slice() {
-                [] => "No rule permits it.".to_owned(),
-                rules => {
-                    format!("Rule {}. {}", rules.join(", "), reason.as_deref().unwrap_or_default())
-                }
-            };
-            // The agent chose the resource, so it is quoted, and can't pass for our words.
-            let resource: String = event.resource.chars().take(LINE_LENGTH).collect();
-            format!(
-                "- {} {resource:?}: {}",
-                event.ruling.action.name(),
-                printable(cause.trim_end().as_bytes())
-            )
-        })
-        .filter(|line| seen.insert(line.clone()))
-        .collect();
-    if lines.is_empty() {
-        return String::new();
-    }
-    let more = lines
-        .len()
-        .checked_sub(LINES + 1)
-        .map(|extra| format!("\n- and {} more", extra + 1))
-        .unwrap_or_default();
-    format!(
-        "This session runs under cerco, which enforces the user's policy in the kernel. It just denied:\n{}{more}\n\
-         The same rules apply to every program and path. Only the user can change them.",
-        lines[..lines.len().min(LINES)].join("\n")
-    )
 }

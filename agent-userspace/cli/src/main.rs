@@ -6,28 +6,25 @@ mod demo;
 mod doctor;
 mod elevate;
 mod front;
+mod guard_args;
 mod hook;
 mod manual;
 mod messages;
-mod orphans;
 mod policy;
+mod quantities;
 mod run;
 mod serve;
 mod setup;
-mod supervisor;
 mod trace;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cerco_guard::User;
+use cerco_enforce_bpf::Runtime;
+use cerco_linux::{User, role};
 use clap::{CommandFactory, Parser};
 
-use messages::say;
-
-/// cerco's own failure in `run`, set apart from the command's exit codes.
-const RUN_FAILED: u8 = 125;
-const FAILED: u8 = 2;
+use messages::{FAILED, say};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -74,7 +71,7 @@ impl Command {
             Self::Attach(args) => args.run(&user),
             Self::Policy(command) => command.run(),
             Self::Trace(command) => command.run(),
-            Self::Control(command) => command.run(),
+            Self::Control(command) => command.run(&user),
             Self::Serve(args) => args.run(),
             Self::Setup(args) => args.run(&user),
             Self::Doctor(args) => args.run(),
@@ -85,14 +82,32 @@ impl Command {
     }
 }
 
+/// The life of this process, if cerco started it as one of a run's.
+fn as_part_of_a_run() -> Option<Result<ExitCode>> {
+    let words: Vec<_> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let arguments = words.get(2..).unwrap_or_default();
+    match words.get(1).map(String::as_str) {
+        _ if cerco_helper::is_set_user_id() => Some(cerco_helper::main(&[])),
+        Some(role::HELPER) => Some(cerco_helper::main(arguments)),
+        Some(role::NETWORK) => Some(cerco_supervisor::network::main(arguments)),
+        Some(role::RECORDER) => Some(cerco_recorder::main()),
+        _ => None,
+    }
+}
+
 fn main() -> ExitCode {
+    messages::show_warnings();
+    if let Some(result) = as_part_of_a_run() {
+        return result.inspect_err(|error| say!("{error:#}")).unwrap_or(FAILED.into());
+    }
     let (user, words) = elevate::arrive();
     let is_run = words
         .iter()
         .skip(1)
         .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
         .is_some_and(|word| word == "run");
-    let failure = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
+    let failure = ExitCode::from(if is_run { cerco_supervisor::FAILED } else { FAILED });
     let cli = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(error) => {
@@ -100,11 +115,14 @@ fn main() -> ExitCode {
             return if error.use_stderr() { failure } else { ExitCode::SUCCESS };
         }
     };
-    messages::show_diagnostics(cli.verbose);
-    // A hook runs inside a fence, where looking for other runs would be a denial. A supervisor
-    // looks after it has forked, since that can start threads.
-    if !matches!(cli.command, Command::Hook(_) | Command::Run(_) | Command::Attach(_)) {
-        orphans::tend();
+    if cli.verbose {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+    // A hook is inside a run, where looking for other runs would be a denial. A run's helper looks.
+    let is_guarding =
+        matches!(cli.command, Command::Hook(_) | Command::Run(_) | Command::Attach(_));
+    if !is_guarding && cerco_linux::is_root() {
+        cerco_helper::tend(&Runtime::find());
     }
     user.and_then(|user| cli.command.run(user)).unwrap_or_else(|error| {
         say!("{error:#}");

@@ -13,6 +13,9 @@ macro_rules! say {
 
 pub(crate) use say;
 
+/// The exit code for an error, in every command but `run`.
+pub(crate) const FAILED: u8 = 2;
+
 /// The most bytes that wait for stderr before diagnostics are left out.
 const BACKLOG: usize = 1 << 20;
 
@@ -98,8 +101,8 @@ impl log::Log for Diagnostics {
 
 /// Warnings are always shown. So what happens during a run is logged as `debug`, since the command
 /// may have the whole screen.
-pub(crate) fn show_diagnostics(verbose: bool) {
+pub(crate) fn show_warnings() {
     if log::set_logger(&Diagnostics).is_ok() {
-        log::set_max_level(if verbose { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
+        log::set_max_level(log::LevelFilter::Warn);
     }
 }

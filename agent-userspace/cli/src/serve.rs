@@ -7,13 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use cerco_core::kernel::DASHBOARD_TIMEOUT;
 use cerco_dashboard::{Control, Dashboard, Order};
-use cerco_guard::Runtime;
+use cerco_supervisor::control;
 use cerco_trace::{Error, Run, Trace};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::control;
 use crate::messages::say;
-use crate::supervisor::CONTROL_SOCKET;
 use crate::trace::DbArgs;
 
 const USUAL_PORT: u16 = 7070;
@@ -74,11 +72,7 @@ struct Supervisors;
 
 impl Control for Supervisors {
     fn reaches(&self, run: &Run) -> bool {
-        let user = rustix::process::geteuid();
-        // The id becomes part of a path, and the trace may be someone else's.
-        run.id.bytes().all(|byte| byte.is_ascii_alphanumeric())
-            && (user.is_root() || user.as_raw() == run.uid)
-            && Runtime::find().run_folder(&run.id).join(CONTROL_SOCKET).exists()
+        control::reaches(run)
     }
 
     fn send(&self, run: &Run, order: Order) -> Result<String, String> {

@@ -1,32 +1,25 @@
-//! The run's certificate authority, and the roots that servers are checked against.
+//! The run's certificate authority.
 
 use std::collections::HashSet;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
 };
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use crate::environment::{TRUST_VARIABLES, value_of};
-use crate::{Config, host};
+use crate::host;
+use crate::roots::Roots;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const PEM_LINE: usize = 64;
-const SYSTEM_BUNDLES: [&str; 3] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-];
 
 /// Its key exists only in this process's memory.
 pub(crate) struct Authority {
@@ -40,9 +33,9 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    pub(crate) fn new(domains: Option<Vec<String>>, config: &Config<'_>) -> anyhow::Result<Self> {
+    pub(crate) fn new(domains: Option<Vec<String>>, roots: &Roots) -> anyhow::Result<Self> {
         let issuer = issuer(domains.as_deref()).context("can't make the run's certificate")?;
-        let trusted = roots(config)?;
+        let Roots { trusted, others } = roots;
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(trusted.iter().map(|root| CertificateDer::from(&**root)));
         #[expect(
@@ -54,10 +47,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth();
-        // The bundle takes the place of whatever the caller's other trust variables named.
-        let own = TRUST_VARIABLES.iter().filter_map(|name| named_roots(config, name)?.ok());
-        let own: Vec<_> = own.flatten().collect();
-        let bundle = pem(trusted.iter().chain(&own).chain([issuer.der()]));
+        let bundle = pem(trusted.iter().chain(others).map(Vec::as_slice).chain([&**issuer.der()]));
         Ok(Self { issuer, domains, server_key: KeyPair::generate()?, client, bundle })
     }
 
@@ -123,7 +113,7 @@ fn params(names: Vec<String>, subject: &str, days: u32) -> anyhow::Result<Certif
     let mut serial = [0; 8];
     crate::fill_random(&mut serial)?;
     let serial = u64::from_be_bytes(serial);
-    let now = rcgen::date_time_ymd(1970, 1, 1) + crate::since_epoch();
+    let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()?;
     let mut params = CertificateParams::new(names)?;
     // Clients find an issuer by its subject, so that of each run must differ.
     params.distinguished_name.push(DnType::CommonName, format!("{subject} {serial:016x}"));
@@ -132,38 +122,9 @@ fn params(names: Vec<String>, subject: &str, days: u32) -> anyhow::Result<Certif
     Ok(params)
 }
 
-fn roots(config: &Config<'_>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let roots = named_roots(config, "SSL_CERT_FILE").unwrap_or_else(|| Ok(system_roots()))?;
-    ensure!(
-        !roots.is_empty(),
-        "secrets and http rules need trusted certificates, and none were found; install \
-         ca-certificates, or point SSL_CERT_FILE at a PEM file"
-    );
-    Ok(roots)
-}
-
-/// Reads the distribution's bundle where there is one: searching its folder takes tens of milliseconds.
-fn system_roots() -> Vec<CertificateDer<'static>> {
-    match SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()) {
-        Some(text) => CertificateDer::pem_slice_iter(&text).flatten().collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    }
-}
-
-/// The certificates in the file that `variable` names, if it is set.
-fn named_roots(
-    config: &Config<'_>,
-    variable: &str,
-) -> Option<anyhow::Result<Vec<CertificateDer<'static>>>> {
-    let path = Path::new(value_of(config.environment, variable).filter(|path| !path.is_empty())?);
-    let text = (config.read)(path)
-        .with_context(|| format!("can't read {}, which {variable} names", path.display()));
-    Some(text.map(|text| CertificateDer::pem_slice_iter(&text).flatten().collect()))
-}
-
-fn pem<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) -> Vec<u8> {
+fn pem<'a>(certificates: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let (mut text, mut seen) = (Vec::new(), HashSet::new());
-    for certificate in certificates.filter(|&certificate| seen.insert(&**certificate)) {
+    for certificate in certificates.filter(|&certificate| seen.insert(certificate)) {
         text.extend(b"-----BEGIN CERTIFICATE-----\n");
         for line in STANDARD.encode(certificate).as_bytes().chunks(PEM_LINE) {
             text.extend(line);

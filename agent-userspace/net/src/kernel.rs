@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use cerco_core::Protocol;
-use cerco_core::event::{Decision, ProcessId};
+use cerco_core::event::ProcessId;
+use cerco_enforce::RunState;
 use cerco_policy::Policy;
 
 /// Who sent a connection or datagram that the kernel steered here, and where it was going.
@@ -23,12 +24,8 @@ pub trait Kernel: Send + Sync {
     /// The policy in force, and its version. A reload replaces both.
     fn policy(&self) -> (Arc<Policy>, u32);
 
-    fn audit(&self) -> bool;
-
-    /// Asked for every chunk that the proxy relays.
-    fn marks(&self) -> u32;
-
-    fn add_marks(&self, marks: u32);
+    /// Its marks are asked for with every chunk that the proxy relays.
+    fn state(&self) -> &dyn RunState;
 
     /// Makes `name` a name of `address` for the rest of the run. Connections to an address with an
     /// `inspected` name go to the proxy. Binding a pair again only updates `inspected`.
@@ -36,7 +33,4 @@ pub trait Kernel: Send + Sync {
 
     /// None means that `peer` is no socket of this run.
     fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin>;
-
-    /// False means that the decision was lost, and that the operation must be refused.
-    fn record(&self, decision: &Decision) -> bool;
 }

@@ -15,11 +15,11 @@ mod kernel;
 mod listen;
 mod network;
 mod proxy;
+mod roots;
 mod run;
 mod secrets;
 
 use std::io;
-use std::time::{Duration, SystemTime};
 
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -27,14 +27,11 @@ pub use environment::{EnvSpec, Environment, Variables, child_environment};
 pub use kernel::{Kernel, Origin};
 pub use network::{Config, Network};
 pub use proxy::normalise_target;
+pub use roots::Roots;
 pub use secrets::{SecretSpec, Secrets};
 
 fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
     SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no randomness"))
-}
-
-fn since_epoch() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Whether `byte` means the same in a URL with and without an escape.

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -11,29 +10,30 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use cerco_core::kernel::MAX_NAMES;
 use cerco_policy::{Hosts, Policy};
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::authority::Authority;
 use crate::listen::Port;
 use crate::run::Run;
-use crate::{Kernel, Secrets, Variables, dns, host, proxy};
+use crate::{Kernel, Roots, Secrets, dns, host, proxy};
 
 /// How long a stop waits for what the run sent last to be passed on.
 const FLUSH_LIMIT: Duration = Duration::from_millis(200);
 const FLUSH_STEP: Duration = Duration::from_millis(1);
 
-pub struct Config<'a> {
+/// What a [`Network`] starts with.
+#[derive(Serialize, Deserialize)]
+pub struct Config {
     /// The resolver to forward to, in place of those in `resolv_conf`.
     pub dns: Option<SocketAddr>,
     /// The text of the run's `/etc/resolv.conf`.
-    pub resolv_conf: &'a str,
+    pub resolv_conf: String,
     /// The text of the run's `/etc/hosts`.
-    pub hosts: &'a str,
+    pub hosts: String,
     pub secrets: Secrets,
-    /// The caller's environment, for `SSL_CERT_FILE` and its like.
-    pub environment: &'a Variables,
-    /// Reads a file that the environment names, with the caller's rights.
-    pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
+    /// Needed only if [`Network::inspects`].
+    pub roots: Roots,
 }
 
 /// A run's resolver and proxy. Dropping it stops them.
@@ -46,16 +46,27 @@ pub struct Network {
 }
 
 impl Network {
+    /// Whether a run with this policy and these secrets has the proxy look inside TLS.
+    pub fn inspects(policy: &Policy, secrets: &Secrets) -> bool {
+        secrets.domains().next().is_some() || Self::has_http_rules(policy)
+    }
+
+    /// Whether an `http` rule could forbid or mark any request.
+    pub fn has_http_rules(policy: &Policy) -> bool {
+        inspected_domains(policy).is_none_or(|domains| !domains.is_empty())
+    }
+
     /// Listens, and later connects, in the calling thread's network namespace.
-    pub fn start(kernel: Arc<dyn Kernel>, config: Config<'_>) -> anyhow::Result<Self> {
-        let domains = inspected_domains(&kernel.policy().0)
+    pub fn start(kernel: Arc<dyn Kernel>, config: Config) -> anyhow::Result<Self> {
+        let policy = kernel.policy().0;
+        let domains = inspected_domains(&policy)
             .map(|ruled| ruled.into_iter().chain(config.secrets.domains().map(Into::into)))
             .map(Vec::from_iter);
-        let inspects = domains.as_ref().is_none_or(|domains| !domains.is_empty());
-        let authority = inspects.then(|| Authority::new(domains, &config)).transpose()?;
-        let upstream = dns::Upstream::new(config.dns, config.resolv_conf);
+        let inspects = Self::inspects(&policy, &config.secrets);
+        let authority = inspects.then(|| Authority::new(domains, &config.roots)).transpose()?;
+        let upstream = dns::Upstream::new(config.dns, &config.resolv_conf);
         let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream));
-        bind_hosts_file(&run, config.hosts)
+        bind_hosts_file(&run, &config.hosts)
             .context("/etc/hosts has more names than a run can hold")?;
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -88,6 +99,7 @@ impl Network {
         self.dns_port
     }
 
+    /// For TCP.
     pub fn proxy_port(&self) -> u16 {
         self.proxy_port
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cerco_core::event::{Decision, Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
+use cerco_enforce::{Operation, Refused};
 use cerco_policy::Policy;
 use tokio::sync::Semaphore;
 
@@ -104,41 +105,27 @@ impl Run {
     }
 
     pub(crate) fn judge(&self, origin: &Origin, action: Action, resource: Resource) -> Judgement {
-        let ((policy, policy_version), marks) = (self.kernel.policy(), self.kernel.marks());
+        let ((policy, policy_version), state) = (self.kernel.policy(), self.kernel.state());
+        let marks = state.marks();
         let ruling = policy.decide(action, &resource, &origin.program, marks);
-        let verdict = match ruling.allowed {
-            true => Verdict::Allow,
-            false if self.kernel.audit() && !ruling.builtin => Verdict::WouldDeny,
-            false => Verdict::Deny,
-        };
-        let decision = Decision {
-            time: i64::try_from(crate::since_epoch().as_nanos()).unwrap_or(i64::MAX),
-            process: origin.process,
-            action,
-            resource,
-            verdict,
-            rules: Rules::Named(ruling.rules),
-            policy_version,
-            marks,
-            gained: ruling.gained,
-        };
+        let verdict = state.verdict(ruling.allowed, ruling.builtin);
+        let decision =
+            Operation { process: origin.process, action, resource, policy_version, marks }.decided(
+                verdict,
+                Rules::Named(ruling.rules),
+                ruling.gained,
+            );
         Judgement { decision, policy }
     }
 
     /// Records a decision and adds its marks.
     pub(crate) fn enact(&self, judgement: &Judgement) -> Result<(), Refusal> {
-        let decision = &judgement.decision;
-        let recorded = self.kernel.record(decision);
-        if decision.verdict == Verdict::Deny {
-            return Err(judgement.refusal());
-        }
-        if !recorded {
-            return Err(Refusal("denied, because the trace has no room to record it".into()));
-        }
-        if decision.gained != 0 {
-            self.kernel.add_marks(decision.gained);
-        }
-        Ok(())
+        self.kernel.state().enact(&judgement.decision).map_err(|refused| match refused {
+            Refused::Denied => judgement.refusal(),
+            Refused::Unrecorded => {
+                Refusal("denied, because the trace has no room to record it".into())
+            }
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cerco_core::event::Resource;
 use cerco_core::table::{DIAGRAMS, leaf};
 use cerco_core::{Action, Request};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::compile::diagram::{NO, Operation};
 use crate::compile::{Compiled, Space};
@@ -15,6 +15,7 @@ use crate::oracle::Oracle;
 use crate::{Effect, Error, Rule, Selection, Setting, load};
 
 /// A set of rules, bound to one agent on one host, and compiled.
+#[derive(Serialize, Deserialize)]
 pub struct Policy {
     rules: Vec<Rule>,
     /// Of each rule.
@@ -23,9 +24,11 @@ pub struct Policy {
     rule_sets: Vec<Vec<String>>,
     marks: Vec<String>,
     text: String,
+    #[serde(skip)]
     files: Vec<PathBuf>,
     agent: String,
     user: String,
+    #[serde(skip)]
     oracle: Oracle,
 }
 

@@ -12,12 +12,13 @@ use rustix::process::{geteuid, getuid};
 
 use crate::{Error, Result};
 
+const STATE: &str = "/var/lib/cerco";
 const ACL: &str = "system.posix_acl_access";
 
 /// The folder of the signing key and the default traces.
 pub fn state_folder() -> PathBuf {
     let named = env::var_os("CERCO_STATE_DIR").filter(|folder| !folder.is_empty());
-    named.map_or_else(|| "/var/lib/cerco".into(), PathBuf::from)
+    named.map_or_else(|| STATE.into(), PathBuf::from)
 }
 
 /// The file of a trace, and where its key is.
@@ -35,9 +36,17 @@ impl Location {
     pub fn find(file: Option<PathBuf>) -> Self {
         let caller = || env::var("SUDO_UID").ok()?.parse().ok();
         let reader = geteuid().is_root().then(caller).flatten().unwrap_or(getuid().as_raw());
-        let state = state_folder();
-        let file = file.unwrap_or_else(|| state.join(reader.to_string()).join("trace.db"));
-        Self { file, state, reader }
+        let usual = Self::in_folder(state_folder(), reader);
+        Self { file: file.unwrap_or(usual.file), ..usual }
+    }
+
+    /// The default trace of the user `reader`, whatever the environment says.
+    pub fn default_for(reader: u32) -> Self {
+        Self::in_folder(STATE.into(), reader)
+    }
+
+    fn in_folder(state: PathBuf, reader: u32) -> Self {
+        Self { file: state.join(reader.to_string()).join("trace.db"), state, reader }
     }
 
     /// Whether this host's key must have signed it, as it lies in this host's state folder.

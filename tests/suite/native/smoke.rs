@@ -31,3 +31,13 @@ fn the_demo_finds_a_backend_by_itself() {
 fn a_hundred_runs_at_once() {
     crate::fleet::check(100);
 }
+
+#[test]
+fn nothing_that_holds_a_runs_sockets_has_privilege() {
+    User::BOTH.into_iter().for_each(crate::privilege::check_who_has_privilege);
+}
+
+#[test]
+fn a_run_ends_when_one_of_cercos_processes_is_killed() {
+    ["helper", "recorder", "network"].into_iter().for_each(crate::privilege::check_the_death_of);
+}

@@ -6,11 +6,13 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::table::DIAGRAMS;
 use crate::{Action, Builtin, Protocol};
 
 /// A process. A pid can be reused, but not with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     /// 0 if no process is behind the event.
     pub pid: u32,
@@ -96,7 +98,7 @@ pub enum Rules {
 }
 
 /// What an operation was aimed at, with every attribute that a rule can test but the caller's.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Resource {
     File {
         path: Vec<u8>,
@@ -136,3 +138,24 @@ pub enum Resource {
         text: String,
     },
 }
+
+/// Serialises a type that the eBPF programs share, and so can't derive that, as its name.
+macro_rules! serialize_by_name {
+    ($type:ty) => {
+        impl Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                self.name().serialize(to)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                Self::from_name(&String::deserialize(from)?)
+                    .ok_or_else(|| serde::de::Error::custom("unknown name"))
+            }
+        }
+    };
+}
+
+serialize_by_name!(Action);
+serialize_by_name!(Protocol);

@@ -6,11 +6,11 @@ use std::process::{Command, ExitCode};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use cerco_guard::User;
+use cerco_linux::User;
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use crate::supervisor::BackendChoice;
+use crate::guard_args::BackendChoice;
 use crate::trace::DbArgs;
 
 const FILES: [(&str, &str); 6] = [
@@ -33,7 +33,7 @@ pub(crate) struct Args {
 
 /// Not under `/tmp`, where the preset lets an agent delete what it likes.
 fn make_scratch(user: &User) -> Result<TempDir> {
-    let is_root = crate::elevate::is_root();
+    let is_root = cerco_linux::is_root();
     let inside = |place: &Path| TempDir::with_prefix_in("cerco-demo-", place);
     let scratch = match user.variable("XDG_RUNTIME_DIR") {
         _ if is_root => inside(Path::new("/run")),

@@ -9,7 +9,7 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::change::{Action, Change, State, output};
 
-const HELPER: &str = "/usr/local/libexec/cerco-helper";
+const HELPER: &str = cerco_helper::EXECUTABLE;
 const SOCKET: &str = "cerco-helper.socket";
 const SOCKET_LINK: &str = "/etc/systemd/system/sockets.target.wants/cerco-helper.socket";
 const UNITS: [(&str, &str); 2] = [

@@ -9,7 +9,8 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use cerco_guard::{Backend, User};
+use cerco_enforce::Backend;
+use cerco_linux::User;
 
 use self::change::{Change, Step};
 use crate::messages::say;
@@ -75,7 +76,7 @@ impl Args {
 
     /// Whether the next boot has BPF LSM.
     fn offer_lsm(&self) -> Result<bool> {
-        if let Err(error) = Backend::Lsm.check_kernel() {
+        if let Err(error) = cerco_enforce_bpf::host::check_kernel(Backend::Lsm) {
             println!("\nNo boot option would turn BPF LSM on here: {error:#}.");
             return Ok(false);
         }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use anyhow::bail;
-use cerco_guard::Runtime;
+use cerco_enforce_bpf::Runtime;
 use cerco_review::words;
 use cerco_trace::{Error, Run, shell_words};
 use jiff::Timestamp;
@@ -39,9 +39,9 @@ impl Args {
             run.ended.is_some_and(|ended| ended < self.older_than) && (run.sealed || !is_alive(run))
         });
         // With nothing to remove, root may still have a pruning to finish.
-        if !self.dry_run && (!runs.is_empty() || crate::elevate::is_root()) {
+        if !self.dry_run && (!runs.is_empty() || cerco_linux::is_root()) {
             let location = self.db.location();
-            let user = cerco_guard::User::caller()?;
+            let user = cerco_linux::User::caller()?;
             let by = format!("{} (uid {})", user.name, user.uid);
             match cerco_trace::prune(&location, &runs, &by) {
                 Err(Error::File { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied => {
@@ -50,7 +50,7 @@ impl Args {
                 Err(Error::OtherKey(_)) if runs.is_empty() => {}
                 pruned => pruned?,
             }
-            crate::orphans::tend();
+            cerco_helper::tend(&Runtime::find());
         }
         let verb = if self.dry_run { "Would remove" } else { "Removed" };
         eprintln!("{verb} {}.", words::count(runs.len() as u64, "run"));

@@ -30,7 +30,7 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(run: Arc<Run>, origin: Origin) -> Self {
         let mut connection = Self {
-            marks: run.kernel.marks().into(),
+            marks: run.kernel.state().marks().into(),
             inspected: Vec::new(),
             admitted: Mutex::default(),
             spare: Mutex::default(),
@@ -100,7 +100,7 @@ impl Connection {
     }
 
     pub(super) fn relays_other_protocols(&self) -> bool {
-        self.inspected.is_empty() || self.run.kernel.audit()
+        self.inspected.is_empty() || self.run.kernel.state().audit()
     }
 
     pub(super) fn admit_other_protocol(&self) -> Result<(), Refusal> {
@@ -112,7 +112,7 @@ impl Connection {
 
     /// Refuses traffic that would get past inspection. Audit mode only records it.
     pub(super) fn not_through_proxy(&self, name: &str) -> Result<(), Refusal> {
-        let verdict = if self.run.kernel.audit() { Verdict::WouldDeny } else { Verdict::Deny };
+        let verdict = self.run.kernel.state().verdict(false, false);
         self.run.enact(&self.judge(name).overruled(Builtin::ProxyOnly, verdict))
     }
 
@@ -124,7 +124,7 @@ impl Connection {
     /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
     /// alone: it knows the connection under one name, and the client may have given another.
     pub(super) fn check_marks(&self) -> io::Result<()> {
-        let marks = self.run.kernel.marks();
+        let marks = self.run.kernel.state().marks();
         if marks == self.marks.load(Ordering::Relaxed) {
             return Ok(());
         }

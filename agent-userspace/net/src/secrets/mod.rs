@@ -12,6 +12,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use hyper::header::{self, HeaderMap, HeaderValue};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use scrub::{Scrubber, Swap};
 
@@ -25,13 +26,13 @@ const MAX_LENGTH: usize = 16 << 10;
 const MIN_RANDOM: usize = 12;
 
 /// The value of `--secret`: `VAR=HOST[,HOST]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SecretSpec {
     variable: String,
     hosts: Vec<HostPattern>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct HostPattern {
     domain: String,
     /// Written `*.domain`: every name below the domain, and not the domain itself.
@@ -65,7 +66,7 @@ impl HostPattern {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Secret {
     spec: SecretSpec,
     swap: Swap,
@@ -74,7 +75,7 @@ struct Secret {
 }
 
 /// A run's secrets, each with its placeholder.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secrets(Vec<Secret>);
 
 impl fmt::Debug for Secrets {

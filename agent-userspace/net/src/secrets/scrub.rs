@@ -7,6 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use super::search::Search;
 
@@ -14,10 +15,23 @@ use super::search::Search;
 const MIN_BASE64: usize = 10;
 
 /// A real value and its stand-in, of the same length.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "[Vec<u8>; 2]", into = "[Vec<u8>; 2]")]
 pub(crate) struct Swap {
     real: Arc<Search>,
     placeholder: Arc<[u8]>,
+}
+
+impl From<[Vec<u8>; 2]> for Swap {
+    fn from([real, placeholder]: [Vec<u8>; 2]) -> Self {
+        Self::new(&real, &placeholder)
+    }
+}
+
+impl From<Swap> for [Vec<u8>; 2] {
+    fn from(swap: Swap) -> Self {
+        [swap.real().to_vec(), swap.placeholder.to_vec()]
+    }
 }
 
 impl Swap {

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use cerco_core::Protocol;
 use cerco_core::event::{Decision, ProcessId, Resource, Rules};
-use cerco_net::{Config, Kernel, Network, Origin, Secrets, child_environment};
+use cerco_enforce::RunState;
+use cerco_net::{Config, Kernel, Network, Origin, Roots, Secrets, child_environment};
 use cerco_policy::{Policy, Setting};
 use cerco_test_servers::{Resolver, Web};
 use hickory_proto::op::{Message, Query};
@@ -50,16 +51,8 @@ impl Kernel for Fake {
         (self.state().policy.clone(), 1)
     }
 
-    fn audit(&self) -> bool {
-        self.state().audit
-    }
-
-    fn marks(&self) -> u32 {
-        self.state().marks
-    }
-
-    fn add_marks(&self, marks: u32) {
-        self.state().marks |= marks;
+    fn state(&self) -> &dyn RunState {
+        self
     }
 
     fn bind(&self, address: IpAddr, name: &str, inspected: bool) -> io::Result<()> {
@@ -73,6 +66,18 @@ impl Kernel for Fake {
 
     fn origin(&self, _: Protocol, _: SocketAddr) -> Option<Origin> {
         self.state().origin.clone()
+    }
+}
+
+impl RunState for Fake {
+    fn audit(&self) -> bool {
+        self.state().audit
+    }
+
+    fn add_marks(&self, marks: u32) -> u32 {
+        let mut state = self.state();
+        state.marks |= marks;
+        state.marks
     }
 
     fn record(&self, decision: &Decision) -> bool {
@@ -112,7 +117,7 @@ impl Fixture {
         let resolver = Resolver::start(&[]);
         names.iter().for_each(|name| resolver.set(&format!("{name} 127.0.0.1")));
         let web = Web::start("127.0.0.1:0", &names);
-        let environment = variables(&[("KEY", KEY), ("SSL_CERT_FILE", "/roots.pem")]);
+        let environment = variables(&[("KEY", KEY)]);
         let specs = Vec::from_iter(format!("KEY={secret_hosts}").parse().ok());
         let secrets = Secrets::take(&specs, &environment).unwrap();
         let given = child_environment(&environment, &[], true, &secrets).variables;
@@ -129,11 +134,10 @@ impl Fixture {
         })));
         let config = Config {
             dns: Some(resolver.address),
-            resolv_conf: "",
-            hosts,
+            resolv_conf: String::new(),
+            hosts: hosts.into(),
             secrets,
-            environment: &environment,
-            read: &|_| Ok(web.root.clone().into_bytes()),
+            roots: Roots::from_pem(web.root.as_bytes()),
         };
         let network = Network::start(kernel.clone(), config).unwrap();
         Self { network, resolver, web, placeholder, kernel }

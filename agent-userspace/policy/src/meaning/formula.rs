@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use cerco_core::Protocol;
+use serde::{Deserialize, Serialize};
 
 use super::{Network, Pattern};
 
 /// A string in a request, in the order that diagrams test them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Field {
     Path,
     Name,
@@ -23,13 +24,13 @@ pub(crate) enum Field {
 }
 
 /// A set of strings in a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Members {
     Arguments,
     Marks,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Test {
     /// The string matches one of the patterns.
     Text(Field, Vec<Pattern>),
@@ -44,7 +45,7 @@ pub(crate) enum Test {
     Principal(bool),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Shape {
     Constant(bool),
     Test(Test),
@@ -53,7 +54,7 @@ pub(crate) enum Shape {
 }
 
 /// The constructors fold constants, and gather the patterns for one string into one test.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Formula {
     shape: Arc<Shape>,
     /// The number of tests, counting a shared part each time it is used.

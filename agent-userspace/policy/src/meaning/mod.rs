@@ -13,12 +13,13 @@ pub(crate) use pattern::{Pattern, special_root};
 pub(crate) use value::Network;
 
 use cerco_core::Action;
+use serde::{Deserialize, Serialize};
 
 /// The actions that a rule can speak of.
 pub(crate) const ACTIONS: &[Action] = Action::ALL.split_at(Action::COMPILED + 1).0;
 
 /// One rule, as the compiler sees it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Meaning {
     /// When it is satisfied, for each of [`ACTIONS`].
     pub(crate) formulas: Vec<Formula>,

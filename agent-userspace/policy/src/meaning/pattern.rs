@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cedar_policy_core::ast::{self, PatternElem};
+use serde::{Deserialize, Serialize};
 
 /// The folders that hold what has no path on the host.
 const SPECIAL_ROOTS: [&str; 3] = ["private:", "memfd:", "@"];
@@ -13,7 +14,7 @@ pub(crate) fn special_root(path: &str) -> Option<&'static str> {
 }
 
 /// The literal pieces between wildcards. There is at least one, and only the ends can be empty.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Pattern(Arc<[String]>);
 
 impl Pattern {

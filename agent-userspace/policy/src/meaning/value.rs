@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use serde::{Deserialize, Serialize};
+
 use super::formula::weight_of;
 use super::{Field, Formula, Members};
 use crate::Error;
@@ -119,7 +121,7 @@ impl Linear {
 }
 
 /// A Cedar `ip` value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Network {
     pub(crate) v6: bool,
     /// An IPv4 address fills the top 32 bits.

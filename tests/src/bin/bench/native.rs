@@ -100,20 +100,27 @@ fn build(scene: &Scene) {
 fn memory(scene: &Scene) {
     const EVENTS: u64 = 10_000_000;
     let mut actor = cerco_tests::Actor::start(&mut PORTABLE.command(scene, &["actor"]));
-    let status = format!("/proc/{}/status", actor.process.supervisor().0);
-    let megabytes = |field: &str| {
-        let status = fs::read_to_string(&status).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+    let processes = actor.process.processes();
+    // Pages that they share count once.
+    let megabytes = |field: &str| -> f64 {
+        let of = |process: &cerco_tests::Process| {
+            let totals = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.0)).unwrap();
+            let line = totals.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+        };
+        processes.iter().map(of).sum()
     };
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    let [resident, own] = ["VmRSS:", "RssAnon:"].map(megabytes);
-    println!("supervisor, idle: {resident:.1} MB resident, {own:.1} MB of it heap and stacks");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let [resident, own] = ["Pss:", "Pss_Anon:"].map(megabytes);
+    println!(
+        "cerco's processes, idle: {resident:.1} MB resident, {own:.1} MB of it heap and stacks"
+    );
+    let mut peak = resident;
     for _ in 0..10 {
         assert!(actor.ask(&format!("run bench work open {}", EVENTS / 10)).starts_with("ok"));
+        peak = peak.max(megabytes("Pss:"));
     }
-    let peak = megabytes("VmHWM:");
     actor.finish().exited(0);
     PORTABLE.prove(scene, EVENTS);
-    println!("supervisor, over {EVENTS} events: {peak:.1} MB resident at most");
+    println!("cerco's processes, after each tenth of {EVENTS} events: {peak:.1} MB at most");
 }

@@ -1,0 +1,56 @@
+//! Whether this host can run a backend's eBPF programs, and what to change if not.
+
+use std::fs::read_to_string;
+
+use anyhow::{Result, anyhow, ensure};
+use cerco_enforce::Backend;
+
+use crate::load::btf::Btf;
+use crate::load::hooks::Attachment;
+use crate::preemption::{self, Skipped};
+
+/// Checks the host's settings, which is quick and needs no root.
+pub fn check_settings(backend: Backend) -> Result<()> {
+    ensure!(
+        !setting("lockdown").is_some_and(|modes| modes.contains("[confidentiality]")),
+        "the kernel's lockdown keeps eBPF from reading its memory; boot with lockdown=integrity"
+    );
+    ensure!(
+        backend != Backend::Lsm || modules_without_bpf().is_none(),
+        "bpf isn't among the active security modules"
+    );
+    ensure!(
+        backend != Backend::FmodRet || preemption::can_be_off(),
+        "this kernel always preempts its own code, and can skip these programs when it does"
+    );
+    Ok(())
+}
+
+/// Asks whether the kernel takes this backend's kind of program. Only root gets a full answer.
+pub fn check_kernel(backend: Backend) -> Result<()> {
+    let Some(attachment) = Attachment::of(backend) else { return Ok(()) };
+    attachment.probe(&Btf::of_kernel()?).map_err(|error| {
+        let option = if backend == Backend::Lsm { "CONFIG_BPF_LSM" } else { "CONFIG_FUNCTION_TRACER" };
+        anyhow!("{error:#}; it takes a kernel with {option}=y and CONFIG_SECURITY_PATH=y that permits them")
+    })
+}
+
+/// What to add to the kernel's command line so that `problem` goes away. It holds only for a
+/// kernel that passes [`check_kernel`].
+pub fn boot_option(backend: Backend, problem: &str) -> Option<String> {
+    match backend {
+        Backend::Lsm => modules_without_bpf().map(|list| format!("lsm={list},bpf")),
+        _ => problem.contains(&Skipped.to_string()).then(|| "preempt=voluntary".to_owned()),
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    read_to_string(format!("/sys/kernel/security/{name}")).ok()
+}
+
+/// The active security modules, if `bpf` isn't one. Where they can't be read, the start-up proof
+/// will tell.
+fn modules_without_bpf() -> Option<String> {
+    let list = setting("lsm")?.trim().to_owned();
+    list.split(',').all(|module| module != "bpf").then_some(list)
+}

@@ -1,0 +1,13 @@
+//! One run's place in the kernel: its cgroup, its slot in the shared maps, its table and its ring.
+
+mod anchors;
+mod bindings;
+mod container;
+mod names;
+mod processes;
+mod run;
+
+pub use container::Container;
+pub use names::Steered;
+pub use processes::Existing;
+pub use run::{KernelRun, Plan, Target};

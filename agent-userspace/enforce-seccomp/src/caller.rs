@@ -1,0 +1,175 @@
+//! One stopped system call, and the thread that waits for it.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytemuck::Pod;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::credentials::{Credentials, Rights};
+use crate::errno::{Result, checked};
+use crate::listener::Listener;
+use crate::procfs;
+use crate::run::Run;
+
+/// No page is smaller, so a read that stays inside one succeeds or fails whole.
+pub(crate) const PAGE: u64 = 4096;
+const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+const MAX_REMEMBERED_THREADS: usize = 4096;
+
+pub(crate) struct Call<'a> {
+    pub(crate) run: &'a Run,
+    pub(crate) rights: &'a Rights,
+    pub(crate) listener: &'a Listener,
+    pub(crate) id: u64,
+    pub(crate) tid: u32,
+    pub(crate) process: u32,
+    pub(crate) credentials: Arc<Credentials>,
+    pub(crate) arguments: [u64; 6],
+    /// One table judges the whole call, even across a reload.
+    pub(crate) table: OnceCell<Arc<[u32]>>,
+}
+
+impl Call<'_> {
+    pub(crate) fn word(&self, index: usize) -> u64 {
+        self.arguments[index]
+    }
+
+    pub(crate) fn int(&self, index: usize) -> i32 {
+        self.arguments[index] as i32
+    }
+
+    pub(crate) fn unsigned(&self, index: usize) -> u32 {
+        self.arguments[index] as u32
+    }
+
+    /// Passes on what was learnt through the caller's pid, unless that pid may have been reused.
+    pub(crate) fn confirm<T>(&self, learnt: Result<T>) -> Result<T> {
+        if self.listener.is_waiting(self.id) { learnt } else { Err(Errno::SRCH) }
+    }
+
+    pub(crate) fn read_into(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
+        self.confirm(read_memory(self.tid, address, buffer))
+    }
+
+    pub(crate) fn read<T: Pod>(&self, address: u64) -> Result<T> {
+        let mut value = T::zeroed();
+        self.read_into(address, bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    pub(crate) fn read_bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_into(address, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Reads a C string that, with its NUL, takes at most `limit` bytes.
+    pub(crate) fn read_string(&self, address: u64, limit: usize) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        while text.len() < limit {
+            let start = text.len();
+            let at = address.wrapping_add(start as u64);
+            let wanted = if start == 0 { 256 } else { limit - start };
+            text.resize(start + wanted.min(limit).min((PAGE - at % PAGE) as usize), 0);
+            self.read_into(at, &mut text[start..])?;
+            if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
+                text.truncate(start + end);
+                return Ok(text);
+            }
+        }
+        Err(Errno::NAMETOOLONG)
+    }
+
+    pub(crate) fn read_path(&self, address: u64) -> Result<Vec<u8>> {
+        self.read_string(address, libc::PATH_MAX as usize)
+    }
+
+    pub(crate) fn write<T: Pod>(&self, address: u64, value: T) -> Result<()> {
+        let local = libc::iovec { iov_base: (&raw const value) as _, iov_len: size_of::<T>() };
+        let remote = libc::iovec { iov_base: address as _, ..local };
+        self.confirm(Ok(()))?;
+        // SAFETY: `local` covers `value`, and `remote` is in the other process.
+        let written = unsafe { libc::process_vm_writev(self.tid as i32, &local, 1, &remote, 1, 0) };
+        checked(written as i64).map(drop)
+    }
+
+    /// Opens one of the caller's links in /proc, such as `cwd`, without access to its contents.
+    pub(crate) fn follow_link(&self, link: std::fmt::Arguments<'_>) -> Result<OwnedFd> {
+        let path = format!("/proc/{}/{link}", self.tid);
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        self.confirm(self.rights.insisting(|| rustix::fs::open(&path, flags, Mode::empty())))
+    }
+
+    /// What the caller's `fd` or `AT_FDCWD` leads to.
+    pub(crate) fn anchor(&self, fd: i32) -> Result<OwnedFd> {
+        if fd == libc::AT_FDCWD {
+            return self.follow_link(format_args!("cwd"));
+        }
+        match self.follow_link(format_args!("fd/{fd}")) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            found => found,
+        }
+    }
+
+    /// A descriptor of our own for the caller's open file.
+    pub(crate) fn duplicate(&self, fd: i32) -> Result<OwnedFd> {
+        let open = |id: u32, flags| pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
+        // Before Linux 6.9, only the main thread's descriptors are in reach.
+        let owner =
+            open(self.tid, PIDFD_THREAD).or_else(|_| open(self.process, PidfdFlags::empty()))?;
+        self.confirm(pidfd_getfd(owner, fd, PidfdGetfdFlags::empty()))
+    }
+
+    /// Whether nothing else can change what the caller's descriptors lead to while it waits.
+    pub(crate) fn is_alone(&self) -> bool {
+        // The folder has two links, and one more for each thread.
+        rustix::fs::stat(format!("/proc/{}/task", self.tid)).is_ok_and(|task| task.st_nlink == 3)
+            && !self.run.tables_shared.load(Ordering::SeqCst)
+    }
+
+    /// Gives this thread the caller's umask.
+    pub(crate) fn adopt_umask(&self) -> Result<()> {
+        let umask = self.confirm(procfs::status(self.tid))?.umask.ok_or(Errno::IO)?;
+        rustix::process::umask(Mode::from_bits_retain(umask));
+        Ok(())
+    }
+}
+
+/// Finds the process that a thread belongs to.
+#[derive(Default)]
+pub(crate) struct Threads(HashMap<u32, u32>);
+
+impl Threads {
+    pub(crate) fn process_of(&mut self, tid: u32) -> Result<u32> {
+        let guess = self.0.get(&tid).copied().unwrap_or(tid);
+        if procfs::is_thread_of(guess, tid) {
+            return Ok(guess);
+        }
+        let process = procfs::status(tid)?.tgid as u32;
+        if self.0.len() >= MAX_REMEMBERED_THREADS {
+            self.0.clear();
+        }
+        self.0.insert(tid, process);
+        Ok(process)
+    }
+}
+
+/// Fails if the kernel won't let us read another process's memory.
+pub(crate) fn probe() -> Result<()> {
+    let byte = 0_u8;
+    read_memory(std::process::id(), (&raw const byte) as u64, &mut [0])
+}
+
+fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Result<()> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as _, ..local };
+    // SAFETY: `local` covers `buffer`, and the kernel checks `remote`.
+    let read = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
+    if checked(read as i64)? as usize == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
+}

@@ -1,0 +1,19 @@
+//! The system calls that the filter stops.
+
+mod attributes;
+mod binary;
+mod control;
+mod exec;
+mod names;
+pub(crate) mod numbers;
+mod open;
+mod processes;
+mod reply;
+mod send;
+mod socket;
+mod sockets;
+mod table;
+mod unix;
+
+pub(crate) use reply::Reply;
+pub(crate) use table::{MEDIATED, When, dispatch};

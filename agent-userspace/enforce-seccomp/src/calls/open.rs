@@ -1,0 +1,260 @@
+//! Opening files.
+
+use std::os::fd::OwnedFd;
+
+use cerco_core::{Action, Builtin};
+use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::attributes::read_structure;
+use super::exec;
+use super::reply::Reply;
+use crate::caller::Call;
+use crate::errno::{Result, checked};
+use crate::naming::{Area, Name};
+use crate::object::Object;
+use crate::procfs;
+use crate::resolve::{Entry, Location, MAX_LINKS, is_planted};
+
+/// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
+const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
+
+/// No folder, so that an open in it gets only its flags checked.
+const NOWHERE: i32 = -1;
+
+/// /dev/tty.
+const OWN_TERMINAL: (u32, u32) = (5, 0);
+const PSEUDO_TERMINALS: u32 = 136;
+
+pub(super) fn open(call: &Call, start: i32, path: u64, flags: i32, mode: u32) -> Result<Reply> {
+    let flags = OFlags::from_bits_retain(flags as u32);
+    if flags.intersects(UNNAMED) || flags.contains(OFlags::CREATE | OFlags::DIRECTORY) {
+        // SAFETY: the path is a C string.
+        let result = unsafe { libc::openat(NOWHERE, c"x".as_ptr(), flags.bits() as i32, mode) };
+        accepts_flags(result.into())?;
+    }
+    open_at(call, call.locate(start, path)?, flags, Mode::from_bits_truncate(mode))
+}
+
+pub(super) fn openat2(call: &Call) -> Result<Reply> {
+    let how = read_structure(call, call.word(2), call.word(3))?;
+    // SAFETY: the kernel reads `how` and the path, and opens nothing.
+    accepts_flags(unsafe {
+        libc::syscall(libc::SYS_openat2, NOWHERE, c"x".as_ptr(), how.as_ptr(), how.len())
+    })?;
+    let [flags, mode, limits]: [u64; 3] =
+        bytemuck::pod_read_unaligned(how.get(..24).ok_or(Errno::INVAL)?);
+    // The higher flags are unknown here, and get the answer of a kernel that doesn't know them.
+    let flags = OFlags::from_bits_retain(flags.try_into().map_err(|_| Errno::INVAL)?);
+    if flags.contains(OFlags::PATH) {
+        // Such a descriptor can't be handed over, and the flags could change if the call resumed.
+        return Err(call.unmediated("openat2 with O_PATH", Errno::NOSYS));
+    }
+    let limits = ResolveFlags::from_bits_retain(limits) - ResolveFlags::CACHED;
+    let location = call.place(call.int(0), call.read_path(call.word(1))?, limits)?;
+    open_at(call, location, flags, Mode::from_bits_truncate(mode as u32))
+}
+
+/// Takes the result of an open in [`NOWHERE`].
+fn accepts_flags(result: i64) -> Result<()> {
+    match checked(result) {
+        Err(Errno::BADF) | Ok(_) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
+fn open_at(call: &Call, location: Location, flags: OFlags, mode: Mode) -> Result<Reply> {
+    let file = if flags.intersects(UNNAMED) {
+        create_unnamed(call, &location, flags, mode)
+    } else if flags.contains(OFlags::CREATE) {
+        open_or_create(call, location, flags, mode)
+    } else {
+        open_existing(call, &call.find(&location, flags)?, flags)
+    }?;
+    Ok(Reply::File {
+        file,
+        writable: writes(flags),
+        close_on_exec: flags.contains(OFlags::CLOEXEC),
+    })
+}
+
+fn writes(flags: OFlags) -> bool {
+    flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+}
+
+fn reads(flags: OFlags) -> bool {
+    flags & OFlags::ACCMODE != OFlags::WRONLY
+}
+
+/// An open with `O_CREAT` among its `flags` makes a new file.
+fn permit_access(call: &Call, name: &Name, flags: OFlags) -> Result<()> {
+    let needs = [
+        (Action::Create, flags.contains(OFlags::CREATE)),
+        (Action::Write, writes(flags)),
+        (Action::Read, reads(flags)),
+    ];
+    let parts: Vec<_> = needs.iter().filter(|need| need.1).map(|need| (need.0, name)).collect();
+    call.permit_all(&parts, || Ok(()))
+}
+
+fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd> {
+    let facts = &object.facts;
+    let namer = &call.run.namer;
+    let name = namer.name(object)?;
+    let refuse = |builtin| {
+        let action = if writes(flags) { Action::Write } else { Action::Read };
+        Err(call.refuse_file(action, &name, builtin))
+    };
+    match facts.kind {
+        FileType::Symlink => return Err(Errno::LOOP),
+        FileType::Socket => return Err(Errno::NXIO),
+        FileType::Directory if writes(flags) || flags.contains(OFlags::CREATE) => {
+            return Err(Errno::ISDIR);
+        }
+        FileType::BlockDevice => return refuse(Builtin::Device),
+        FileType::CharacterDevice => {
+            if let Some(builtin) = call.run.device_refusal(facts.device) {
+                return refuse(builtin);
+            }
+        }
+        _ => {}
+    }
+    match name.area {
+        Area::Ordinary => check_permissions(call, object, flags)?,
+        // `ps` tries the environment of every process, whoever owns it.
+        Area::Process(pid) if !call.is_own(pid) => {
+            call.rights.plainly(|| check_permissions(call, object, flags))?
+        }
+        _ => {}
+    }
+    let flags = flags - OFlags::CREATE - OFlags::NOFOLLOW;
+    permit_access(call, &name, flags)?;
+    exec::check_loaded(call, object, &name)?;
+    let reopen = || namer.reopen(object, flags);
+    match name.area {
+        Area::Process(pid) if call.is_own(pid) && facts.is_folder() => {
+            call.rights.insisting(reopen)
+        }
+        Area::Process(pid) if call.is_own(pid) => reopen(),
+        Area::Process(_) | Area::Proc => call.rights.plainly(reopen),
+        _ if facts.kind == FileType::CharacterDevice && facts.device == OWN_TERMINAL => {
+            open_terminal(call, object, flags)
+        }
+        _ => reopen(),
+    }
+}
+
+/// What the file's own permissions refuse is not judged, so it adds no event and no mark.
+fn check_permissions(call: &Call, object: &Object, flags: OFlags) -> Result<()> {
+    let mut access = Access::empty();
+    access.set(Access::READ_OK, reads(flags));
+    access.set(Access::WRITE_OK, writes(flags));
+    let shift = if object.facts.owner == call.credentials.file_user() { 6 } else { 0 };
+    let is_evident = object.facts.mode >> shift & access.bits() == access.bits();
+    if is_evident { Ok(()) } else { object.check_access(access) }
+}
+
+/// /dev/tty is the caller's terminal, which need not be ours.
+fn open_terminal(call: &Call, alias: &Object, flags: OFlags) -> Result<OwnedFd> {
+    let caller = call.confirm(procfs::stat(call.tid))?;
+    if caller.tty_nr == 0 {
+        return Err(Errno::NXIO);
+    }
+    if caller.session == procfs::stat(std::process::id())?.session {
+        return call.run.namer.reopen(alias, flags);
+    }
+    let device = u64::from(caller.tty_nr.cast_unsigned());
+    let device = (libc::major(device), libc::minor(device));
+    let path = match device {
+        (PSEUDO_TERMINALS, number) => format!("/dev/pts/{number}"),
+        (major, minor) => format!("/dev/char/{major}:{minor}"),
+    };
+    let found = rustix::fs::openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match found.and_then(Object::new) {
+        Ok(terminal)
+            if terminal.facts.kind == FileType::CharacterDevice
+                && terminal.facts.device == device =>
+        {
+            call.run.namer.reopen(&terminal, flags)
+        }
+        _ => Err(Errno::NXIO),
+    }
+}
+
+fn open_or_create(call: &Call, mut at: Location, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    let exclusive = flags.contains(OFlags::EXCL);
+    let mut links = 0;
+    loop {
+        let entry = call.entry(&at)?;
+        if entry.has_final_slash() {
+            return Err(Errno::ISDIR);
+        }
+        let occupant = match entry.occupant() {
+            // A process's own /proc/self/fd can be closed to us and open to it.
+            Err(Errno::ACCESS) if !exclusive && call.run.namer.is_in_procfs(&entry.folder)? => {
+                return open_existing(call, &call.find(&at, flags)?, flags);
+            }
+            occupant => occupant?,
+        };
+        let Some(occupant) = occupant else {
+            match create(call, &entry, flags, mode) {
+                Err(Errno::EXIST) if !exclusive => {
+                    call.confirm(Ok(()))?;
+                    continue;
+                }
+                created => return created,
+            }
+        };
+        if exclusive {
+            return Err(Errno::EXIST);
+        }
+        let guarded_kind = match occupant.kind {
+            FileType::RegularFile => Some("regular"),
+            FileType::Fifo => Some("fifos"),
+            _ => None,
+        };
+        if occupant.owner != call.credentials.file_user()
+            && guarded_kind.is_some_and(|kind| is_planted(&entry.folder.facts, &occupant, kind))
+        {
+            return Err(Errno::ACCESS);
+        }
+        match call.find(&at, flags) {
+            Err(Errno::NOENT) => {}
+            found => return open_existing(call, &found?, flags),
+        }
+        // The name is a link to nothing, or has just gone.
+        if let Ok(target) = rustix::fs::readlinkat(&entry.folder, entry.name(), Vec::new()) {
+            if !at.limits.is_empty() {
+                return Err(call.unmediated("openat2 through a dangling link", Errno::NOSYS));
+            }
+            links += 1;
+            if links > MAX_LINKS || flags.contains(OFlags::NOFOLLOW) {
+                return Err(Errno::LOOP);
+            }
+            at = Location { start: Some(entry.folder.fd), path: target.into_bytes(), ..at };
+        }
+        call.confirm(Ok(()))?;
+    }
+}
+
+fn create(call: &Call, entry: &Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    let name = call.name_entry(entry)?;
+    if matches!(name.area, Area::Process(_) | Area::Proc) {
+        return Err(Errno::NOENT);
+    }
+    permit_access(call, &name, flags - OFlags::TRUNC)?;
+    call.adopt_umask()?;
+    let _making = call.run.memory.names.read();
+    let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
+    rustix::fs::openat(&entry.folder, entry.name(), flags, mode)
+}
+
+/// The file has no name to be judged by until it exists, and no effect until it is handed over.
+fn create_unnamed(call: &Call, location: &Location, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    let folder = call.find(location, flags)?;
+    call.adopt_umask()?;
+    let file = Object::new(rustix::fs::openat(&folder, ".", flags | OFlags::CLOEXEC, mode)?)?;
+    let name = call.run.namer.name(&file)?;
+    permit_access(call, &name, flags | OFlags::CREATE)?;
+    Ok(file.fd)
+}

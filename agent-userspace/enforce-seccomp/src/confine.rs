@@ -1,0 +1,87 @@
+//! Confines the run's first process, and passes its listener to the supervisor.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use libc::sock_filter;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::errno::{Result, checked, owned};
+use crate::filter::{self, Variant};
+use crate::listener::{FILTER_FLAGS, Listener};
+use crate::{credentials, landlock};
+
+/// Everything that the child needs, prepared so that it has nothing to allocate.
+pub(crate) struct Confinement {
+    ruleset: OwnedFd,
+    ordinary_filter: Vec<sock_filter>,
+    privileged_filter: Vec<sock_filter>,
+    channel: UnixStream,
+    supervisor: Pid,
+    supervisor_end: RawFd,
+}
+
+impl Confinement {
+    pub(crate) fn new(ours: &UnixStream, theirs: UnixStream, scoped: bool) -> anyhow::Result<Self> {
+        let latest_pid = || rustix::thread::gettid().as_raw_pid() as u32;
+        let first_pid = scoped.then(|| std::thread::spawn(latest_pid).join().ok()).flatten();
+        Ok(Self {
+            ruleset: landlock::build()?,
+            ordinary_filter: filter::assemble(Variant { privileged: false, first_pid }),
+            privileged_filter: filter::assemble(Variant { privileged: true, first_pid }),
+            channel: theirs,
+            supervisor: rustix::process::getpid(),
+            supervisor_end: ours.as_raw_fd(),
+        })
+    }
+
+    pub(crate) fn apply(&self) -> Result<()> {
+        let pid = rustix::process::getpid();
+        if pid == self.supervisor {
+            return Err(Errno::INVAL);
+        }
+        // SAFETY: this is the fork's copy, whose owner never runs here. Closing it lets the read
+        // below end if the supervisor dies.
+        unsafe { libc::close(self.supervisor_end) };
+        let privileged = credentials::shed_capabilities()?;
+        // SAFETY: the call takes a descriptor and no memory.
+        checked(unsafe {
+            libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0)
+        })?;
+        let filter = if privileged { &self.privileged_filter } else { &self.ordinary_filter };
+        let program =
+            libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+        // SAFETY: the kernel only reads `program`, and returns a new descriptor.
+        let listener = unsafe {
+            owned(libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                FILTER_FLAGS,
+                &raw const program,
+            ))
+        }?;
+        // `sendmsg` is mediated by now, so the supervisor fetches the descriptor itself.
+        let offer = [pid.as_raw_pid(), listener.as_raw_fd()];
+        retry_on_intr(|| rustix::io::write(&self.channel, bytemuck::bytes_of(&offer)))?;
+        match retry_on_intr(|| rustix::io::read(&self.channel, &mut [0]))? {
+            0 => Err(Errno::CONNABORTED),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Waits for the child's offer. Returns its listener and its pid.
+pub(crate) fn accept(mut channel: &UnixStream) -> io::Result<(Listener, u32)> {
+    let mut offer = [0_i32; 2];
+    channel.read_exact(bytemuck::bytes_of_mut(&mut offer))?;
+    let [pid, fd] = offer;
+    let child = pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+    Ok((Listener::new(pidfd_getfd(child, fd, PidfdGetfdFlags::empty())?), pid as u32))
+}
+
+/// Lets the child go on.
+pub(crate) fn release(mut channel: &UnixStream) -> io::Result<()> {
+    channel.write_all(&[0])
+}

@@ -1,0 +1,117 @@
+//! The descriptor on which the kernel reports stopped system calls and takes their answers.
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use libc::{seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+
+use crate::errno::{Result, checked};
+
+/// Once a worker has a call, only a fatal signal ends the wait. Otherwise a restarted call could
+/// take effect twice.
+pub(crate) const FILTER_FLAGS: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+    // Without this, some kernels slow the whole run down with a speculation barrier.
+    | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+
+/// The kernel's own "restart, or fail with EINTR, as the signal's handler asks".
+const ERESTARTSYS: i32 = 512;
+
+pub(crate) fn is_supported() -> bool {
+    // SAFETY: the program is null, so nothing is installed. The flags are checked before it.
+    let result =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, FILTER_FLAGS, 0) };
+    checked(result) == Err(Errno::FAULT)
+}
+
+pub(crate) struct Listener(OwnedFd);
+
+impl Listener {
+    pub(crate) fn new(fd: OwnedFd) -> Self {
+        // Since Linux 6.6, caller and worker can take turns on one CPU. It is only a speed-up.
+        // SAFETY: the request takes a number.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    pub(crate) fn receive(&self) -> Result<seccomp_notif> {
+        // SAFETY: the structure holds only numbers, and the kernel wants it zeroed.
+        let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: the request fills in a `seccomp_notif`.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
+        Ok(call)
+    }
+
+    /// Whether the caller still waits, so that its pid is still its own.
+    pub(crate) fn is_waiting(&self, mut id: u64) -> bool {
+        // SAFETY: the request reads a `u64`.
+        retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) })
+            .is_ok()
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.state().contains(PollFlags::IN)
+    }
+
+    /// Whether every confined process has gone.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.state().contains(PollFlags::HUP)
+    }
+
+    pub(crate) fn finish(&self, id: u64, result: Result<i64>) {
+        let error = result.err().map_or(0, |errno| -errno.raw_os_error());
+        self.send(seccomp_notif_resp { id, val: result.unwrap_or(0), error, flags: 0 });
+    }
+
+    /// Lets the kernel carry the call out.
+    pub(crate) fn resume(&self, id: u64) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(seccomp_notif_resp { id, val: 0, error: 0, flags });
+    }
+
+    /// Ends the call as a signal would. The caller must have one pending.
+    pub(crate) fn interrupt(&self, id: u64) {
+        self.send(seccomp_notif_resp { id, val: 0, error: -ERESTARTSYS, flags: 0 });
+    }
+
+    /// Ends the call with a copy of `file` as its result.
+    pub(crate) fn hand_over(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) {
+        let mut addition = seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads a `seccomp_notif_addfd`.
+        let added = retry_on_intr(|| unsafe {
+            self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
+        });
+        if added.is_err() {
+            self.finish(id, added);
+        }
+    }
+
+    fn send(&self, mut answer: seccomp_notif_resp) {
+        // This fails only if the caller has been killed.
+        // SAFETY: the request reads a `seccomp_notif_resp`.
+        let _ =
+            retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) });
+    }
+
+    fn state(&self) -> PollFlags {
+        let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
+        let _ = poll(&mut watched, Some(&Timespec::default()));
+        watched[0].revents()
+    }
+
+    /// # Safety
+    ///
+    /// `T` is the type that `request` takes.
+    unsafe fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i64> {
+        // SAFETY: the caller vouches for the type.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
+    }
+}

@@ -1,0 +1,89 @@
+//! What the workers share.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use cerco_core::{Builtin, machine};
+use cerco_enforce::devices::{Majors, storage_majors};
+use cerco_enforce::{Privileged, RunState};
+use cerco_linux::cgroup;
+
+use crate::credentials::Identity;
+use crate::errno::Result;
+use crate::landlock;
+use crate::memory::Memory;
+use crate::naming::Namer;
+
+/// How long a driver that has just been loaded can stay out of reach.
+const DEVICES_KEPT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Run {
+    pub(crate) state: Arc<dyn RunState>,
+    pub(crate) helper: Arc<dyn Privileged>,
+    cgroup: PathBuf,
+    table: RwLock<Arc<[u32]>>,
+    storage_devices: Mutex<Option<(Instant, Majors)>>,
+    /// True until the start-up proof ends: every operation is denied, and none is recorded.
+    pub(crate) proving: AtomicBool,
+    pub(crate) namer: Namer,
+    /// Whether Landlock keeps signals inside the run.
+    pub(crate) signals_scoped: bool,
+    pub(crate) identity: Identity,
+    /// Whether two processes have ever shared a descriptor table.
+    pub(crate) tables_shared: AtomicBool,
+    /// Whether a process that is traced, and so can't be held, has ever started a program.
+    pub(crate) debugged: AtomicBool,
+    pub(crate) memory: Memory,
+}
+
+impl Run {
+    pub(crate) fn new(
+        state: Arc<dyn RunState>,
+        helper: Arc<dyn Privileged>,
+        cgroup: PathBuf,
+    ) -> Result<Self> {
+        Ok(Self {
+            state,
+            helper,
+            cgroup,
+            table: RwLock::new(Arc::new([])),
+            storage_devices: Mutex::default(),
+            proving: AtomicBool::new(true),
+            namer: Namer::new()?,
+            signals_scoped: landlock::scopes_signals(),
+            identity: Identity::default(),
+            tables_shared: AtomicBool::new(false),
+            debugged: AtomicBool::new(false),
+            memory: Memory::default(),
+        })
+    }
+
+    pub(crate) fn table(&self) -> Arc<[u32]> {
+        Arc::clone(&self.table.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn set_table(&self, table: &[u32]) {
+        *self.table.write().unwrap_or_else(PoisonError::into_inner) = table.into();
+    }
+
+    /// Whether the process or thread `pid` belongs to this run.
+    pub(crate) fn contains(&self, pid: u32) -> bool {
+        cgroup::holds(&self.cgroup, pid)
+    }
+
+    pub(crate) fn in_another_run(&self, pid: u32) -> bool {
+        cgroup::is_in_another_run(&self.cgroup, pid)
+    }
+
+    /// Why the character device with this major and minor number can't be opened, if it can't.
+    pub(crate) fn device_refusal(&self, (major, minor): (u32, u32)) -> Option<Builtin> {
+        let mut known = self.storage_devices.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.is_none_or(|(since, _)| since.elapsed() > DEVICES_KEPT) {
+            *known = storage_majors().ok().map(|majors| (Instant::now(), majors));
+        }
+        let Some((_, storage)) = *known else { return Some(Builtin::InternalError) };
+        machine::device_refusal(major, minor, |index| storage[index])
+    }
+}

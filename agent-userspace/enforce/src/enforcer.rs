@@ -1,0 +1,25 @@
+//! The interface between the supervisor and a backend.
+
+use std::io;
+
+use anyhow::Result;
+
+/// One run's rules, in force.
+///
+/// The supervisor sets a table, and forks. The child calls [`Self::confine`], is admitted, and tries
+/// operations that must fail. Only after [`Self::end_proof`] does the table decide anything for it.
+pub trait Enforcer: Send + Sync {
+    /// Puts a policy in force, in one step. The table's header has its version.
+    fn set_table(&self, table: &[u32]) -> Result<()>;
+
+    /// Confines the calling process, and all that it starts. It is called once, between `fork` and
+    /// `exec`, with `no_new_privs` set.
+    fn confine(&self) -> io::Result<()>;
+
+    /// Makes the confined process `pid` the run's first. Everything that it tries is denied, and
+    /// nothing is recorded.
+    fn admit(&self, pid: u32) -> Result<()>;
+
+    /// Fails unless it was this enforcer that denied what the process tried.
+    fn end_proof(&self, pid: u32) -> Result<()>;
+}

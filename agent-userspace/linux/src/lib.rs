@@ -1,0 +1,27 @@
+//! What cerco needs of Linux, whatever the backend: cgroups, procfs, users, channels between its
+//! processes, confining them, and starting a command.
+#![expect(unsafe_code, reason = "system calls that no safe crate wraps")]
+
+pub mod build_id;
+pub mod cgroup;
+mod channel;
+pub mod confine;
+mod descriptors;
+mod exec;
+mod front;
+mod heap;
+mod launch;
+mod limits;
+pub mod procfs;
+pub mod role;
+pub mod signals;
+pub mod time;
+mod user;
+
+pub use channel::{Answer, Channel, Descriptors};
+pub use descriptors::wait_for;
+pub use front::{Exit, Front};
+pub use heap::trim_heap;
+pub use launch::Child;
+pub use limits::{Limits, Usage, available_controllers};
+pub use user::{Ids, User, is_root, leave_holder};

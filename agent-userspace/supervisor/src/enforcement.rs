@@ -1,0 +1,201 @@
+//! Everything that enforces: a backend, the policy in force, and the resolver and proxy.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cerco_core::table::header;
+use cerco_enforce::{Backend, Enforcer, Unavailable};
+use cerco_enforce_bpf::{BpfEnforcer, RunHandle};
+use cerco_enforce_seccomp::SeccompEnforcer;
+use cerco_helper::Helper;
+use cerco_helper::protocol::{Plan, Prepared, Request, Settings, Target};
+use cerco_linux::cgroup::Cgroup;
+use cerco_linux::{Channel, Child, Front, Limits, wait_for};
+use cerco_net::{Config, Network, Roots, Secrets};
+use cerco_policy::{Policy, Setting};
+
+use crate::connection::Connection;
+use crate::network::{self, Listening};
+use crate::request::Options;
+
+const RING_SIZE: u32 = 8 << 20;
+
+pub(crate) struct Enforcement {
+    pub(crate) backend: Backend,
+    pub(crate) cgroup: Arc<Cgroup>,
+    pub(crate) handle: Arc<RunHandle>,
+    pub(crate) policy: Arc<Policy>,
+    /// Of the policy, from 1.
+    pub(crate) version: u32,
+    pub(crate) in_container: bool,
+    helper: Arc<Helper>,
+    enforcer: Box<dyn Enforcer>,
+    network: Option<Arc<Channel>>,
+}
+
+/// Checks what `backend` needs of the host's settings, which is quick and needs no root.
+pub fn check_settings(backend: Backend) -> Result<()> {
+    let own = || if backend.in_kernel() { Ok(()) } else { cerco_enforce_seccomp::check_host() };
+    cerco_enforce_bpf::host::check_settings(backend).and_then(|()| own()).context(Unavailable)
+}
+
+/// Shows with a real denial that `backend` works, in a cgroup that runs nothing.
+pub fn prove(helper: &Arc<Helper>, backend: Backend) -> Result<()> {
+    let policy = Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.into();
+    let (target, options) = (Target::New(Limits::default()), Options::default());
+    Enforcement::prepare(helper, backend, (target, &[]), &options, policy)?
+        .start(&[], &[], None)
+        .map(drop)
+}
+
+/// Makes `attempt` with each backend that was asked for, strongest first, until one succeeds.
+pub(crate) fn strongest_backend<T>(
+    asked: Option<Backend>,
+    mut attempt: impl FnMut(Backend) -> Result<T>,
+) -> Result<T> {
+    let mut refusals = String::new();
+    for backend in Backend::ALL.into_iter().filter(|&backend| asked.is_none_or(|it| it == backend))
+    {
+        match check_settings(backend).and_then(|()| attempt(backend)) {
+            // A weaker backend answers only a backend's own failing. Any other error is the user's to see.
+            Err(error) if error.is::<Unavailable>() => {
+                log::debug!("not using {backend}: {error:#}");
+                refusals += &format!("\n  {backend}: {error:#}");
+            }
+            result => return result,
+        }
+    }
+    bail!(
+        "nothing was run, because cerco can't enforce a policy here this way:{refusals}\n`cerco doctor` says what this host can do."
+    )
+}
+
+impl Enforcement {
+    /// Has `policy` ready for `target`, which isn't under it yet.
+    pub(crate) fn prepare(
+        helper: &Arc<Helper>,
+        backend: Backend,
+        (target, descriptors): (Target, &[BorrowedFd<'_>]),
+        options: &Options,
+        policy: Arc<Policy>,
+    ) -> Result<Self> {
+        // The helper says what is wrong with 0.
+        let ring_size =
+            std::env::var("CERCO_RING_SIZE").map_or(RING_SIZE, |it| it.parse().unwrap_or(0));
+        let (audit, deny_on_overflow) = (options.audit, options.limit.refuse);
+        let plan = Plan { backend, target, audit, deny_on_overflow, ring_size };
+        let (prepared, given) =
+            helper.call::<Result<_, String>>(Request::Prepare(plan), descriptors)?;
+        let Prepared { cgroup, ticket } =
+            prepared.map_err(|why| anyhow!(why).context(Unavailable))?;
+        let [submit_record, update_marks, kill, freeze] = given.take()?;
+        let handle = Arc::new(RunHandle::new(ticket, [submit_record, update_marks]));
+        let cgroup = Cgroup::open(cgroup.as_ref())?.with_controls([kill, freeze]);
+
+        let mut enforcer: Box<dyn Enforcer> = Box::new(BpfEnforcer::new(helper.clone(), backend));
+        if !backend.in_kernel() {
+            let (state, path) = (handle.clone(), cgroup.path().to_owned());
+            enforcer = Box::new(SeccompEnforcer::start(enforcer, state, helper.clone(), path)?);
+        }
+        let mut enforcement = Self {
+            backend,
+            cgroup: cgroup.into(),
+            handle,
+            policy: Arc::clone(&policy),
+            version: 0,
+            in_container: false,
+            helper: Arc::clone(helper),
+            enforcer,
+            network: None,
+        };
+        enforcement.enforce(policy).map(|()| enforcement)
+    }
+
+    /// Forks a command into the run, and shows that the rules hold for it. It has yet to run anything.
+    pub(crate) fn start(
+        &self,
+        words: &[OsString],
+        environment: &[(OsString, OsString)],
+        front: Option<&Front>,
+    ) -> Result<Child> {
+        self.helper.ask::<()>(Request::Arm)?;
+        let confine = || self.enforcer.confine();
+        let child = Child::start(words, environment, front, confine).context(Unavailable)?;
+        self.enforcer.admit(child.pid())?;
+        child.prove().and_then(|()| self.enforcer.end_proof(child.pid())).context(Unavailable)?;
+        Ok(child)
+    }
+
+    /// Whether `policy` could take the place of the one in force.
+    pub(crate) fn check(&self, policy: &Policy) -> Result<()> {
+        ensure!(self.version < u16::MAX.into(), "this run's policy has been changed too often");
+        self.tell_network(network::Request::Check(policy))
+    }
+
+    /// Puts `policy` in force as the next version.
+    pub(crate) fn enforce(&mut self, policy: Arc<Policy>) -> Result<()> {
+        let mut table = policy.table().to_vec();
+        table[header::VERSION] = self.version + 1;
+        self.enforcer.set_table(&table)?;
+        (self.policy, self.version) = (policy, self.version + 1);
+        let (web, all) = (Network::has_http_rules(&self.policy), self.policy.inspects(""));
+        self.helper.ask::<()>(Request::Inspect { web, all })?;
+        self.tell_network(network::Request::Use(&self.policy, self.version))
+    }
+
+    /// Starts the resolver and the proxy: in the container around the process `contained`, if there
+    /// is one.
+    pub(crate) fn start_network(
+        &mut self,
+        connection: &Connection,
+        options: &Options,
+        secrets: &Secrets,
+        contained: Option<u32>,
+    ) -> Result<()> {
+        let entered = contained.map(|pid| self.helper.call(Request::EnterContainer(pid), &[]));
+        let (Settings { resolv_conf, hosts }, network) = match entered.transpose()? {
+            Some((Some(settings), given)) => {
+                self.in_container = true;
+                (settings, given.take().map(|[channel]| Arc::new(channel.into()))?)
+            }
+            _ => {
+                let [resolv_conf, hosts] = ["/etc/resolv.conf", "/etc/hosts"]
+                    .map(|path| std::fs::read_to_string(path).unwrap_or_default());
+                (Settings { resolv_conf, hosts }, Arc::clone(&connection.network))
+            }
+        };
+        let roots = Network::inspects(&self.policy, secrets)
+            .then(|| Roots::read(&connection.user.environment));
+        let roots = roots.transpose()?.unwrap_or_default();
+        let config =
+            Config { dns: options.dns, resolv_conf, hosts, secrets: secrets.clone(), roots };
+        let [helper] = self.helper.call::<()>(Request::OpenNetwork, &[])?.1.take()?;
+        let (ticket, [submit_record, update_marks]) = self.handle.parts();
+        let (policy, verbose) = (&*self.policy, log::log_enabled!(log::Level::Debug));
+        let start =
+            network::Request::Start { policy, version: self.version, config, ticket, verbose };
+        let (Listening { resolver, proxy, certificates }, _) =
+            network.call(&start, &[helper.as_fd(), submit_record, update_marks])?;
+        self.network = Some(network);
+        self.helper.ask(Request::Steer { resolver, proxy, certificates })
+    }
+
+    /// Fails if the resolver and the proxy have died. They never speak unasked.
+    pub(crate) fn check_network(&self) -> Result<()> {
+        let has_died = self.network.as_ref().is_some_and(|it| wait_for([it], Some(Duration::ZERO)));
+        ensure!(!has_died, "the run's resolver and proxy have died");
+        Ok(())
+    }
+
+    pub(crate) fn stop_network(&mut self) {
+        let _ = self.tell_network(network::Request::Stop);
+        self.network = None;
+    }
+
+    fn tell_network(&self, request: network::Request<&Policy>) -> Result<()> {
+        self.network.as_ref().map_or(Ok(()), |network| network.ask(&request))
+    }
+}

@@ -1,0 +1,27 @@
+//! One run's life, without privilege.
+//!
+//! A [`Connection`] has the run's other processes: the helper, and the resolver and proxy. With it
+//! a [`Run`] starts a command, or an [`Attachment`] joins a [`Workload`]. Either then serves the
+//! [`control`] socket until it ends.
+//!
+//! The rules don't depend on the supervisor. If it dies they stay in force.
+#![forbid(unsafe_code)]
+
+mod attach;
+mod connection;
+pub mod control;
+mod enforcement;
+pub mod network;
+mod orders;
+mod request;
+mod run;
+mod supervisor;
+mod workload;
+
+pub use attach::Attachment;
+pub use connection::Connection;
+pub use enforcement::{check_settings, prove};
+pub use request::{Options, Request};
+pub use run::{Command, FAILED, Run, SOCKET_VARIABLE};
+pub use supervisor::Finished;
+pub use workload::Workload;

@@ -1,0 +1,29 @@
+//! What a run is asked to be.
+
+use std::net::SocketAddr;
+
+use cerco_enforce::Backend;
+use cerco_net::Secrets;
+use cerco_policy::{Selection, Setting};
+use cerco_trace::Limit;
+
+/// How a run is enforced and recorded.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub name: Option<String>,
+    /// Whether what the policy denies is let through.
+    pub audit: bool,
+    /// Without one, the strongest that proves itself.
+    pub backend: Option<Backend>,
+    /// The resolver to forward to, in place of the host's.
+    pub dns: Option<SocketAddr>,
+    pub limit: Limit,
+}
+
+/// The options, and where the policy comes from.
+pub struct Request {
+    pub options: Options,
+    pub selection: Selection,
+    pub setting: Setting,
+    pub secrets: Secrets,
+}

@@ -1,0 +1,186 @@
+//! A run of a command that cerco starts.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
+use cerco_linux::cgroup::Cgroup;
+use cerco_linux::{Child, Exit, Front, Limits};
+use cerco_net::{Environment, Network};
+use cerco_trace::{Outcome, printable};
+use rustix::process::Signal;
+
+use crate::connection::Connection;
+use crate::enforcement::{Enforcement, strongest_backend};
+use crate::request::Request;
+use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
+
+/// Names the socket at which a run hears of its own denials.
+pub const SOCKET_VARIABLE: &str = "CERCO_SOCKET";
+
+/// The exit code for cerco's own failure, set apart from the command's.
+pub const FAILED: u8 = 125;
+const TIMED_OUT: u8 = 124;
+const NOT_RUNNABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// How long a command has, once asked to end, before it is killed.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// What to run, and within which bounds.
+pub struct Command {
+    pub words: Vec<OsString>,
+    pub environment: Environment,
+    pub limits: Limits,
+    pub timeout: Option<Duration>,
+}
+
+/// A run that is enforced and recorded, and whose command waits to start.
+pub struct Run {
+    child: Child,
+    supervisor: Supervisor,
+    name: OsString,
+    timeout: Option<Duration>,
+}
+
+impl Run {
+    /// An error means that nothing was or will be run.
+    pub fn prepare(
+        connection: Connection,
+        front: &Front,
+        mut request: Request,
+        command: Command,
+    ) -> Result<Self> {
+        let Command { words, mut environment, limits, timeout } = command;
+        let (policy, folder) =
+            (load_policy(&connection, &mut request)?, connection.helper.folder());
+        if Network::inspects(&policy, &request.secrets) {
+            environment.trust(&folder.join(CERTIFICATES));
+        }
+        environment.variables.retain(|(name, _)| name != SOCKET_VARIABLE);
+        environment.variables.push((SOCKET_VARIABLE.into(), folder.join(AGENT_SOCKET).into()));
+
+        let (mut enforcement, child) = strongest_backend(request.options.backend, |backend| {
+            let (target, policy) = ((Target::New(limits), &[][..]), Arc::clone(&policy));
+            let enforcement = Enforcement::prepare(
+                &connection.helper,
+                backend,
+                target,
+                &request.options,
+                policy,
+            )?;
+            let child = enforcement.start(&words, &environment.variables, Some(front))?;
+            Ok((enforcement, child))
+        })?;
+        enforcement.start_network(&connection, &request.options, &request.secrets, None)?;
+        child.join_job(front)?;
+        let name = words.first().cloned().unwrap_or_default();
+        let supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
+        Ok(Self { child, supervisor, name, timeout })
+    }
+
+    /// Its id, its mode and its backend, in a line.
+    pub fn announcement(&self) -> String {
+        self.supervisor.announcement()
+    }
+
+    /// Starts the command, and serves the run until it has ended.
+    pub fn supervise(self, front: &mut Front) -> Finished<Exit> {
+        let Self { mut child, mut supervisor, name, timeout } = self;
+        let cgroup = Arc::clone(&supervisor.enforcement.cgroup);
+        child.release();
+        let waited = wait(&mut supervisor, front, &child, &cgroup, timeout);
+        // A supervisor that can't go on takes the run with it, rather than leave it on the terminal.
+        // And a process that traces the command could keep its exit from the front.
+        if !cgroup.kill().unwrap_or(false) {
+            return supervisor.finish(Outcome::Interrupted, waited.map(|_| Exit::Code(FAILED)));
+        }
+        let ended = waited.and_then(|cause| Ok((cause, front.command_exit()?)));
+        let (outcome, exit) = match (&ended, child.start_error()) {
+            (Err(_), _) => (Outcome::Interrupted, Exit::Code(FAILED)),
+            (_, Some(error)) => {
+                log::warn!("can't run {}: {error}", printable(name.as_encoded_bytes()));
+                let missing =
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                (Outcome::FailedToStart, Exit::Code(if missing { NOT_FOUND } else { NOT_RUNNABLE }))
+            }
+            (Ok((Some(Outcome::TimedOut), _)), _) => (Outcome::TimedOut, Exit::Code(TIMED_OUT)),
+            (Ok((cause, exit)), _) => (cause.unwrap_or(outcome_of(*exit)), *exit),
+        };
+        supervisor.finish(outcome, ended.map(|_| exit))
+    }
+}
+
+fn outcome_of(exit: Exit) -> Outcome {
+    match exit {
+        Exit::Code(code) => Outcome::Exited(code.into()),
+        Exit::Signal(signal) => Outcome::Signalled(signal),
+    }
+}
+
+/// Serves the run until the command ends. Gives the cause, if it was cerco that ended it.
+fn wait(
+    supervisor: &mut Supervisor,
+    front: &mut Front,
+    child: &Child,
+    cgroup: &Cgroup,
+    timeout: Option<Duration>,
+) -> Result<Option<Outcome>> {
+    let (cause, mut is_noted) = (&OnceLock::new(), false);
+    let mut note_timeout = |supervisor: &Supervisor| {
+        if matches!(cause.get(), Some(Outcome::TimedOut)) && !std::mem::replace(&mut is_noted, true)
+        {
+            supervisor.note_limit("timeout");
+        }
+    };
+    std::thread::scope(|scope| -> Result<()> {
+        let (stop, stops) = mpsc::channel();
+        // On a thread of its own, so that no order, question or busy trace can make it late.
+        scope.spawn(move || end_when_due(child, cgroup, timeout, &stops, cause));
+        while !child.has_ended() {
+            if supervisor.serve(child, TICK)? {
+                let _ = stop.send(());
+            }
+            note_timeout(supervisor);
+            front.keep_in_step(child.pid());
+        }
+        Ok(())
+    })?;
+    note_timeout(supervisor);
+    Ok(cause.get().copied())
+}
+
+/// Ends the run after `timeout`, or when something comes on `stops`. Returns once that is closed.
+fn end_when_due(
+    child: &Child,
+    cgroup: &Cgroup,
+    timeout: Option<Duration>,
+    stops: &Receiver<()>,
+    cause: &OnceLock<Outcome>,
+) {
+    let due = match stops.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+        Ok(()) => Outcome::Stopped,
+        Err(RecvTimeoutError::Timeout) => Outcome::TimedOut,
+        Err(RecvTimeoutError::Disconnected) => return,
+    };
+    if !child.has_ended() {
+        cause.get_or_init(|| due);
+    }
+    // A command that is paused or stopped gets its chance to tidy up too.
+    let _ = cgroup.freeze(false);
+    child.signal(Signal::TERM);
+    child.signal(Signal::CONT);
+    let deadline = Instant::now() + GRACE;
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        if stops.recv_timeout(left) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+    // If the second fails, the first still brings the supervisor to try again and say why.
+    child.signal(Signal::KILL);
+    let _ = cgroup.kill();
+}

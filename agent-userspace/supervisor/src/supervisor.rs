@@ -1,0 +1,241 @@
+//! What a run and an attachment have in common: recording, serving orders, and ending.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use cerco_core::event::{Resource, Rules, Verdict};
+use cerco_core::{Action, Builtin};
+use cerco_enforce::{NO_PROCESS, Operation, RunState};
+use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
+use cerco_linux::{Channel, Limits, cgroup, confine};
+use cerco_policy::{Effect, Policy};
+use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::UCred;
+
+use crate::connection::Connection;
+use crate::control::{self, Order};
+use crate::enforcement::Enforcement;
+use crate::request::Request;
+
+/// How often to look at what gives no sign when it changes.
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+
+/// How a run ended.
+pub struct Finished<T> {
+    /// What it did and was denied, to be shown.
+    pub summary: Option<String>,
+    pub result: Result<T>,
+}
+
+pub(crate) struct Supervisor {
+    pub(crate) request: Request,
+    pub(crate) enforcement: Enforcement,
+    pub(crate) recorder: Channel,
+    control: control::Server,
+    mounts: File,
+    limits: Limits,
+    limit_hits: [u64; 3],
+    last_check: Instant,
+    /// Last, since dropping it waits for the processes that the others talk to.
+    pub(crate) connection: Connection,
+}
+
+/// Loads the policy, with the run's own files in reach.
+pub(crate) fn load_policy(connection: &Connection, request: &mut Request) -> Result<Arc<Policy>> {
+    let (setting, folder) = (&mut request.setting, connection.helper.folder());
+    setting.protected.extend(connection.protected());
+    setting.protected.sort();
+    setting.protected.dedup();
+    setting.own_socket = Some(folder.join(AGENT_SOCKET));
+    setting.own_bundle = Some(folder.join(CERTIFICATES));
+    setting.own_binary = std::env::current_exe().ok();
+    Ok(Policy::load(&request.selection, setting)?.into())
+}
+
+impl Supervisor {
+    /// Starts recording a run whose rules are in force. `command` describes it.
+    pub(crate) fn start(
+        connection: Connection,
+        request: Request,
+        enforcement: Enforcement,
+        limits: Limits,
+        command: Vec<OsString>,
+    ) -> Result<Self> {
+        let start = || -> Result<_> {
+            let (secrets, supervisor) = (request.secrets.values(), std::process::id());
+            let record =
+                protocol::Request::Record { secrets: Fingerprints::of(&secrets), supervisor };
+            let [recorder, control] = connection.helper.call::<()>(record, &[])?.1.take()?;
+            let start = RunStart {
+                name: request.options.name.clone(),
+                command,
+                workspace: request.setting.workspace.clone().into(),
+                home: request.setting.home.clone().into(),
+                agent: request.setting.agent.clone(),
+                secrets,
+                limit: request.options.limit,
+                ..RunStart::default()
+            };
+            let policy = describe(&enforcement.policy, 1, &connection.user.name, "start");
+            let recorder = Channel::from(recorder);
+            recorder.ask::<()>(&cerco_recorder::Request::Start(start.into(), policy))?;
+            Ok((recorder, control::Server::new(control.into())?))
+        };
+        let (recorder, control) =
+            start().context("nothing was run, because it can't be recorded")?;
+        let (mounts, last_check) = (File::open("/proc/self/mountinfo")?, Instant::now());
+        confine::without_programs_or_sockets()?;
+        Ok(Self {
+            request,
+            enforcement,
+            recorder,
+            control,
+            mounts,
+            limits,
+            limit_hits: [0; 3],
+            last_check,
+            connection,
+        })
+    }
+
+    /// The line that is shown before anything is run.
+    pub(crate) fn announcement(&self) -> String {
+        let mode = if self.request.options.audit { "auditing" } else { "enforcing" };
+        format!(
+            "run {}, {mode} with the {} backend",
+            self.connection.id(),
+            self.enforcement.backend
+        )
+    }
+
+    /// Serves the run until `event` can be read, or for `patience`. True if somebody asked to stop it.
+    pub(crate) fn serve(&mut self, event: &impl AsFd, patience: Duration) -> Result<bool> {
+        let mut watched =
+            vec![PollFd::new(event, PollFlags::IN), PollFd::new(&self.mounts, PollFlags::PRI)];
+        watched.extend(self.control.watched());
+        let _ = rustix::event::poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
+        let is_ready = |watched: &PollFd<'_>| !watched.revents().is_empty();
+        let (remounted, called) = (is_ready(&watched[1]), watched[2..].iter().position(is_ready));
+        if remounted {
+            self.connection.helper.ask::<()>(protocol::Request::LearnMounts)?;
+        }
+        let (user, run) = (&self.connection.user, self.enforcement.cgroup.path());
+        let operator = |peer: UCred| {
+            let (uid, pid) = (peer.uid.as_raw(), peer.pid.as_raw_pid() as u32);
+            // On the portable backend, the supervisor itself connects for the run.
+            let is_inside = pid == std::process::id() || cgroup::holds(run, pid);
+            let name = if uid == user.uid { &user.name } else { "root" };
+            ([0, user.uid].contains(&uid) && !is_inside && !cgroup::is_in_another_run(run, pid))
+                .then(|| name.to_owned())
+        };
+        if let Some(received) = called.and_then(|index| self.control.take(index, operator)) {
+            let order = received.order.as_ref().map_err(|error| anyhow::anyhow!("{error}"));
+            let stops = matches!(order, Ok(Order::Stop));
+            let done = order.and_then(|&order| self.carry_out(order, &received.author));
+            received.answer(done);
+            if stops {
+                return Ok(true);
+            }
+        }
+        if self.last_check.elapsed() >= 4 * TICK {
+            self.check()?;
+            self.enforcement.check_network()?;
+            self.check_that_limits_hold()?;
+            cerco_linux::trim_heap();
+        }
+        Ok(false)
+    }
+
+    fn check_that_limits_hold(&self) -> Result<()> {
+        let cgroup = &self.enforcement.cgroup;
+        let Some(flag) = self.limits.lapsed(cgroup) else { return Ok(()) };
+        let lapse = format!("the limit set by {flag} was raised or removed");
+        self.note(&lapse, Verdict::Deny, Rules::Builtin(Builtin::Limit));
+        bail!("the run was ended, because {lapse} in {}", cgroup.path().display())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.last_check = Instant::now();
+        let skips: u64 = self.connection.helper.ask(protocol::Request::Check)?;
+        if skips != 0 {
+            let internal_error = Rules::Builtin(Builtin::InternalError);
+            self.note("the kernel skipped a hook", Verdict::Deny, internal_error);
+            bail!(
+                "the run was ended, because the kernel skipped cerco's hooks {skips} times; `cerco doctor` says what this host can do now"
+            );
+        }
+        for (index, (limit, hits)) in
+            self.limits.hits(&self.enforcement.cgroup).into_iter().enumerate()
+        {
+            // A busy run is throttled all the time, and that is worth one event.
+            let is_news =
+                hits > self.limit_hits[index] && (limit != "cpus" || self.limit_hits[index] == 0);
+            self.limit_hits[index] = hits;
+            if is_news {
+                self.note_limit(limit);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn note_limit(&self, limit: &str) {
+        self.note(
+            &format!("the limit set by --{limit}"),
+            Verdict::Deny,
+            Rules::Builtin(Builtin::Limit),
+        );
+    }
+
+    /// Records something that happened to the run as a whole.
+    pub(crate) fn note(&self, text: &str, verdict: Verdict, rules: Rules) {
+        let Enforcement { handle, version, .. } = &self.enforcement;
+        let operation = Operation {
+            process: NO_PROCESS,
+            action: Action::System,
+            resource: Resource::Other { text: text.to_owned() },
+            policy_version: *version,
+            marks: handle.marks(),
+        };
+        handle.record(&operation.decided(verdict, rules, 0));
+    }
+
+    /// Ends what the command left running, seals the run, and removes it from the kernel.
+    pub(crate) fn finish<T>(mut self, outcome: Outcome, result: Result<T>) -> Finished<T> {
+        let mut summary = None;
+        let mut finish = || {
+            self.connection.helper.ask::<()>(protocol::Request::End)?;
+            let checked = self.check();
+            self.enforcement.stop_network();
+            summary = Some(self.recorder.ask(&cerco_recorder::Request::Finish(outcome))?);
+            checked
+        };
+        let finished = finish();
+        Finished { summary, result: result.and_then(|value| finished.map(|()| value)) }
+    }
+}
+
+/// A policy as the trace keeps it.
+pub(crate) fn describe(policy: &Policy, version: u32, author: &str, change: &str) -> PolicyVersion {
+    let rule = |rule: &cerco_policy::Rule| Rule {
+        id: rule.id.clone(),
+        forbid: rule.effect == Effect::Forbid,
+        reason: rule.reason.clone(),
+        severity: rule.severity,
+        text: rule.text.clone(),
+        ..Rule::default()
+    };
+    PolicyVersion {
+        version,
+        author: author.to_owned(),
+        change: change.to_owned(),
+        text: policy.text().to_owned(),
+        rules: policy.rules().iter().map(rule).collect(),
+        rule_sets: policy.rule_sets().to_vec(),
+        marks: policy.marks().to_vec(),
+    }
+}
