@@ -22,8 +22,10 @@ pub enum Action {
 }
 
 impl Action {
+    /// How many actions have tables.
     pub const COMPILED: usize = 9;
 
+    /// Every action, at the index of its number.
     pub const ALL: [Self; 12] = [
         Self::Read,
         Self::Write,
@@ -57,6 +59,7 @@ impl Action {
         }
     }
 
+    /// The inverse of [`Self::name`].
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|action| action.name() == name)
     }
@@ -72,8 +75,10 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// Every protocol, at the index of its number.
     pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Icmp];
 
+    /// The name used in policies and traces.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Tcp => "tcp",
@@ -82,6 +87,7 @@ impl Protocol {
         }
     }
 
+    /// The inverse of [`Self::name`].
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|protocol| protocol.name() == name)
     }

@@ -11,6 +11,7 @@ macro_rules! builtins {
         }
 
         impl Builtin {
+            /// Every built-in refusal.
             pub const ALL: &[Self] = &[Self::InternalError, $(Self::$variant,)*];
 
             /// The rule id under which it is recorded.
@@ -21,6 +22,7 @@ macro_rules! builtins {
                 }
             }
 
+            /// A sentence that tells the user why.
             pub const fn reason(self) -> &'static str {
                 match self {
                     Self::InternalError => "cerco could not judge this operation, so it refused.",
@@ -56,6 +58,7 @@ builtins! {
 }
 
 impl Builtin {
+    /// The inverse of [`Self::id`].
     pub fn from_id(id: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|builtin| builtin.id() == id)
     }

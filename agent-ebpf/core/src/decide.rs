@@ -1,44 +1,15 @@
 //! The decision function.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use crate::table::{DIAGRAMS, MAX_DEPTH, MAX_MARKS, Node, Table, header, leaf, node, slot};
-use crate::{Action, Request, Step, index, repeat};
+use crate::{Action, Outcome, Request, Step, index, repeat};
 
 /// Enough for every diagram, once for each mark that a request can add.
 const MAX_TURNS: u32 = ((MAX_DEPTH + 1) * DIAGRAMS * (MAX_MARKS + 1)) as u32;
 
 /// Nodes followed per turn of the loop, to spread the cost of a turn.
 const STRIDE: u32 = 6;
-
-/// What a policy says of one request.
-#[repr(C, align(8))]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Outcome {
-    /// The deciding rules, as numbers of rule sets. 0 is the empty set.
-    pub rule_sets: [u16; DIAGRAMS],
-    /// The [`leaf`] flags of all the diagrams together.
-    pub flags: u32,
-    /// The marks that the request adds to those it came with. None if it is denied.
-    pub gained: u32,
-    /// The slot groups that were tested on the way. The others made no difference.
-    pub consulted: u32,
-    /// The [`header::VERSION`] of the table.
-    pub version: u32,
-}
-
-impl Outcome {
-    #[inline(always)]
-    pub const fn allowed(&self) -> bool {
-        self.flags == leaf::PERMIT
-    }
-
-    /// Whether a built-in rule forbids it.
-    #[inline(always)]
-    pub const fn builtin(&self) -> bool {
-        self.flags & leaf::BUILTIN != 0
-    }
-}
 
 /// Judges `request`, made by a run that holds `marks`, and leaves the result in its `outcome`.
 ///

@@ -15,6 +15,7 @@ mod decide;
 pub mod kernel;
 pub mod machine;
 pub mod moves;
+mod outcome;
 mod request;
 pub mod table;
 #[cfg(not(target_arch = "bpf"))]
@@ -23,7 +24,8 @@ mod user;
 pub use action::{Action, Protocol};
 pub use bounded::{Step, index, repeat};
 pub use builtin::Builtin;
-pub use decide::{Outcome, decide};
+pub use decide::decide;
+pub use outcome::Outcome;
 pub use request::{Address, Request, Text};
 #[cfg(not(target_arch = "bpf"))]
 pub use user::{describe::last_part, event, severity::Severity, tokens::TOKEN_PREFIXES};

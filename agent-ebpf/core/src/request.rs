@@ -33,11 +33,13 @@ pub struct Address(pub [u32; 4]);
 impl Address {
     const MAPPED: u32 = 0xffff_u32.to_be();
 
+    /// An IPv4 address, in its mapped form.
     #[inline(always)]
     pub const fn v4(network_order: u32) -> Self {
         Self([0, 0, Self::MAPPED, network_order])
     }
 
+    /// Whether it is a mapped IPv4 address.
     #[inline(always)]
     pub const fn is_v4(&self) -> bool {
         self.0[0] | self.0[1] | (self.0[2] ^ Self::MAPPED) == 0
@@ -182,6 +184,7 @@ impl Request {
         self.finish(table, attribute);
     }
 
+    /// Empties the set of arguments.
     #[inline(always)]
     pub fn clear_arguments(&mut self) {
         self.values[slot::ARGUMENTS..].fill(0);
@@ -195,6 +198,7 @@ impl Request {
         *self.value(slot::ARGUMENTS as u32 + class / 32) |= 1 << (class % 32);
     }
 
+    /// Sets the resource's address, port and protocol.
     #[inline(always)]
     pub fn set_endpoint(&mut self, address: &Address, port: u16, protocol: Protocol) {
         let words = if address.is_v4() { [address.0[3], 0, 0, 0] } else { address.0 };
@@ -206,6 +210,7 @@ impl Request {
         self.values[slot::PROTOCOL] = protocol as u32;
     }
 
+    /// Sets whether the resource belongs to the run itself.
     #[inline(always)]
     pub fn set_same_run(&mut self, same_run: bool) {
         self.values[slot::SAME_RUN] = same_run.into();

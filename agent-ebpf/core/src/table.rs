@@ -33,8 +33,11 @@
 
 /// The most words in a table: 4 MiB.
 pub const WORDS: usize = 1 << 20;
+/// The most automata for one attribute.
 pub const LANES: usize = 8;
+/// The most diagrams for one action.
 pub const DIAGRAMS: usize = 8;
+/// The most marks in a policy: the bits of one word.
 pub const MAX_MARKS: usize = 32;
 /// The most argument classes, class 0 included.
 pub const MAX_ARGUMENT_CLASSES: usize = 32 * (slot::COUNT - slot::ARGUMENTS);
@@ -43,6 +46,7 @@ pub const MAX_DEPTH: usize = 8192;
 
 /// Added to a state that no input leaves, so that a scan can stop there.
 pub const SETTLED: u32 = WORDS as u32;
+/// How many low bits of an [`entry`] hold its symbol.
 pub const SYMBOL_BITS: u32 = 10;
 /// Fills the words between rows. No symbol matches it.
 pub const VACANT: u32 = (1 << SYMBOL_BITS) - 1;
@@ -77,6 +81,7 @@ pub enum Attribute {
 }
 
 impl Attribute {
+    /// How many attributes there are.
     pub const COUNT: usize = 8;
 
     /// Where the class found by `lane` is kept.
@@ -94,6 +99,7 @@ impl Attribute {
 pub mod slot {
     use super::{Attribute, LANES};
 
+    /// An endpoint's port.
     pub const PORT: usize = Attribute::COUNT * LANES;
     /// 0 for IPv4, 1 for IPv6.
     pub const FAMILY: usize = PORT + LANES;
@@ -107,6 +113,7 @@ pub mod slot {
     pub const MARKS: usize = SAME_RUN + LANES;
     /// From here to the end, a bit per argument class.
     pub const ARGUMENTS: usize = 128;
+    /// How many slots a request has.
     pub const COUNT: usize = 256;
 
     /// The bit that stands for `slot` and its neighbours in a set of slot groups.
@@ -114,7 +121,9 @@ pub mod slot {
         1 << (slot % COUNT / LANES)
     }
 
+    /// The groups that depend on the caller's program.
     pub const PROGRAM_GROUPS: u32 = Attribute::ProgramPath.group() | Attribute::ProgramName.group();
+    /// The groups that depend on an exec's arguments.
     pub const ARGUMENT_GROUPS: u32 = Attribute::CommandLine.group() | !(group(ARGUMENTS) - 1);
 }
 
@@ -131,6 +140,7 @@ pub mod header {
     pub const ROOTS: usize = STARTS + Attribute::COUNT * LANES;
     /// Per action, the root of its rights; 0 for actions on endpoints.
     pub const RIGHTS: usize = ROOTS + Action::COMPILED * DIAGRAMS;
+    /// The header's length.
     pub const END: usize = RIGHTS + Action::COMPILED;
 }
 
@@ -145,12 +155,15 @@ pub mod node {
     pub const AT_LEAST: u32 = 0;
     /// True when the value shares a bit with the operand.
     pub const ANY_BIT: u32 = 1 << 8;
+    /// In place of a test: this node is a leaf.
     pub const LEAF: u32 = 1 << 9;
 }
 
 /// The flags of a leaf.
 pub mod leaf {
+    /// A `permit` is satisfied.
     pub const PERMIT: u32 = 1;
+    /// A `forbid` is satisfied.
     pub const FORBID: u32 = 2;
     /// With [`FORBID`]: by a built-in rule, which holds in audit mode too.
     pub const BUILTIN: u32 = 4;

@@ -6,93 +6,12 @@ use cerco_core::kernel::Kind;
 use cerco_core::table::Attribute;
 use cerco_core::{MAX_ARGUMENT_BYTES, MAX_PATH, Step, index, repeat};
 
-use crate::judge::{FIRST, Judge, SECOND, Window};
-use crate::memory::{Pointer, copy_from_user, copy_string_from_user, offset, user_word};
+use crate::authorizer::{Authorizer, Buffer, FIRST, SECOND};
+use crate::memory::{Pointer, copy_from_user, copy_string_from_user, user_word};
 use crate::ring::{self, PIECE, Priority};
+use crate::scan::{Received, Scan, Scanned, Source};
 
-/// Where the arguments are, in the caller's memory.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Source {
-    /// The caller's array of pointers, or 0 if the strings lie one after another.
-    vector: u64,
-    at: u64,
-    end: u64,
-    /// How many to pass over, the 0th included.
-    skip: u32,
-    /// Whether to pass over a dynamic loader's options and its program as well.
-    loader: u32,
-}
-
-/// The arguments that a program got from the kernel, the 0th included, one after another.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Received {
-    pub start: u64,
-    pub end: u64,
-    pub count: u32,
-    /// How many more there are past `end`, which could not be read.
-    missing: u32,
-}
-
-impl Received {
-    #[inline(always)]
-    pub fn at(start: u64, length: u64, count: u32) -> Self {
-        Self { start, end: start + length, count, missing: 0 }
-    }
-
-    /// Those of a program that is fully loaded.
-    #[inline(always)]
-    pub fn of_program(mm: Pointer, count: u32) -> Self {
-        let (start, end) = (mm.u64(offset!(mm_arguments_start)), mm.u64(offset!(mm_arguments_end)));
-        Self { start, end, count, missing: 0 }
-    }
-}
-
-impl Source {
-    /// The last `wanted` of the arguments received.
-    #[inline(always)]
-    pub fn last(received: &Received, wanted: u32) -> Self {
-        let skip = received.count.saturating_sub(wanted);
-        Self { vector: 0, at: received.start, end: received.end, skip, loader: 0 }
-    }
-
-    /// Those that a dynamic loader passes on.
-    #[inline(always)]
-    pub fn passed_on(received: &Received) -> Self {
-        Self { loader: 1, skip: 1, ..Self::last(received, 0) }
-    }
-
-    /// Those after the 0th in the caller's array, which it can still change.
-    #[inline(always)]
-    pub fn proposed(vector: u64) -> Self {
-        Self { vector: vector + 8, at: 0, end: u64::MAX, skip: 0, loader: 0 }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Scanned {
-    Unfinished,
-    Whole,
-    Unreadable,
-    TooLong,
-}
-
-#[repr(C)]
-pub struct Scan {
-    pub received: Received,
-    source: Source,
-    within_argument: u32,
-    bytes: u32,
-    /// How many arguments are passed over.
-    pub skipped: u32,
-    pub result: Scanned,
-    /// Whether a piece found no room in the ring.
-    pub lost: u32,
-}
-
-impl Judge {
+impl Authorizer {
     #[inline(always)]
     fn piece(&mut self) -> *mut u8 {
         self.line(SECOND).name.text.as_mut_ptr()
@@ -100,19 +19,19 @@ impl Judge {
 
     #[inline(always)]
     fn send_piece(&mut self, kind: Kind, length: u32, priority: Priority) {
-        self.work.lines[SECOND as usize].tail = ring::tail(kind, self.work.caller);
-        if !ring::send_piece(self.run, &mut self.work.lines[SECOND as usize], length, priority) {
-            self.work.scan.lost = 1;
+        self.scratch.lines[SECOND as usize].tail = ring::tail(kind, self.scratch.caller);
+        if !ring::send_piece(self.run, &mut self.scratch.lines[SECOND as usize], length, priority) {
+            self.scratch.scan.lost = 1;
         }
     }
 
     /// Starts the pieces of an exec, with the text in the second line as its working folder.
     #[inline(always)]
     pub fn open_pieces(&mut self, priority: Priority) {
-        let line = &mut self.work.lines[SECOND as usize];
-        line.tail = ring::tail(Kind::Folder, self.work.caller);
+        let line = &mut self.scratch.lines[SECOND as usize];
+        line.tail = ring::tail(Kind::Folder, self.scratch.caller);
         let (record, length) = ring::span(line);
-        self.work.scan.lost = (!ring::write(self.run, record, length, priority)).into();
+        self.scratch.scan.lost = (!ring::write(self.run, record, length, priority)).into();
     }
 
     /// Sends the first line's command.
@@ -129,10 +48,10 @@ impl Judge {
     /// them, and the kernel notes where only once it has loaded the program.
     #[inline(never)]
     pub fn measure_received(&mut self, start: u64, count: u32) {
-        self.work.scan.received = Received { start, end: start, count, missing: count };
+        self.scratch.scan.received = Received { start, end: start, count, missing: count };
         repeat(2 * MAX_ARGUMENT_BYTES as u32, || {
             let piece = self.piece();
-            let received = &mut self.work.scan.received;
+            let received = &mut self.scratch.scan.received;
             let Some(length) = copy_string_from_user(piece, PIECE as u32 + 1, received.end) else {
                 return Step::Stop;
             };
@@ -146,15 +65,15 @@ impl Judge {
     /// Sends all the arguments received, up to the scan limit.
     #[inline(never)]
     pub fn send_received_arguments(&mut self) {
-        self.work.scan.source = Source::last(&self.work.scan.received, 0);
+        self.scratch.scan.source = Source::last(&self.scratch.scan.received, 0);
         repeat((MAX_ARGUMENT_BYTES / PIECE) as u32, || {
-            let Source { at, end, .. } = self.work.scan.source;
+            let Source { at, end, .. } = self.scratch.scan.source;
             let length = end.saturating_sub(at).min(PIECE as u64) as u32;
             if length == 0 || !copy_from_user(self.piece(), index::<MAX_PATH>(length), at) {
                 return Step::Stop;
             }
             self.send_piece(Kind::Arguments, length, Priority::Process);
-            self.work.scan.source.at += u64::from(length);
+            self.scratch.scan.source.at += u64::from(length);
             Step::Next
         });
     }
@@ -173,9 +92,9 @@ impl Judge {
     /// Classifies the first line's command.
     #[inline(never)]
     pub fn classify_command(&mut self) {
-        let line = &self.work.lines[FIRST as usize];
-        let (text, whole) = (Window::on(line.command.as_ptr()), (0, line.command_length));
-        let (table, request) = (self.table, &mut self.work.request);
+        let line = &self.scratch.lines[FIRST as usize];
+        let (text, whole) = (Buffer::on(line.command.as_ptr()), (0, line.command_length));
+        let (table, request) = (self.table, &mut self.scratch.request);
         request.classify(table, Attribute::Command, text, whole);
         request.begin(table, Attribute::CommandLine);
         request.feed(table, Attribute::CommandLine, text, whole);
@@ -183,7 +102,7 @@ impl Judge {
 
     #[inline(always)]
     pub fn start_scan(&mut self, source: Source) {
-        let scan = &mut self.work.scan;
+        let scan = &mut self.scratch.scan;
         (scan.source, scan.result) = (source, Scanned::Unfinished);
         (scan.within_argument, scan.bytes, scan.skipped) = (0, 0, source.skip);
     }
@@ -191,22 +110,22 @@ impl Judge {
     /// Classifies the arguments of the scan just started, after [`Self::classify_command`].
     #[inline(never)]
     pub fn classify_arguments(&mut self) {
-        self.work.request.clear_arguments();
+        self.scratch.request.clear_arguments();
         repeat(2 * MAX_ARGUMENT_BYTES as u32, || {
-            let starts = self.work.scan.within_argument == 0;
+            let starts = self.scratch.scan.within_argument == 0;
             let Some((length, ended)) = self.read_piece() else { return Step::Stop };
             if !self.passes_over(starts, ended) {
                 self.classify_piece(length, starts, ended);
             }
             Step::Next
         });
-        self.work.request.finish(self.table, Attribute::CommandLine);
+        self.scratch.request.finish(self.table, Attribute::CommandLine);
     }
 
     #[inline(always)]
     fn passes_over(&mut self, starts: bool, ended: bool) -> bool {
-        let text = &self.work.lines[SECOND as usize].name.text;
-        let Scan { source, skipped, .. } = &mut self.work.scan;
+        let text = &self.scratch.lines[SECOND as usize].name.text;
+        let Scan { source, skipped, .. } = &mut self.scratch.scan;
         if starts && source.skip == 0 && source.loader != 0 {
             // Nearly all of the loader's options take a value. The first other word is the program.
             let option = text[0] == b'-' && text[1] == b'-';
@@ -220,8 +139,8 @@ impl Judge {
 
     #[inline(always)]
     fn classify_piece(&mut self, length: u32, starts: bool, ended: bool) {
-        let text = Window::on(self.piece());
-        let (table, request) = (self.table, &mut self.work.request);
+        let text = Buffer::on(self.piece());
+        let (table, request) = (self.table, &mut self.scratch.request);
         if starts {
             request.feed_byte(table, Attribute::CommandLine, b' ');
             request.begin(table, Attribute::Argument);
@@ -237,7 +156,7 @@ impl Judge {
     #[inline(always)]
     fn read_piece(&mut self) -> Option<(u32, bool)> {
         let piece = self.piece();
-        let scan = &mut self.work.scan;
+        let scan = &mut self.scratch.scan;
         let source = &mut scan.source;
         scan.result = Scanned::Unreadable;
         if scan.within_argument == 0 && source.vector != 0 {

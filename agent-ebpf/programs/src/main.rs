@@ -7,18 +7,19 @@
 
 mod arguments;
 mod atomic;
+mod authorizer;
 mod credentials;
 mod endpoint;
+mod errno;
 mod hooks;
-mod judge;
 mod maps;
 mod memory;
 mod naming;
-mod precedent;
 mod ring;
 mod run;
+mod scan;
+mod scratch;
 mod task;
-mod work;
 
 /// The kernel lends the helpers that read its memory only to programs under a licence that it knows
 /// to be compatible with the GPL.

@@ -1,16 +1,13 @@
-//! The maps, shared by all runs. A run's table and ring are inner maps that its supervisor makes.
+//! The maps, shared by all runs, but for those that one file keeps to itself. A run's table and ring
+//! are inner maps that user space makes.
 
-use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type};
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use cerco_core::kernel::{
     Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, Origin, OriginKey, ProcessKey, Run,
 };
 use cerco_core::table::WORDS;
-
-use crate::hooks::Socket;
-use crate::naming::folders::{Folder, REMEMBERED};
-use crate::work::{POOL, Work};
 
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
 const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
@@ -33,12 +30,6 @@ pub static TABLES: ArrayOfMaps<Array<[u32; WORDS], 1, MAPPED>, MAX_RUNS> = Array
 pub static RINGS: ArrayOfMaps<RingBuf<(), { 1 << 16 }>, MAX_RUNS> = ArrayOfMaps::new();
 
 #[btf_map]
-pub static WORK: Array<Work, POOL> = Array::new();
-
-#[btf_map]
-pub static FOLDERS: Array<Folder, REMEMBERED> = Array::new();
-
-#[btf_map]
 pub static ANCHORS: HashMap<AnchorKey, Anchor, { 1 << 17 }, SPARSE> = HashMap::new();
 
 /// From a filesystem that a run mounted afresh to that run's cgroup id.
@@ -54,28 +45,6 @@ pub static NAMES: HashMap<BindingKey, Binding, { 1 << 18 }, SPARSE> = HashMap::n
 
 #[btf_map]
 pub static ORIGINS: LruHashMap<OriginKey, Origin, { 1 << 15 }> = LruHashMap::new();
-
-/// aya's `SkStorage` can't ask for accepted sockets to inherit their listener's value.
-#[repr(C)]
-pub struct InheritedStorage {
-    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_SK_STORAGE as usize],
-    key: *const i32,
-    value: *const Socket,
-    max_entries: *const [i32; 0],
-    map_flags: *const [i32; SPARSE | BPF_F_CLONE as usize],
-}
-
-// SAFETY: the pointers only carry types to the loader, and are never followed.
-unsafe impl Sync for InheritedStorage {}
-
-#[btf_map]
-pub static SOCKETS: InheritedStorage = InheritedStorage {
-    r#type: core::ptr::null(),
-    key: core::ptr::null(),
-    value: core::ptr::null(),
-    max_entries: core::ptr::null(),
-    map_flags: core::ptr::null(),
-};
 
 /// The value behind a lookup.
 #[inline(always)]

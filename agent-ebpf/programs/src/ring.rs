@@ -6,6 +6,7 @@ use cerco_core::kernel::{Attempt, Kind, Line, Run, Tail, flag, verdict};
 use cerco_core::{Action, Builtin, MAX_PATH, index};
 
 use crate::atomic;
+use crate::errno::EPERM;
 use crate::maps::RINGS;
 use crate::memory::Pointer;
 use crate::task::Caller;
@@ -136,5 +137,5 @@ pub fn refuse(run: &mut Run, builtin: Builtin, attempt: Attempt, first: u32, sec
         };
         send(run, (&raw const tail).cast(), TAIL, Priority::Denied);
     }
-    crate::hooks::EPERM
+    EPERM
 }

@@ -83,7 +83,7 @@ pub fn open_file(descriptor: Pointer) -> Pointer {
 
 /// The task whose folder in `/proc` the caller has open. Nothing can be read of one that has gone.
 #[inline(always)]
-pub fn behind(descriptor: Pointer) -> Pointer {
+pub fn of_proc_folder(descriptor: Pointer) -> Pointer {
     of_pid(pid_of_folder(open_file(descriptor).follow(offset!(file_inode))))
 }
 

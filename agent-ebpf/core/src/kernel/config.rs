@@ -157,6 +157,7 @@ pub enum Syscall {
     Administer,
 }
 
+/// What the loader writes into the programs' read-only data.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {

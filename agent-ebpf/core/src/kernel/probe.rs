@@ -4,6 +4,7 @@
 //! nanoseconds. The program waits for that thread to wake, and then keeps the CPU for that long.
 //! Where the program is skipped, the call fails with `EINVAL`, as for any unknown option.
 
+/// The `prctl` option: "cerc" in ASCII.
 pub const OPTION: u32 = 0x6365_7263;
 
 /// The error number if the thread woke, and the kernel left the program running all the same.

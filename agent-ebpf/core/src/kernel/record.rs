@@ -30,6 +30,7 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Every kind, at the index of its number.
     pub const ALL: [Self; 8] = [
         Self::Decision,
         Self::Fork,
@@ -77,6 +78,7 @@ pub enum Attempt {
 }
 
 impl Attempt {
+    /// Every attempt, at the index of its number.
     pub const ALL: [Self; 16] = [
         Self::Unknown,
         Self::Signal,
@@ -97,12 +99,17 @@ impl Attempt {
     ];
 }
 
+/// The values of [`Tail::verdict`].
 pub mod verdict {
+    /// The operation was permitted.
     pub const ALLOW: u8 = 0;
+    /// The operation was refused.
     pub const DENY: u8 = 1;
+    /// The policy denied it, and audit mode let it through.
     pub const WOULD_DENY: u8 = 2;
 }
 
+/// The fixed part of a record, which follows its text.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Tail {
@@ -147,6 +154,7 @@ impl Name {
         Some(name)
     }
 
+    /// The bytes in use.
     #[cfg(not(target_arch = "bpf"))]
     pub fn path(&self) -> &[u8] {
         self.text.get(self.start as usize..).unwrap_or_default()

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::Address;
 use crate::machine::MAJORS;
 
+/// How many runs there can be at once. Each has a slot, a number below this.
 pub const MAX_RUNS: usize = 1024;
 /// How many different cgroup depths can hold runs at once. They are the bytes of one word.
 pub const LEVELS: usize = 8;
@@ -15,10 +16,13 @@ pub const MAX_STAGES: u32 = 8;
 
 /// Bits of [`Run::flags`].
 pub mod flag {
+    /// What the policy denies is allowed, and recorded as would-deny.
     pub const AUDIT: u64 = 1;
+    /// An operation whose record finds no room in the ring is denied.
     pub const DENY_ON_OVERFLOW: u64 = 1 << 1;
     /// During the start-up proof: deny everything, record nothing.
     pub const PROVING: u64 = 1 << 2;
+    /// The programs log their internal errors.
     pub const VERBOSE: u64 = 1 << 3;
     /// The run has a mount namespace of its own, from which nothing propagates to the host.
     pub const OWN_MOUNTS: u64 = 1 << 4;
@@ -79,6 +83,7 @@ pub struct Run {
     pub proofs: u64,
 }
 
+/// The key of an [`Anchor`].
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct AnchorKey {
@@ -107,6 +112,7 @@ pub enum AnchorRole {
 }
 
 impl Anchor {
+    /// The bit of [`Run::subtree_filter`] that stands for a dentry's address.
     #[inline(always)]
     pub const fn filter_bit(dentry: u64) -> u64 {
         1 << (dentry.wrapping_mul(0x61c8_8647) >> 26 & 63)
@@ -131,6 +137,7 @@ pub struct BindingKey {
     pub address: Address,
 }
 
+/// A host name that a run has looked up, kept under one of its addresses.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Binding {

@@ -27,6 +27,7 @@ impl Request {
         true
     }
 
+    /// Classifies `text` as the whole of `attribute`.
     pub fn set_text(&mut self, table: &[u32], attribute: Attribute, text: &[u8]) {
         self.classify(table, attribute, text, (0, text.len() as u32));
     }
@@ -37,6 +38,7 @@ impl Request {
         self.set_text(table, Attribute::Name, last_part(path));
     }
 
+    /// Sets the path and name of the caller's program.
     pub fn set_program(&mut self, table: &[u32], path: &[u8]) {
         self.set_text(table, Attribute::ProgramPath, path);
         self.set_text(table, Attribute::ProgramName, last_part(path));

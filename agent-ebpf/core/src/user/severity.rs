@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A rule's `@severity`, or a finding's. They are ordered from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
@@ -12,8 +13,10 @@ pub enum Severity {
 }
 
 impl Severity {
+    /// Every severity, in order.
     pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
 
+    /// The name used in policies and reports.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Low => "low",
@@ -23,6 +26,7 @@ impl Severity {
         }
     }
 
+    /// The inverse of [`Self::name`].
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|severity| severity.name() == name)
     }

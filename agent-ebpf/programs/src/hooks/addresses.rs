@@ -12,10 +12,10 @@ use super::inet::{
     verdict, with_socket,
 };
 use super::listeners::{self, Listener};
-use crate::endpoint::Endpoint;
-use crate::judge::{FIRST, Judge};
+use crate::authorizer::{Authorizer, FIRST};
 use crate::maps::RUNS;
 use crate::memory::volatile;
+use crate::scratch::Endpoint;
 use crate::task::Caller;
 
 const DNS_PORT: u16 = 53;
@@ -108,34 +108,35 @@ impl<const V6: bool> Call<V6> {
     fn connect_stream(self, run: &'static mut Run, socket: &mut Socket) -> i32 {
         const ECONNREFUSED: i32 = 111;
         (socket.action, socket.epoch) = (Action::Connect as u32, epoch(run));
-        let error = Judge::sit(run, socket.owner, |judge| {
+        let error = Authorizer::with(run, socket.owner, |authorizer| {
             let (address, port) = (listeners::real_destination(self.address()), self.port());
-            judge.work.choice.endpoint =
+            authorizer.scratch.choice.endpoint =
                 Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
-            let listener = judge.find_listener(self.0.cast(), &Address([0; 4]), 0);
-            judge.decide_endpoint(Action::Connect);
-            socket.endpoint = judge.work.choice.endpoint;
+            let listener = authorizer.find_listener(self.0.cast(), &Address([0; 4]), 0);
+            authorizer.decide_endpoint(Action::Connect);
+            socket.endpoint = authorizer.scratch.choice.endpoint;
             if listener == Listener::Dashboard {
-                judge.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard);
+                authorizer.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard);
             } else {
-                judge.answer(FIRST, Action::Connect as u32);
+                authorizer.add_decision(FIRST, Action::Connect as u32);
             }
             // A program that waits for its own server tries again only after this error.
-            if listener == Listener::Absent && judge.denied() {
-                judge.work.error = ECONNREFUSED as u32;
+            if listener == Listener::Absent && authorizer.denied() {
+                authorizer.scratch.error = ECONNREFUSED as u32;
             }
-            let choice = &judge.work.choice;
-            let checks_name = choice.needs_no_name == 0 || judge.run.flags & flag::INSPECT_WEB != 0;
+            let choice = &authorizer.scratch.choice;
+            let checks_name =
+                choice.needs_no_name == 0 || authorizer.run.flags & flag::INSPECT_WEB != 0;
             let is_web = (port == 80 || port == 443) && checks_name && !choice.endpoint.same_run;
             let inspected = choice.inspected != 0 && !choice.endpoint.same_run;
-            if judge.denied() || !(is_web || inspected) {
+            if authorizer.denied() || !(is_web || inspected) {
                 return;
             }
             socket.origin.name = choice.name as u16;
-            if self.can_steer(judge.run) {
-                self.steer(socket, judge.run.proxy_port);
+            if self.can_steer(authorizer.run) {
+                self.steer(socket, authorizer.run.proxy_port);
             } else {
-                judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
+                authorizer.refuse_unless_audit(FIRST, Action::Connect, Builtin::ProxyOnly);
             }
         });
         if error == ECONNREFUSED as u32 { deny_with(ECONNREFUSED) } else { verdict(error) }
@@ -172,12 +173,12 @@ impl<const V6: bool> Call<V6> {
             return ALLOW;
         }
         bounded(with_socket(self.sock(), |run, socket| {
-            verdict(Judge::sit(run, socket.owner, |judge| {
+            verdict(Authorizer::with(run, socket.owner, |authorizer| {
                 let (address, port) = (self.address(), self.port());
-                judge.work.choice.endpoint =
+                authorizer.scratch.choice.endpoint =
                     Endpoint { address, port, protocol: Protocol::Udp, same_run: false };
-                judge.decide_endpoint(Action::Listen);
-                judge.answer(FIRST, Action::Listen as u32);
+                authorizer.decide_endpoint(Action::Listen);
+                authorizer.add_decision(FIRST, Action::Listen as u32);
             }))
         }))
     }

@@ -15,13 +15,14 @@ use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall};
 use cerco_core::table::slot;
 use cerco_core::{Action, Builtin, MAX_PATH, Step, index, repeat};
 
-use super::{EACCES, hook};
-use crate::arguments::{Received, Scanned, Source};
-use crate::judge::{FIRST, Fault, Judge, SECOND, fail};
+use super::hook;
+use crate::authorizer::{Authorizer, FIRST, Fault, SECOND, fail};
+use crate::errno::EACCES;
 use crate::maps::{PROCESSES, found};
 use crate::memory::{Pointer, config, hook_arguments, offset};
 use crate::naming::{Location, Naming};
 use crate::ring::{self, Priority};
+use crate::scan::{Received, Scanned, Source};
 use crate::task::{self, Caller, SIGKILL, signal_current};
 use crate::{credentials, run};
 
@@ -31,24 +32,24 @@ const SIGSTOP: u32 = 19;
 hook! {
     fn bprm_check_security(run, exec) {
         let caller = Caller::current(run);
-        Judge::sit(run, caller, |judge| {
+        Authorizer::with(run, caller, |authorizer| {
             let is_first = exec.u64(offset!(exec_interpreter)) == exec.u64(offset!(exec_filename));
             let vector = proposed_vector();
-            judge.name(FIRST, Location::of_file(exec.follow(offset!(exec_file))));
-            judge.name_command(exec);
-            if judge.admit_program() {
-                judge.start_scan(Source::proposed(vector));
-                let complete = judge.decide_stage(is_first && vector != 0);
-                let outcome = &judge.work.request.outcome;
-                let refused = complete && !outcome.allowed() && (outcome.builtin() || !judge.audits());
+            authorizer.name(FIRST, Location::of_file(exec.follow(offset!(exec_file))));
+            authorizer.name_command(exec);
+            if authorizer.program_has_name() {
+                authorizer.start_scan(Source::proposed(vector));
+                let complete = authorizer.decide_stage(is_first && vector != 0);
+                let outcome = &authorizer.scratch.request.outcome;
+                let refused = complete && !outcome.allowed() && (outcome.builtin() || !authorizer.audits());
                 if refused {
-                    judge.answer(FIRST, EXEC);
+                    authorizer.add_decision(FIRST, EXEC);
                 }
             }
-            if judge.work.answered == 0 {
-                judge.keep_stage(exec, is_first);
+            if authorizer.scratch.decided == 0 {
+                authorizer.keep_stage(exec, is_first);
             } else {
-                judge.send_refused(vector);
+                authorizer.send_refused(vector);
             }
         })
     }
@@ -73,8 +74,8 @@ pub fn bprm_committed_creds(context: LsmContext) -> i32 {
         return 0;
     }
     let [exec] = hook_arguments(context.as_ptr());
-    let error = confirm(run, task::current(), exec, |judge| {
-        judge.measure_received(exec.u64(offset!(exec_strings)), exec.u32(offset!(exec_count)));
+    let error = confirm(run, task::current(), exec, |authorizer| {
+        authorizer.measure_received(exec.u64(offset!(exec_strings)), exec.u32(offset!(exec_count)));
     });
     kill_after(error)
 }
@@ -86,9 +87,9 @@ pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
         return 0;
     }
     let [task, _, exec] = hook_arguments(context.as_ptr());
-    let error = confirm(run, task, exec, |judge| {
+    let error = confirm(run, task, exec, |authorizer| {
         let (mm, count) = (task.follow(offset!(task_mm)), exec.u32(offset!(exec_count)));
-        judge.work.scan.received = Received::of_program(mm, count);
+        authorizer.scratch.scan.received = Received::of_program(mm, count);
     });
     kill_after(error)
 }
@@ -108,7 +109,7 @@ pub fn confirm(
     run: &'static mut Run,
     task: Pointer,
     exec: Pointer,
-    find_arguments: impl FnOnce(&mut Judge),
+    find_arguments: impl FnOnce(&mut Authorizer),
 ) -> u32 {
     let caller = Caller::of(run, task);
     if let Some(process) = task::process(run, caller.pid) {
@@ -118,10 +119,10 @@ pub fn confirm(
     if entering && !enter_container(run, task, caller.pid) {
         return 0;
     }
-    Judge::sit(run, caller, |judge| {
-        find_arguments(judge);
-        judge.confirm_stages(task, exec, entering);
-        judge.announce_program(task);
+    Authorizer::with(run, caller, |authorizer| {
+        find_arguments(authorizer);
+        authorizer.confirm_stages(task, exec, entering);
+        authorizer.record_program(task);
     })
 }
 
@@ -161,7 +162,7 @@ hook! {
         if !is_interpreter && !task::process(run, caller.pid).is_some_and(loads) {
             return 0;
         }
-        Judge::sit(run, caller, |judge| judge.judge_mapped_program(file, mm))
+        Authorizer::with(run, caller, |authorizer| authorizer.judge_mapped_program(file, mm))
     }
 }
 
@@ -181,11 +182,11 @@ fn is_named_like_a_loader(file: Pointer) -> bool {
     name.u16(0).to_le_bytes() == *b"ld"
 }
 
-impl Judge {
-    /// [`Self::admit`] for the program just named. A memfd needs a permit like any other.
+impl Authorizer {
+    /// [`Self::passes_builtins`] for the program just named. A memfd needs a permit like any other.
     #[inline(always)]
-    fn admit_program(&mut self) -> bool {
-        let named = self.work.walk.naming != Naming::Failed;
+    fn program_has_name(&mut self) -> bool {
+        let named = self.scratch.walk.naming != Naming::Failed;
         if !named {
             self.refuse(FIRST, EXEC, Builtin::Unnameable);
         }
@@ -198,16 +199,16 @@ impl Judge {
         let called = exec.follow(offset!(exec_interpreter));
         let text = self.line(SECOND).name.text.as_mut_ptr();
         let length = called.copy_string_to(text, MAX_PATH as u32).unwrap_or(0);
-        self.work.spare = length.into();
+        self.scratch.spare = length.into();
         repeat(MAX_PATH as u32, || {
-            let start = self.work.spare as u32;
+            let start = self.scratch.spare as u32;
             if start == 0 || self.line(SECOND).name.text[index::<MAX_PATH>(start - 1)] == b'/' {
                 return Step::Stop;
             }
-            self.work.spare -= 1;
+            self.scratch.spare -= 1;
             Step::Next
         });
-        let start = self.work.spare as u32;
+        let start = self.scratch.spare as u32;
         // The kernel calls a descriptor "/dev/fd/N".
         if called == exec.follow(offset!(exec_descriptor_path)) && start == 8 {
             self.command_from_name();
@@ -244,27 +245,27 @@ impl Judge {
             self.classify_arguments();
         }
         self.decide(EXEC);
-        self.work.scan.result == Scanned::Whole
-            || self.work.request.outcome.consulted & slot::ARGUMENT_GROUPS == 0
+        self.scratch.scan.result == Scanned::Whole
+            || self.scratch.request.outcome.consulted & slot::ARGUMENT_GROUPS == 0
     }
 
     #[inline(never)]
     fn keep_stage(&mut self, exec: Pointer, is_first: bool) {
         if is_first {
-            forget_stages(self.run, self.work.caller.pid);
+            forget_stages(self.run, self.scratch.caller.pid);
         }
         self.line(FIRST).arguments = exec.u32(offset!(exec_count)).saturating_sub(1);
-        self.work.turn = 1;
-        self.work.error = EACCES;
+        self.scratch.turn = 1;
+        self.scratch.error = EACCES;
         repeat(MAX_STAGES, || {
             const IF_ABSENT: u64 = 1;
             const EEXIST: i32 = -17;
-            let key = task::process_key(self.run, self.work.caller.pid, self.work.turn);
-            self.work.turn += 1;
-            match PROCESSES.insert(key, &self.work.lines[FIRST as usize], IF_ABSENT) {
+            let key = task::process_key(self.run, self.scratch.caller.pid, self.scratch.turn);
+            self.scratch.turn += 1;
+            match PROCESSES.insert(key, &self.scratch.lines[FIRST as usize], IF_ABSENT) {
                 Err(EEXIST) => return Step::Next,
                 Err(_) => {}
-                Ok(()) => self.work.error = 0,
+                Ok(()) => self.scratch.error = 0,
             }
             Step::Stop
         });
@@ -280,54 +281,54 @@ impl Judge {
         self.open_pieces(Priority::Denied);
         self.send_proposed_arguments(vector);
         self.send_command(Priority::Denied);
-        self.line(FIRST).tail.numbers[0] = self.work.scan.skipped;
+        self.line(FIRST).tail.numbers[0] = self.scratch.scan.skipped;
     }
 
     /// Judges and records the stage in the first line, on the scan just started.
     #[inline(always)]
-    fn settle_stage(&mut self) {
-        if self.admit_program() {
+    fn authorize_stage(&mut self) {
+        if self.program_has_name() {
             if self.decide_stage(true) {
-                self.answer(FIRST, EXEC);
+                self.add_decision(FIRST, EXEC);
             } else {
-                self.object(FIRST, Action::Exec, Builtin::ArgumentLimit);
+                self.refuse_unless_audit(FIRST, Action::Exec, Builtin::ArgumentLimit);
             }
         }
         self.send_command(Priority::Process);
-        self.line(FIRST).tail.numbers[0] = self.work.scan.skipped;
-        if self.work.scan.lost != 0 {
+        self.line(FIRST).tail.numbers[0] = self.scratch.scan.skipped;
+        if self.scratch.scan.lost != 0 {
             ring::count_loss(self.run, Priority::Process);
             self.unrecorded();
         }
-        self.conclude();
+        self.commit();
     }
 
     /// Judges each stage of the exec that was just made, and leaves the binary in the first line.
     #[inline(always)]
     fn confirm_stages(&mut self, task: Pointer, exec: Pointer, entering: bool) {
         let mm = task.follow(offset!(task_mm));
-        let pid = self.work.caller.pid;
+        let pid = self.scratch.caller.pid;
         if !entering && stage(self.run, pid, 1).is_none() {
-            self.work.error = fail(self.run, Fault::Unannounced);
+            self.scratch.error = fail(self.run, Fault::MissingStage);
             return;
         }
         self.name(SECOND, Location::of_path(task.follow(offset!(task_fs)).at(offset!(fs_folder))));
         self.open_pieces(Priority::Process);
         self.send_received_arguments();
-        self.work.turn = 1;
+        self.scratch.turn = 1;
         repeat(MAX_STAGES, || self.confirm_stage(exec, mm));
         forget_stages(self.run, pid);
     }
 
     #[inline(always)]
     fn confirm_stage(&mut self, exec: Pointer, mm: Pointer) -> Step {
-        let (pid, number) = (self.work.caller.pid, self.work.turn);
-        self.work.turn += 1;
+        let (pid, number) = (self.scratch.caller.pid, self.scratch.turn);
+        self.scratch.turn += 1;
         // The last stage that was kept is the binary, which is now named afresh.
         let script = stage(self.run, pid, number + 1).and_then(|_| stage(self.run, pid, number));
         if let Some(script) = script {
-            Pointer::to(script).copy_to((&raw mut self.work.lines[0]).cast(), size_of::<Line>());
-            self.work.walk.naming = Naming::Named;
+            Pointer::to(script).copy_to((&raw mut self.scratch.lines[0]).cast(), size_of::<Line>());
+            self.scratch.walk.naming = Naming::Named;
         } else {
             self.name(FIRST, Location::of_file(mm.follow(offset!(mm_program))));
             if !exec.is_null() {
@@ -335,26 +336,26 @@ impl Judge {
             } else if let Some(kept) = stage(self.run, pid, number) {
                 self.set_command(Pointer::to(&kept.command), kept.command_length);
             }
-            self.line(FIRST).arguments = self.work.scan.received.count.saturating_sub(1);
-            self.work.turn = 0;
+            self.line(FIRST).arguments = self.scratch.scan.received.count.saturating_sub(1);
+            self.scratch.turn = 0;
         }
         let wanted = self.line(FIRST).arguments;
-        self.start_scan(Source::last(&self.work.scan.received, wanted));
-        self.settle_stage();
-        if self.work.turn == 0 || self.denied() { Step::Stop } else { Step::Next }
+        self.start_scan(Source::last(&self.scratch.scan.received, wanted));
+        self.authorize_stage();
+        if self.scratch.turn == 0 || self.denied() { Step::Stop } else { Step::Next }
     }
 
     /// Keeps and records the binary in the first line as the process's program.
     #[inline(always)]
-    fn announce_program(&mut self, task: Pointer) {
+    fn record_program(&mut self, task: Pointer) {
         if self.denied() {
             return;
         }
-        let (caller, line) = (self.work.caller, &mut self.work.lines[FIRST as usize]);
+        let (caller, line) = (self.scratch.caller, &mut self.scratch.lines[FIRST as usize]);
         (line.state, line.execs) = (Line::LOADER, task::execs(task));
         line.tail = ring::tail(Kind::Exec, caller);
         if PROCESSES.insert(task::process_key(self.run, caller.pid, 0), &*line, 0).is_err() {
-            self.work.error = fail(self.run, Fault::NoMemory);
+            self.scratch.error = fail(self.run, Fault::NoMemory);
         } else if !ring::send_line(self.run, line, Priority::Process) {
             self.unrecorded();
         }
@@ -364,14 +365,14 @@ impl Judge {
     fn judge_mapped_program(&mut self, file: Pointer, mm: Pointer) {
         self.line(SECOND).name.start = MAX_PATH as u32;
         self.open_pieces(Priority::Process);
-        self.work.scan.received = Received::of_program(mm, 0);
+        self.scratch.scan.received = Received::of_program(mm, 0);
         self.send_received_arguments();
         self.name(FIRST, Location::of_file(file));
         self.command_from_name();
-        self.start_scan(Source::passed_on(&self.work.scan.received));
-        self.settle_stage();
+        self.start_scan(Source::passed_on(&self.scratch.scan.received));
+        self.authorize_stage();
         if !self.denied() {
-            note_loaded(self.run, self.work.caller.pid);
+            note_loaded(self.run, self.scratch.caller.pid);
         }
     }
 }

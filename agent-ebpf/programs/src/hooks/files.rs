@@ -6,8 +6,9 @@ use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
 use cerco_core::kernel::{Run, Syscall};
 use cerco_core::{Action, Builtin, machine};
 
-use super::{EACCES, hook, in_run};
-use crate::judge::{Actions, FIRST, Judge, just, lowest_bit, quietly};
+use super::{hook, in_run};
+use crate::authorizer::{Actions, Authorizer, FIRST, just, lowest_bit, quietly};
+use crate::errno::EACCES;
 use crate::memory::{Pointer, Typed, config, offset, user_word};
 use crate::naming::{Location, Naming, Owner, magic};
 use crate::task::{self, Caller};
@@ -39,12 +40,12 @@ fn rights_to_open(flags: u32) -> Actions {
     read | write
 }
 
-impl Judge {
+impl Authorizer {
     /// Refuses `actions` on the file just named in `line` if no policy could permit them. False if
     /// the policy has nothing more to say.
     #[inline(always)]
-    pub fn admit(&mut self, line: u32, actions: Actions) -> bool {
-        let walk = &self.work.walk;
+    pub fn passes_builtins(&mut self, line: u32, actions: Actions) -> bool {
+        let walk = &self.scratch.walk;
         let changes = actions & !just(Read) & !just(Action::Exec) != 0;
         let builtin = match (walk.naming, walk.magic) {
             (Naming::Anonymous, _) => return false,
@@ -70,10 +71,10 @@ impl Judge {
 #[inline(never)]
 pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -> u32 {
     let caller = Caller::current(run);
-    Judge::sit(run, caller, |judge| {
-        judge.name_and_classify(location);
-        if judge.admit(FIRST, actions) {
-            judge.ask(FIRST, actions);
+    Authorizer::with(run, caller, |authorizer| {
+        authorizer.name_and_classify(location);
+        if authorizer.passes_builtins(FIRST, actions) {
+            authorizer.authorize(FIRST, actions);
         }
     })
 }
@@ -90,23 +91,24 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
         return 0;
     }
     let caller = Caller::current(run);
-    Judge::sit(run, caller, |judge| {
-        if task::has_borrowed_credentials() && is_layer(file.untyped(&mut judge.work.spare)) {
+    Authorizer::with(run, caller, |authorizer| {
+        if task::has_borrowed_credentials() && is_layer(file.untyped(&mut authorizer.scratch.spare))
+        {
             return;
         }
         let is_new =
             file.load::<u32>(offset!(file_mode)) & CREATED | flags & config!(tmpfile_flag) != 0;
         let actions = rights_to_open(flags);
-        judge.name_and_classify_open(file);
-        if let Some(builtin) = device_refusal(judge.run, file.follow(offset!(file_inode))) {
+        authorizer.name_and_classify_open(file);
+        if let Some(builtin) = device_refusal(authorizer.run, file.follow(offset!(file_inode))) {
             let action = if actions & just(Write) == 0 { Read } else { Write };
-            return judge.refuse(FIRST, action as u32, builtin);
+            return authorizer.refuse(FIRST, action as u32, builtin);
         }
-        if judge.admit(FIRST, actions) {
+        if authorizer.passes_builtins(FIRST, actions) {
             if is_new {
-                judge.ask(FIRST, just(Create));
+                authorizer.authorize(FIRST, just(Create));
             }
-            judge.ask(FIRST, actions);
+            authorizer.authorize(FIRST, actions);
         }
     })
 }
@@ -144,17 +146,17 @@ hook! {
         let location = Location::beside(folder, dentry);
         let opening = rights_of_coming_open(kind);
         let caller = Caller::current(run);
-        Judge::sit(run, caller, |judge| {
-            judge.name_and_classify(location);
+        Authorizer::with(run, caller, |authorizer| {
+            authorizer.name_and_classify(location);
             if is_device {
-                judge.refuse(FIRST, Create as u32, Builtin::Device);
-            } else if opening != 0 && judge.work.walk.magic == magic::PROC {
-                judge.work.error = EACCES;
-            } else if judge.admit(FIRST, just(Create)) {
-                judge.ask(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
-                judge.ask(FIRST, quietly(opening));
+                authorizer.refuse(FIRST, Create as u32, Builtin::Device);
+            } else if opening != 0 && authorizer.scratch.walk.magic == magic::PROC {
+                authorizer.scratch.error = EACCES;
+            } else if authorizer.passes_builtins(FIRST, just(Create)) {
+                authorizer.authorize(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
+                authorizer.authorize(FIRST, quietly(opening));
                 if opening != 0 {
-                    judge.reserve_record();
+                    authorizer.reserve_record();
                 }
             }
         })

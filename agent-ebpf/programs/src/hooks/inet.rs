@@ -2,20 +2,22 @@
 //!
 //! All but `socket_listen` are cgroup programs, attached to each run's cgroup.
 
-use aya_ebpf::bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
+use aya_ebpf::bindings::{
+    BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE, bpf_map_type, bpf_sock,
+};
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::cgroup_sock;
+use aya_ebpf::macros::{btf_map, cgroup_sock};
 use aya_ebpf::programs::SockContext;
 use cerco_core::kernel::{Attempt, Origin, Run, flag};
 use cerco_core::table::slot;
 use cerco_core::{Action, Address, Builtin, Protocol};
 
 use super::hook;
-use crate::endpoint::Endpoint;
-use crate::judge::{FIRST, Fault, Judge, fail};
-use crate::maps::{RUNS, SOCKETS, found};
+use crate::authorizer::{Authorizer, FIRST, Fault, fail};
+use crate::maps::{RUNS, found};
 use crate::memory::{offset, volatile};
 use crate::ring::refuse;
+use crate::scratch::Endpoint;
 use crate::task::{self, Caller};
 use crate::{credentials, run};
 
@@ -46,6 +48,28 @@ pub struct Socket {
     pub unannounced: u64,
 }
 
+/// aya's `SkStorage` can't ask for accepted sockets to inherit their listener's value.
+#[repr(C)]
+pub struct InheritedStorage {
+    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_SK_STORAGE as usize],
+    key: *const i32,
+    value: *const Socket,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; (BPF_F_NO_PREALLOC | BPF_F_CLONE) as usize],
+}
+
+// SAFETY: the pointers only carry types to the loader, and are never followed.
+unsafe impl Sync for InheritedStorage {}
+
+#[btf_map]
+pub static SOCKETS: InheritedStorage = InheritedStorage {
+    r#type: core::ptr::null(),
+    key: core::ptr::null(),
+    value: core::ptr::null(),
+    max_entries: core::ptr::null(),
+    map_flags: core::ptr::null(),
+};
+
 /// Changes whenever a verdict could.
 #[inline(always)]
 pub fn epoch(run: &Run) -> u64 {
@@ -67,7 +91,7 @@ pub fn storage(sock: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
 ///
 /// On the portable backend the supervisor may act for a process, so the current task isn't enough.
 #[inline(always)]
-fn adopt(socket: &mut Socket) -> Option<&'static mut Run> {
+fn update_owner(socket: &mut Socket) -> Option<&'static mut Run> {
     if let Some(run) = run::containing_current() {
         (socket.cgroup, socket.slot, socket.owner) = (run.cgroup, run.slot, Caller::current(run));
         return (!run::is_entering(run, task::current)).then_some(run);
@@ -92,7 +116,7 @@ pub fn with_socket(
 ) -> i32 {
     match storage(sock, BPF_SK_STORAGE_GET_F_CREATE) {
         Some(socket) => {
-            let Some(run) = adopt(socket) else { return ALLOW };
+            let Some(run) = update_owner(socket) else { return ALLOW };
             if refuses_caller(run) { DENY } else { body(run, socket) }
         }
         None => run::current().map_or(ALLOW, |run| verdict(fail(run, Fault::NoSocket))),
@@ -177,20 +201,20 @@ hook! {
             return 0;
         }
         let caller = Caller::current(run);
-        Judge::sit(run, caller, |judge| {
-            let endpoint = &mut judge.work.choice.endpoint;
+        Authorizer::with(run, caller, |authorizer| {
+            let endpoint = &mut authorizer.scratch.choice.endpoint;
             let address = Address::v4(sock.u32(offset!(sock_address_v4)));
             let port = sock.u16(offset!(sock_port));
             *endpoint = Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
             if sock.u16(offset!(sock_family)) != AF_INET {
                 sock.at(offset!(sock_address_v6)).copy_to((&raw mut endpoint.address).cast(), 16);
             }
-            judge.decide_endpoint(Action::Listen);
+            authorizer.decide_endpoint(Action::Listen);
             // The kernel picks an unbound socket's port only after this hook.
-            if port == 0 && judge.work.request.outcome.consulted & slot::group(slot::PORT) != 0 {
-                judge.object(FIRST, Action::Listen, Builtin::UnboundListen);
+            if port == 0 && authorizer.scratch.request.outcome.consulted & slot::group(slot::PORT) != 0 {
+                authorizer.refuse_unless_audit(FIRST, Action::Listen, Builtin::UnboundListen);
             } else {
-                judge.answer(FIRST, Action::Listen as u32);
+                authorizer.add_decision(FIRST, Action::Listen as u32);
             }
         })
     }

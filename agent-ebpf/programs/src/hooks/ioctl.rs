@@ -8,7 +8,7 @@ use cerco_core::{Action, Builtin};
 
 use super::files::judge_file;
 use super::in_run;
-use crate::judge::just;
+use crate::authorizer::just;
 use crate::memory::hook_arguments;
 use crate::naming::Location;
 use crate::ring::refuse;

@@ -1,6 +1,6 @@
-//! The births and deaths of processes.
+//! Forks and exits.
 //!
-//! Each process has an entry from its birth to its death. One that is left over shows an exit that
+//! Each process has an entry from its fork to its exit. One that is left over shows an exit that
 //! went unrecorded, and is counted as a loss: here if its pid is used again, or else by the
 //! supervisor when the run ends.
 
@@ -15,8 +15,8 @@ use crate::maps::PROCESSES;
 use crate::memory::{Pointer, hook_arguments, offset};
 use crate::ring::{self, Priority};
 use crate::run;
+use crate::scratch::Scratch;
 use crate::task::{self, Caller, SIGKILL};
-use crate::work::Work;
 
 #[inline(always)]
 fn send(run: &mut Run, tail: &Tail) {
@@ -24,7 +24,7 @@ fn send(run: &mut Run, tail: &Tail) {
 }
 
 #[inline(always)]
-fn send_birth(run: &mut Run, child: Caller, parent: Caller) {
+fn send_fork(run: &mut Run, child: Caller, parent: Caller) {
     let address = Address([parent.started as u32, (parent.started >> 32) as u32, 0, 0]);
     send(run, &Tail { numbers: [parent.pid, 0], address, ..ring::tail(Kind::Fork, child) });
 }
@@ -50,14 +50,14 @@ pub fn sched_wakeup_new(context: RawTracePointContext) -> i32 {
         ring::count_loss(run, Priority::Process);
     }
     if !run::holds_task(run, parent) || run::is_entering(run, || parent) {
-        receive(run, child);
+        add_process(run, child);
         return 0;
     }
     let (parent, child) = (Caller::of(run, parent), Caller::of(run, child));
     if let Some(program) = task::process(run, parent.pid) {
         keep(run, child.pid, program);
     }
-    send_birth(run, child, parent);
+    send_fork(run, child, parent);
     0
 }
 
@@ -66,26 +66,26 @@ pub fn sched_wakeup_new(context: RawTracePointContext) -> i32 {
 pub fn cgroup_attach_task(context: RawTracePointContext) -> i32 {
     let [cgroup, _, task] = hook_arguments(context.as_ptr());
     if let Some(run) = run::of_cgroup(cgroup) {
-        receive(run, task);
+        add_process(run, task);
     }
     0
 }
 
 /// Takes in a process from outside: the command itself, or one that `docker exec` adds.
 #[inline(never)]
-fn receive(run: &mut Run, task: Pointer) {
+fn add_process(run: &mut Run, task: Pointer) {
     let process = Caller::of(run, task);
     if task::process(run, process.pid).is_some() {
         return;
     }
-    let Some(work) = Work::claim() else { return ring::count_loss(run, Priority::Process) };
-    let line = &mut work.lines[0];
+    let Some(scratch) = Scratch::claim() else { return ring::count_loss(run, Priority::Process) };
+    let line = &mut scratch.lines[0];
     line.state = if run.flags & flag::CONTAINER == 0 { 0 } else { Line::ENTERING };
     line.execs = task::execs(task);
     (line.name.start, line.name.last) = (MAX_PATH as u32, MAX_PATH as u32);
     keep(run, process.pid, line);
-    work.release();
-    send_birth(run, process, Caller::NOBODY);
+    scratch.release();
+    send_fork(run, process, Caller::NOBODY);
 }
 
 /// This can be skipped, and [`signal_generate`] makes up for it.

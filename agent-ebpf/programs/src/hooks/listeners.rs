@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated as helper;
 use cerco_core::kernel::DASHBOARD_TIMEOUT;
 use cerco_core::{Address, Protocol};
 
-use crate::judge::Judge;
+use crate::authorizer::Authorizer;
 use crate::memory::{Typed, offset};
 use crate::run;
 
@@ -49,8 +49,8 @@ pub fn real_destination(address: Address) -> Address {
     if unspecified { loopback_like(&address) } else { address }
 }
 
-impl Judge {
-    /// Looks up `work.choice.endpoint`, and sets its `same_run`.
+impl Authorizer {
+    /// Looks up `scratch.choice.endpoint`, and sets its `same_run`.
     ///
     /// A socket on the wildcard address matches every destination, local or not, and one can be
     /// bound to any address. So only a loopback destination can count as the run's own.
@@ -61,13 +61,13 @@ impl Judge {
         from: &Address,
         from_port: u16,
     ) -> Listener {
-        let endpoint = &mut self.work.choice.endpoint;
+        let endpoint = &mut self.scratch.choice.endpoint;
         let (address, loopback) = (endpoint.address, is_loopback(&endpoint.address));
         // A UDP socket that is connected is found only by its peer's address.
         let ports = u32::from(endpoint.port.to_be()) << 16 | u32::from(from_port.to_be());
         let [e, f, g, h] = from.0;
         let [a, b, c, d] = address.0;
-        let tuple = &mut self.work.tuple;
+        let tuple = &mut self.scratch.tuple;
         *tuple = if address.is_v4() {
             [h, d, ports, 0, 0, 0, 0, 0, 0]
         } else {
@@ -86,7 +86,7 @@ impl Judge {
         if found.is_null() {
             return if loopback { Listener::Absent } else { Listener::Other };
         }
-        let sock = Typed(found.cast()).untyped(&mut self.work.spare);
+        let sock = Typed(found.cast()).untyped(&mut self.scratch.spare);
         // SAFETY: it was just acquired. Socket memory stays valid until the program ends.
         unsafe { helper::bpf_sk_release(found.cast()) };
         let own = run::holds_socket(self.run, sock);

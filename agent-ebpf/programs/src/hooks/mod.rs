@@ -20,12 +20,7 @@ mod processes;
 mod supervisor;
 mod unix;
 
-pub use inet::Socket;
-pub use moves::End;
-
-pub const EPERM: u32 = 1;
-pub const EACCES: u32 = 13;
-pub const EXDEV: u32 = 18;
+use crate::errno::EPERM;
 
 /// Defines the program for the security hook `$name`. Its body runs only for a task in a run, with
 /// the hook's first arguments, and gives 0 or an error number.
@@ -37,14 +32,14 @@ macro_rules! hook {
         #[aya_ebpf::macros::lsm]
         pub fn $name(context: aya_ebpf::programs::LsmContext) -> i32 {
             #[inline(always)]
-            fn judge(
+            fn body(
                 $run: &'static mut cerco_core::kernel::Run,
                 context: *const core::ffi::c_void,
             ) -> u32 {
                 let [$($argument),*] = $crate::memory::hook_arguments(context);
                 $($body)*
             }
-            $crate::hooks::in_run(|run| judge(run, aya_ebpf::EbpfContext::as_ptr(&context)))
+            $crate::hooks::in_run(|run| body(run, aya_ebpf::EbpfContext::as_ptr(&context)))
         }
     };
 }

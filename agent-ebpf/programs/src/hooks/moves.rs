@@ -7,20 +7,11 @@ use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
 
 use super::files::mode;
 use super::hook;
-use crate::judge::{Actions, FIRST, Judge, Window, just};
+use crate::authorizer::{Authorizer, Buffer, FIRST, just};
 use crate::memory::{Pointer, offset};
 use crate::naming::{Location, Naming};
+use crate::scratch::MoveName;
 use crate::task::Caller;
-
-/// One of the two names in a move.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct End {
-    location: Location,
-    actions: Actions,
-    /// The type of the file that leaves this name for the other, or 0 if none does.
-    leaving: u32,
-}
 
 #[inline(always)]
 fn file_type(dentry: Pointer) -> u32 {
@@ -33,13 +24,13 @@ hook! {
         let replace = just(Create) | just(Write) | just(Delete);
         let exchange = flags.0 & EXCHANGE != 0;
         let existing = file_type(new);
-        judge_move(run, |ends| {
-            ends[0] = End {
+        judge_move(run, |move_names| {
+            move_names[0] = MoveName {
                 location: Location::beside(old_folder, old),
                 actions: if exchange { replace } else { just(Delete) },
                 leaving: file_type(old),
             };
-            ends[1] = End {
+            move_names[1] = MoveName {
                 location: Location::beside(new_folder, new),
                 actions: if existing == 0 { just(Create) } else { replace },
                 leaving: if exchange { existing } else { 0 },
@@ -50,9 +41,9 @@ hook! {
 
 hook! {
     fn path_link(run, old, folder, new) {
-        judge_move(run, |ends| {
-            ends[0] = End { location: Location::beside(folder, old), actions: 0, leaving: file_type(old) };
-            ends[1] = End { location: Location::beside(folder, new), actions: just(Create), leaving: 0 };
+        judge_move(run, |move_names| {
+            move_names[0] = MoveName { location: Location::beside(folder, old), actions: 0, leaving: file_type(old) };
+            move_names[1] = MoveName { location: Location::beside(folder, new), actions: just(Create), leaving: 0 };
         })
     }
 }
@@ -60,56 +51,58 @@ hook! {
 hook! {
     fn path_symlink(run, folder, dentry) {
         let caller = Caller::current(run);
-        Judge::sit(run, caller, |judge| {
-            judge.name_and_classify(Location::beside(folder, dentry));
-            if judge.admit(FIRST, just(Create)) {
-                judge.ask(FIRST, just(Create));
-                judge.check_link(FIRST);
+        Authorizer::with(run, caller, |authorizer| {
+            authorizer.name_and_classify(Location::beside(folder, dentry));
+            if authorizer.passes_builtins(FIRST, just(Create)) {
+                authorizer.authorize(FIRST, just(Create));
+                authorizer.check_link(FIRST);
             }
         })
     }
 }
 
 #[inline(always)]
-fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [End; 2])) -> u32 {
+fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [MoveName; 2])) -> u32 {
     let caller = Caller::current(run);
-    Judge::sit(run, caller, |judge| {
-        describe(&mut judge.work.ends);
+    Authorizer::with(run, caller, |authorizer| {
+        describe(&mut authorizer.scratch.move_names);
         // VERIFIER: a loop is checked once, where two calls would be checked twice.
-        judge.work.turn = 0;
+        authorizer.scratch.turn = 0;
         repeat(6, || {
-            let (phase, line) = (judge.work.turn / 2, judge.work.turn % 2);
-            judge.work.turn += 1;
+            let (phase, line) = (authorizer.scratch.turn / 2, authorizer.scratch.turn % 2);
+            authorizer.scratch.turn += 1;
             match phase {
-                0 => judge.ask_for_end(line),
-                1 => judge.check_arrival(line),
-                _ if judge.end(line).leaving == mode::LINK.into() => judge.check_link(line ^ 1),
+                0 => authorizer.authorize_move_name(line),
+                1 => authorizer.check_new_name(line),
+                _ if authorizer.move_name(line).leaving == mode::LINK.into() => {
+                    authorizer.check_link(line ^ 1)
+                }
                 _ => {}
             }
-            if judge.denied() { Step::Stop } else { Step::Next }
+            if authorizer.denied() { Step::Stop } else { Step::Next }
         });
     })
 }
 
-impl Judge {
+impl Authorizer {
     #[inline(always)]
-    fn end(&self, line: u32) -> &End {
-        &self.work.ends[index::<2>(line)]
+    fn move_name(&self, line: u32) -> &MoveName {
+        &self.scratch.move_names[index::<2>(line)]
     }
 
     #[inline(always)]
-    fn ask_for_end(&mut self, line: u32) {
-        let End { location, actions, .. } = *self.end(line);
+    fn authorize_move_name(&mut self, line: u32) {
+        let MoveName { location, actions, .. } = *self.move_name(line);
         self.name(line, location);
-        if self.work.walk.naming == Naming::Anonymous {
+        if self.scratch.walk.naming == Naming::Anonymous {
             return self.refuse(line, Create as u32, Builtin::Unnameable);
         }
-        if self.admit(line, if actions == 0 { just(Create) } else { actions }) {
+        if self.passes_builtins(line, if actions == 0 { just(Create) } else { actions }) {
             self.classify_path(line);
             // A name that is replaced is deleted first, and created last.
-            self.ask(line, actions & !just(Create));
-            self.ask(line, actions & just(Create));
-            self.work.places[index::<2>(line)].survey(self.table, &mut self.work.request);
+            self.authorize(line, actions & !just(Create));
+            self.authorize(line, actions & just(Create));
+            self.scratch.places[index::<2>(line)].survey(self.table, &mut self.scratch.request);
             self.survey_beneath(line, line, false);
         }
     }
@@ -117,8 +110,8 @@ impl Judge {
     /// Notes in a place what lies beneath the name in `line`, or beneath an unmentioned sibling.
     #[inline(never)]
     fn survey_beneath(&mut self, place: u32, line: u32, sibling: bool) {
-        let work = &mut *self.work;
-        let name = &mut work.lines[index::<2>(line)].name;
+        let scratch = &mut *self.scratch;
+        let name = &mut scratch.lines[index::<2>(line)].name;
         let first_byte = &raw mut name.text[index::<MAX_PATH>(name.last)];
         let end = if sibling { name.last + 1 } else { MAX_PATH as u32 };
         // SAFETY: the byte is in the buffer, which only this call uses.
@@ -126,16 +119,16 @@ impl Judge {
         // SAFETY: as above.
         let put = |byte| unsafe { first_byte.write_volatile(byte) };
         put(if sibling { UNMENTIONED_NAME } else { kept });
-        let text = Window::on(name.text.as_ptr());
-        let place = &mut work.places[index::<2>(place)];
-        place.survey_beneath(self.table, &mut work.request, text, (name.start, end));
+        let text = Buffer::on(name.text.as_ptr());
+        let place = &mut scratch.places[index::<2>(place)];
+        place.survey_beneath(self.table, &mut scratch.request, text, (name.start, end));
         put(kept);
     }
 
     /// Checks the file that leaves `line` against the name where it arrives.
     #[inline(always)]
-    fn check_arrival(&mut self, line: u32) {
-        let kind = match self.end(line).leaving as u16 {
+    fn check_new_name(&mut self, line: u32) {
+        let kind = match self.move_name(line).leaving as u16 {
             // What a symbolic link leads to is judged under its own name.
             0 | mode::LINK => return,
             mode::FOLDER => Kind::Folder,
@@ -143,11 +136,11 @@ impl Judge {
             _ => Kind::File,
         };
         let (old, new) =
-            (&self.work.places[index::<2>(line)], &self.work.places[index::<2>(line ^ 1)]);
+            (&self.scratch.places[index::<2>(line)], &self.scratch.places[index::<2>(line ^ 1)]);
         if !old.builtins_let_move(new, kind) {
             self.refuse(line ^ 1, Create as u32, Builtin::Move);
         } else if !old.may_move(self.table, new, kind) {
-            self.object(line ^ 1, Create, Builtin::Move);
+            self.refuse_unless_audit(line ^ 1, Create, Builtin::Move);
         }
     }
 
@@ -156,11 +149,11 @@ impl Judge {
     fn check_link(&mut self, line: u32) {
         self.survey_beneath(0, line, false);
         self.survey_beneath(1, line, true);
-        let [first, second] = &self.work.places;
+        let [first, second] = &self.scratch.places;
         if !first.same_builtins_beneath(second) {
             self.refuse(line, Create as u32, Builtin::LinkOverRule);
         } else if !first.same_beneath(second) {
-            self.object(line, Create, Builtin::LinkOverRule);
+            self.refuse_unless_audit(line, Create, Builtin::LinkOverRule);
         }
     }
 }

@@ -11,11 +11,11 @@ use super::inet::{
     ALLOW, DENY, IPPROTO_TCP, IPPROTO_UDP, Socket, bounded, epoch, refuses_caller, storage, verdict,
 };
 use super::listeners::{Listener, is_loopback};
-use crate::endpoint::Endpoint;
-use crate::judge::{FIRST, Fault, Judge, fail};
+use crate::authorizer::{Authorizer, FIRST, Fault, fail};
 use crate::maps::{ORIGINS, RUNS};
 use crate::ring::refuse;
 use crate::run;
+use crate::scratch::Endpoint;
 use crate::task::Caller;
 
 /// Drops a packet as a full queue would, which a sender of datagrams isn't told.
@@ -84,11 +84,11 @@ fn socket_of(packet: *mut __sk_buff, flags: u32) -> Option<&'static mut Socket> 
 #[cgroup_skb(egress)]
 pub fn egress(context: SkBuffContext) -> i32 {
     // VERIFIER: the result must be visibly below 4.
-    index::<4>(judge_departure(context.skb.skb) as u32) as i32
+    index::<4>(judge_egress(context.skb.skb) as u32) as i32
 }
 
 #[inline(always)]
-fn judge_departure(packet: *mut __sk_buff) -> i32 {
+fn judge_egress(packet: *mut __sk_buff) -> i32 {
     let Some(run) = run_of(packet) else { return judge_leftover(packet) };
     let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else {
         return verdict(fail(run, Fault::NoSocket));
@@ -150,12 +150,12 @@ fn judge_connection(run: &'static mut Run, socket: &mut Socket) -> i32 {
     if socket.action != 0 && socket.cut == 0 && socket.epoch != now {
         let action =
             if socket.action == Action::Listen as u32 { Action::Listen } else { Action::Connect };
-        let error = Judge::sit(run, socket.owner, |judge| {
-            judge.work.choice.endpoint = socket.endpoint;
-            judge.decide_endpoint(action);
-            let outcome = &judge.work.request.outcome;
+        let error = Authorizer::with(run, socket.owner, |authorizer| {
+            authorizer.scratch.choice.endpoint = socket.endpoint;
+            authorizer.decide_endpoint(action);
+            let outcome = &authorizer.scratch.request.outcome;
             if !outcome.allowed() || outcome.gained != 0 {
-                judge.answer(FIRST, action as u32);
+                authorizer.add_decision(FIRST, action as u32);
             }
         });
         (socket.cut, socket.epoch) = (error.into(), now);
@@ -179,23 +179,27 @@ fn judge_datagram(
         socket.owner
     };
     let seed = run.secret ^ epoch(run);
-    let (mut digest, mut is_unheard) = (0, false);
-    let error = Judge::sit(run, caller, |judge| {
-        judge.work.choice.endpoint = route.destination;
-        let listener =
-            judge.find_listener(packet.cast(), &route.source.address, route.source.port as u16);
+    let (mut digest, mut no_listener) = (0, false);
+    let error = Authorizer::with(run, caller, |authorizer| {
+        authorizer.scratch.choice.endpoint = route.destination;
+        let listener = authorizer.find_listener(
+            packet.cast(),
+            &route.source.address,
+            route.source.port as u16,
+        );
         // One word, so that threads sharing the socket can't mix parts of two destinations.
-        digest = digest_of(seed, caller, &judge.work.choice.endpoint, listener);
+        digest = digest_of(seed, caller, &authorizer.scratch.choice.endpoint, listener);
         if digest == socket.sent {
             return;
         }
-        judge.decide_endpoint(Action::Connect);
-        let (choice, allowed) = (&judge.work.choice, judge.work.request.outcome.allowed());
+        authorizer.decide_endpoint(Action::Connect);
+        let (choice, allowed) =
+            (&authorizer.scratch.choice, authorizer.scratch.request.outcome.allowed());
         if allowed && choice.inspected != 0 && !choice.endpoint.same_run {
-            judge.object(FIRST, Action::Connect, Builtin::ProxyOnly);
+            authorizer.refuse_unless_audit(FIRST, Action::Connect, Builtin::ProxyOnly);
         } else {
-            judge.answer(FIRST, Action::Connect as u32);
-            is_unheard = listener == Listener::Absent;
+            authorizer.add_decision(FIRST, Action::Connect as u32);
+            no_listener = listener == Listener::Absent;
         }
     });
     if error == 0 {
@@ -203,7 +207,7 @@ fn judge_datagram(
         return ALLOW;
     }
     // A server that answers a client of the run, which has just gone, must not get an error.
-    if is_unheard { DROP_QUIETLY } else { DENY }
+    if no_listener { DROP_QUIETLY } else { DENY }
 }
 
 #[inline(always)]

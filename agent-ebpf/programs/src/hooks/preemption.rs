@@ -26,11 +26,15 @@ pub fn task_prctl(context: LsmContext) -> i32 {
         return 0;
     }
     let [_, descriptor, time] = hook_arguments(context.as_ptr());
-    negated(if time.0 == 0 { RAN } else { outlast(task::behind(descriptor), time.0.min(PATIENCE)) })
+    negated(if time.0 == 0 {
+        RAN
+    } else {
+        spin_past_wakeup(task::of_proc_folder(descriptor), time.0.min(PATIENCE))
+    })
 }
 
 #[inline(always)]
-fn outlast(sleeper: Pointer, time: u64) -> u32 {
+fn spin_past_wakeup(sleeper: Pointer, time: u64) -> u32 {
     let state = move || sleeper.u32(offset!(task_state));
     let preemptions = || task::current().u64(offset!(task_preemptions));
     let before = preemptions();

@@ -6,7 +6,8 @@ use aya_ebpf::programs::LsmContext;
 use cerco_core::Builtin;
 use cerco_core::kernel::{Attempt, Run, Syscall, flag};
 
-use super::{EPERM, hook, in_run};
+use super::{hook, in_run};
+use crate::errno::EPERM;
 use crate::memory::{Pointer, hook_arguments, offset};
 use crate::ring::refuse;
 use crate::task;

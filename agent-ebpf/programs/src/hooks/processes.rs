@@ -3,7 +3,8 @@
 use cerco_core::kernel::{Attempt, Run, Syscall};
 use cerco_core::{Builtin, machine};
 
-use super::{EPERM, hook};
+use super::hook;
+use crate::errno::EPERM;
 use crate::memory::{Pointer, offset};
 use crate::ring::refuse;
 use crate::{run, task};

@@ -11,15 +11,15 @@ use cerco_core::kernel::{Anchor, AnchorKey, AnchorRole, Kind, Run, Syscall, Tail
 use cerco_core::{MAX_PATH, index};
 
 use super::exec;
-use crate::arguments::Received;
 use crate::atomic;
 use crate::maps::{ANCHORS, RUNS, found};
 use crate::memory::{Pointer, copy_from_user, hook_arguments, offset, user_word, volatile};
 use crate::naming::Location;
 use crate::ring::{self, Priority};
 use crate::run;
+use crate::scan::Received;
+use crate::scratch::Scratch;
 use crate::task::{self, open_file};
-use crate::work::Work;
 
 const DONE: i32 = 0;
 const FAILED: i32 = 1;
@@ -72,7 +72,7 @@ pub fn learn_anchor(context: *const c_void) -> i32 {
 pub fn check_exec(context: *const c_void) -> i32 {
     let [slot, descriptor] = hook_arguments(context);
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
-    let task = task::behind(descriptor);
+    let task = task::of_proc_folder(descriptor);
     let is_loaded = task.follow(offset!(task_mm)).u64(offset!(mm_arguments_end)) != 0;
     let confirmed = task::process(run, task::pid(run, task)).map(|process| process.execs);
     if is_loaded && confirmed != Some(task::execs(task)) { FAILED } else { DONE }
@@ -85,8 +85,8 @@ pub fn check_exec(context: *const c_void) -> i32 {
 pub fn confirm_exec(context: *const c_void) -> i32 {
     let [slot, descriptor, address, length, count] = hook_arguments(context);
     let Some(run) = found(RUNS.get_ptr_mut(slot.0 as u32)) else { return FAILED };
-    let error = exec::confirm(run, task::behind(descriptor), Pointer::NULL, |judge| {
-        judge.work.scan.received = Received::at(address.0, length.0, count.0 as u32);
+    let error = exec::confirm(run, task::of_proc_folder(descriptor), Pointer::NULL, |authorizer| {
+        authorizer.scratch.scan.received = Received::at(address.0, length.0, count.0 as u32);
     });
     if error == 0 { DONE } else { FAILED }
 }
@@ -140,12 +140,12 @@ pub fn submit_record(arguments: &Arguments) -> i32 {
     let (address, length) = (volatile(&arguments[1]), volatile(&arguments[2]));
     let acceptable = (size_of::<Tail>()..ROOM).contains(&(length as usize))
         && is_own_call(address, length, run.token);
-    let Some(work) = acceptable.then(Work::claim).flatten() else {
+    let Some(scratch) = acceptable.then(Scratch::claim).flatten() else {
         ring::count_loss(run, Priority::Allowed);
         return FAILED;
     };
     // The two lines serve as one buffer.
-    let record = (&raw mut work.lines).cast::<u8>();
+    let record = (&raw mut scratch.lines).cast::<u8>();
     let length = index::<ROOM>(length as u32);
     let tail = index::<ROOM>((length - size_of::<Tail>()) as u32);
     // SAFETY: the verifier checks that this is within the buffer.
@@ -159,6 +159,6 @@ pub fn submit_record(arguments: &Arguments) -> i32 {
         ring::count_loss(run, Priority::Allowed);
         false
     };
-    work.release();
+    scratch.release();
     if sent { DONE } else { FAILED }
 }

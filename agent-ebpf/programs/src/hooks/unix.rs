@@ -4,7 +4,7 @@ use cerco_core::kernel::Run;
 use cerco_core::{Action, MAX_PATH, Step, index, repeat};
 
 use super::hook;
-use crate::judge::{FIRST, Judge, just};
+use crate::authorizer::{Authorizer, FIRST, just};
 use crate::memory::{Pointer, offset};
 use crate::naming::Location;
 use crate::run;
@@ -30,30 +30,30 @@ hook! {
 fn judge_peer(run: &'static mut Run, peer: Pointer) -> u32 {
     let caller = Caller::current(run);
     let same_run = run::holds_socket(run, peer);
-    Judge::sit(run, caller, |judge| {
-        judge.line(FIRST).tail.same_run = same_run.into();
+    Authorizer::with(run, caller, |authorizer| {
+        authorizer.line(FIRST).tail.same_run = same_run.into();
         let location = Location::of_path(peer.at(offset!(unix_path)));
         if location.dentry.is_null() {
-            judge.name_abstract(peer.follow(offset!(unix_address)));
+            authorizer.name_abstract(peer.follow(offset!(unix_address)));
         } else {
-            judge.name(FIRST, location);
-            if !judge.admit(FIRST, just(Action::ConnectUnix)) {
+            authorizer.name(FIRST, location);
+            if !authorizer.passes_builtins(FIRST, just(Action::ConnectUnix)) {
                 return;
             }
         }
-        judge.work.request.set_same_run(same_run);
-        judge.classify_path(FIRST);
-        judge.ask(FIRST, just(Action::ConnectUnix));
+        authorizer.scratch.request.set_same_run(same_run);
+        authorizer.classify_path(FIRST);
+        authorizer.authorize(FIRST, just(Action::ConnectUnix));
     })
 }
 
-impl Judge {
+impl Authorizer {
     /// An abstract address is a family, a NUL and the name. `@` takes the place of the NUL.
     #[inline(always)]
     fn name_abstract(&mut self, address: Pointer) {
         const FAMILY: u32 = 2;
         let length = address.u32(offset!(unix_address_length)).wrapping_sub(FAMILY);
-        let name = &mut self.work.lines[FIRST as usize].name;
+        let name = &mut self.scratch.lines[FIRST as usize].name;
         let start = index::<MAX_PATH>(MAX_PATH as u32 - index::<128>(length) as u32);
         let bytes = address.at(offset!(unix_address_name) + FAMILY);
         bytes.copy_to(name.text.as_mut_ptr().wrapping_add(start), index::<128>(length));

@@ -1,41 +1,32 @@
-//! Remembering folders, since naming and scanning a folder is most of the cost of judging a file in
-//! it. What is remembered is the path, and where its scan ended.
+//! A cache of folders, since naming and scanning a folder is most of the cost of judging a file in
+//! it. An entry holds the path, and where its scan ended.
 //!
 //! The kernel counts renames, all of them, in `rename_lock`. While that count stands still no
 //! dentry has moved, so a folder has the path that it had.
 
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
 use cerco_core::table::{Attribute, LANES, Table, header};
 use cerco_core::{MAX_PATH, index};
 
-use super::{Location, Naming};
+use super::{FolderKey, Location, Naming};
 use crate::atomic;
-use crate::judge::{FIRST, Judge, Window};
-use crate::maps::{FOLDERS, found};
+use crate::authorizer::{Authorizer, Buffer, FIRST};
+use crate::maps::found;
 use crate::memory::{Pointer, Typed, config, offset};
 
 /// For all runs together.
-pub const REMEMBERED: usize = 8192;
+const CACHED: usize = 8192;
 const LONGEST: usize = 256;
 
-/// A dentry's address can be used again, but not with the same inode and the same hash, which
-/// covers its name and its parent.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Key {
-    dentry: u64,
-    inode: u64,
-    number: u64,
-    /// Differs between runs, and when a run's mounts or root change.
-    view: u64,
-    /// The hash, and the version of the table.
-    hash_and_version: u64,
-}
+#[btf_map]
+pub static FOLDERS: Array<Folder, CACHED> = Array::new();
 
 #[repr(C)]
 pub struct Folder {
     /// Whoever finds it busy does without.
     busy: u64,
-    key: Key,
+    key: FolderKey,
     states: [u32; LANES],
     renames: u32,
     length: u32,
@@ -44,12 +35,12 @@ pub struct Folder {
     text: [u64; LONGEST / 8],
 }
 
-impl Key {
+impl FolderKey {
     /// The entry that this key may be in, to be released.
     #[inline(always)]
     fn claim(&self) -> Option<&'static mut Folder> {
         let hash = (self.dentry ^ self.view).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        let folder = found(FOLDERS.get_ptr_mut(hash as u32 % REMEMBERED as u32))?;
+        let folder = found(FOLDERS.get_ptr_mut(hash as u32 % CACHED as u32))?;
         (atomic::swap(&mut folder.busy, 1) == 0).then_some(folder)
     }
 
@@ -90,7 +81,7 @@ fn renames() -> u32 {
     Pointer(config!(rename_count)).u32(0)
 }
 
-impl Judge {
+impl Authorizer {
     /// Names a file in the first line, and classifies it as the resource.
     ///
     /// VERIFIER: calls nest eight deep at most, and a walk leaves no room for one more.
@@ -99,11 +90,11 @@ impl Judge {
         let dentry = location.dentry;
         self.note_folder_of(dentry);
         let part = dentry.follow(offset!(dentry_name));
-        if !self.recall(dentry, part, dentry.u32(offset!(dentry_name_length))) {
+        if !self.name_from_cache(dentry, part, dentry.u32(offset!(dentry_name_length))) {
             let before = renames();
             self.note_folder_of(dentry);
             self.name(FIRST, location);
-            self.scan_and_remember(before);
+            self.scan_and_cache(before);
         }
         self.classify_last_part();
     }
@@ -113,13 +104,13 @@ impl Judge {
     pub fn name_and_classify_open(&mut self, file: Typed) {
         let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
         self.note_typed_folder_of(dentry);
-        let here = dentry.untyped(&mut self.work.spare);
+        let here = dentry.untyped(&mut self.scratch.spare);
         let part = Pointer(dentry.load(offset!(dentry_name)));
-        if !self.recall(here, part, dentry.load(offset!(dentry_name_length))) {
+        if !self.name_from_cache(here, part, dentry.load(offset!(dentry_name_length))) {
             let before = renames();
             self.note_typed_folder_of(dentry);
             self.name_open_file(file);
-            self.scan_and_remember(before);
+            self.scan_and_cache(before);
         }
         self.classify_last_part();
     }
@@ -128,7 +119,7 @@ impl Judge {
     fn note_folder_of(&mut self, dentry: Pointer) {
         let folder = dentry.follow(offset!(dentry_parent));
         let inode = folder.follow(offset!(dentry_inode));
-        let key = &mut self.work.folder;
+        let key = &mut self.scratch.folder;
         (key.dentry, key.inode, key.number) = (folder.0, inode.0, inode.u64(offset!(inode_number)));
         self.complete_key(folder.u32(offset!(dentry_hash)));
     }
@@ -137,7 +128,7 @@ impl Judge {
     fn note_typed_folder_of(&mut self, dentry: Typed) {
         let folder = dentry.follow(offset!(dentry_parent));
         let inode = folder.follow(offset!(dentry_inode));
-        let key = &mut self.work.folder;
+        let key = &mut self.scratch.folder;
         folder.untyped(&mut key.dentry);
         inode.untyped(&mut key.inode);
         // VERIFIER: newer ones know that a dentry may have no inode.
@@ -147,16 +138,16 @@ impl Judge {
 
     #[inline(always)]
     fn complete_key(&mut self, hash: u32) {
-        let key = &mut self.work.folder;
+        let key = &mut self.scratch.folder;
         key.view = self.run.secret ^ self.run.root;
         key.hash_and_version =
             u64::from(hash) << 32 | u64::from(self.table.word(header::VERSION as u32));
     }
 
-    /// Names `dentry`, whose last part is given, if its folder is remembered.
+    /// Names `dentry`, whose last part is given, if its folder is cached.
     #[inline(always)]
-    fn recall(&mut self, dentry: Pointer, part: Pointer, length: u32) -> bool {
-        let is_top = dentry.0 == self.work.folder.dentry
+    fn name_from_cache(&mut self, dentry: Pointer, part: Pointer, length: u32) -> bool {
+        let is_top = dentry.0 == self.scratch.folder.dentry
             || dentry.0 == self.run.root
             || self.may_be_anchor(dentry.0);
         if is_top || config!(rename_count) == 0 {
@@ -164,18 +155,18 @@ impl Judge {
         }
         self.start_name(FIRST);
         self.prepend_part(part, length);
-        let work = &mut *self.work;
-        let Some(folder) = work.folder.claim() else { return false };
+        let scratch = &mut *self.scratch;
+        let Some(folder) = scratch.folder.claim() else { return false };
         // The count is read last, so that it vouches for the dentry's own parent and name too.
-        let is_known = work.walk.naming == Naming::Climbing
-            && folder.key.is(&work.folder)
+        let is_known = scratch.walk.naming == Naming::Climbing
+            && folder.key.is(&scratch.folder)
             && renames() == folder.renames;
         if is_known {
-            let name = &mut work.lines[FIRST as usize].name;
+            let name = &mut scratch.lines[FIRST as usize].name;
             folder.copy_to(&mut name.text, name.start);
             name.start -= folder.length;
-            work.request.values[..LANES].copy_from_slice(&folder.states);
-            (work.walk.naming, work.walk.magic) = (Naming::Named, folder.magic);
+            scratch.request.values[..LANES].copy_from_slice(&folder.states);
+            (scratch.walk.naming, scratch.walk.magic) = (Naming::Named, folder.magic);
         }
         folder.release();
         is_known
@@ -183,22 +174,22 @@ impl Judge {
 
     /// Scans the folder of the file just named. `before` is the count of renames before that.
     #[inline(never)]
-    fn scan_and_remember(&mut self, before: u32) {
-        let work = &mut *self.work;
-        let name = &work.lines[FIRST as usize].name;
-        let text = Window::on(name.text.as_ptr());
-        work.request.begin(self.table, Attribute::Path);
-        work.request.feed(self.table, Attribute::Path, text, (name.start, name.last));
+    fn scan_and_cache(&mut self, before: u32) {
+        let scratch = &mut *self.scratch;
+        let name = &scratch.lines[FIRST as usize].name;
+        let text = Buffer::on(name.text.as_ptr());
+        scratch.request.begin(self.table, Attribute::Path);
+        scratch.request.feed(self.table, Attribute::Path, text, (name.start, name.last));
 
         let length = name.last.wrapping_sub(name.start + 1);
-        let is_sure = work.walk.went_through_parent() && before & 1 == 0 && before == renames();
+        let is_sure = scratch.walk.went_through_parent() && before & 1 == 0 && before == renames();
         if !is_sure || length > LONGEST as u32 {
             return;
         }
-        let Some(folder) = work.folder.claim() else { return };
-        (folder.key, folder.renames, folder.length) = (work.folder, before, length);
-        folder.magic = work.walk.magic;
-        folder.states.copy_from_slice(&work.request.values[..LANES]);
+        let Some(folder) = scratch.folder.claim() else { return };
+        (folder.key, folder.renames, folder.length) = (scratch.folder, before, length);
+        folder.magic = scratch.walk.magic;
+        folder.states.copy_from_slice(&scratch.request.values[..LANES]);
         let start = index::<MAX_PATH>(name.last.wrapping_sub(1 + LONGEST as u32));
         Pointer::to(&name.text[start]).copy_to(folder.text.as_mut_ptr().cast(), LONGEST);
         folder.release();
@@ -206,9 +197,9 @@ impl Judge {
 
     #[inline(always)]
     fn classify_last_part(&mut self) {
-        let name = &self.work.lines[FIRST as usize].name;
-        let (text, last) = (Window::on(name.text.as_ptr()), (name.last, MAX_PATH as u32));
-        let (table, request) = (self.table, &mut self.work.request);
+        let name = &self.scratch.lines[FIRST as usize].name;
+        let (text, last) = (Buffer::on(name.text.as_ptr()), (name.last, MAX_PATH as u32));
+        let (table, request) = (self.table, &mut self.scratch.request);
         request.feed(table, Attribute::Path, text, last);
         request.finish(table, Attribute::Path);
         request.classify(table, Attribute::Name, text, last);

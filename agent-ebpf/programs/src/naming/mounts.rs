@@ -3,11 +3,11 @@
 use cerco_core::kernel::{Anchor, AnchorKey, HEAD};
 
 use super::{Location, Naming, magic};
-use crate::judge::Judge;
+use crate::authorizer::Authorizer;
 use crate::maps::{ANCHORS, PRIVATE, found};
 use crate::memory::{Pointer, offset};
 
-impl Judge {
+impl Authorizer {
     #[inline(always)]
     pub(super) fn may_be_anchor(&self, dentry: u64) -> bool {
         self.run.subtree_filter != 0 && self.run.subtree_filter & Anchor::filter_bit(dentry) != 0
@@ -15,7 +15,7 @@ impl Judge {
 
     #[inline(never)]
     pub(super) fn cross_anchor(&mut self) -> bool {
-        let dentry = self.work.walk.at.dentry;
+        let dentry = self.scratch.walk.at.dentry;
         let key = AnchorKey { slot: self.run.slot, dentry: dentry.0 };
         let Some(&mut anchor) = found(ANCHORS.get_ptr_mut(key)) else { return false };
         if anchor.mount == 0 {
@@ -28,7 +28,7 @@ impl Judge {
     /// Moves to `point`, if `mount` still has the current dentry mounted there.
     #[inline(always)]
     fn cross(&mut self, mount: Pointer, point: Pointer) -> bool {
-        let walk = &mut self.work.walk;
+        let walk = &mut self.scratch.walk;
         mount.copy_to(walk.head.as_mut_ptr().cast(), HEAD);
         let intact = walk.head_field::<u64>(offset!(mount_root)) == walk.at.dentry.0
             && walk.head_field::<u64>(offset!(mount_point)) == point.0
@@ -45,7 +45,7 @@ impl Judge {
     #[inline(never)]
     pub(super) fn leave_unlisted_filesystem(&mut self) {
         const KERNEL_ONLY: u64 = 1 << 22 | 1 << 31;
-        let Location { dentry, mount } = self.work.walk.at;
+        let Location { dentry, mount } = self.scratch.walk.at;
         let filesystem = dentry.follow(offset!(dentry_filesystem));
         if found(PRIVATE.get_ptr_mut(filesystem.0)).is_some_and(|run| *run == self.run.cgroup) {
             return self.finish_with(Pointer::to(b"private:"), 8);
@@ -60,14 +60,14 @@ impl Judge {
         if filesystem.u64(offset!(filesystem_flags)) & KERNEL_ONLY != 0 {
             let label = dentry.follow(offset!(dentry_name));
             self.finish_with(label, dentry.u32(offset!(dentry_name_length)));
-            self.work.walk.naming = Naming::Anonymous;
+            self.scratch.walk.naming = Naming::Anonymous;
         } else if mount.is_null() {
-            self.work.walk.naming = Naming::Failed;
+            self.scratch.walk.naming = Naming::Failed;
         } else if !self.trusts_mounts_of(mount.u64(offset!(mount_namespace))) {
             // The host may have mounted it a moment ago, and this be a copy that was propagated.
-            self.work.walk.at.mount = mount.follow(offset!(mount_master));
+            self.scratch.walk.at.mount = mount.follow(offset!(mount_master));
         } else if !self.cross(mount, mount.follow(offset!(mount_point))) {
-            self.work.walk.naming = Naming::Failed;
+            self.scratch.walk.naming = Naming::Failed;
         }
     }
 

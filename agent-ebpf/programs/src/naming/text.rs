@@ -4,27 +4,27 @@ use cerco_core::kernel::Name;
 use cerco_core::{MAX_PATH, index};
 
 use super::Naming;
-use crate::judge::Judge;
+use crate::authorizer::Authorizer;
 use crate::memory::Pointer;
 
-impl Judge {
+impl Authorizer {
     #[inline(always)]
     pub(super) fn text(&mut self) -> &mut Name {
-        let line = self.work.walk.line;
+        let line = self.scratch.walk.line;
         &mut self.line(line).name
     }
 
     /// Starts a name that is put together without a walk.
     #[inline(always)]
     pub(super) fn start_name(&mut self, line: u32) {
-        (self.work.walk.line, self.work.walk.naming) = (line, Naming::Climbing);
+        (self.scratch.walk.line, self.scratch.walk.naming) = (line, Naming::Climbing);
         let name = &mut self.line(line).name;
         (name.start, name.last) = (MAX_PATH as u32, 0);
     }
 
     #[inline(always)]
     pub(super) fn reach_root(&mut self) {
-        self.work.walk.naming = Naming::Named;
+        self.scratch.walk.naming = Naming::Named;
         let name = self.text();
         if name.start == MAX_PATH as u32 {
             name.text[MAX_PATH - 1] = b'/';
@@ -34,8 +34,8 @@ impl Judge {
 
     #[inline(never)]
     pub(super) fn finish_with(&mut self, prefix: Pointer, length: u32) {
-        if self.work.walk.second_climb != 0 || self.prepend(prefix, length) {
-            self.work.walk.naming = Naming::Named;
+        if self.scratch.walk.second_climb != 0 || self.prepend(prefix, length) {
+            self.scratch.walk.naming = Naming::Named;
         }
     }
 
@@ -46,7 +46,7 @@ impl Judge {
         let target = name.text.as_mut_ptr().wrapping_add(index::<MAX_PATH>(start));
         // Some network filesystems allow parts of up to 1,024 bytes.
         if length >= name.start || length >= 2048 || !part.copy_to(target, index::<2048>(length)) {
-            self.work.walk.naming = Naming::Failed;
+            self.scratch.walk.naming = Naming::Failed;
             return;
         }
         if name.last == 0 {
@@ -65,7 +65,7 @@ impl Judge {
         if fits {
             name.start = start;
         } else {
-            self.work.walk.naming = Naming::Failed;
+            self.scratch.walk.naming = Naming::Failed;
         }
         fits
     }

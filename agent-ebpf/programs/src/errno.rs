@@ -1,0 +1,5 @@
+//! The error numbers with which hooks refuse.
+
+pub const EPERM: u32 = 1;
+pub const EACCES: u32 = 13;
+pub const EXDEV: u32 = 18;
