@@ -22,3 +22,15 @@ jobs:
         with:
           persist-credentials: false
       - run: cargo xtask test
+
+  advisories:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: EmbarkStudios/cargo-deny-action@v2
+        with:
+          command: check advisories
+          rust-version: 1.95.0

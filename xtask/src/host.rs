@@ -96,6 +96,15 @@ pub(crate) fn install(packages: &[&str]) -> Result<()> {
         .run()
 }
 
+/// Installs a package from conda-forge in `prefix`, without its dependencies.
+pub(crate) fn from_conda(package: &str, prefix: &Path) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge", package])
+        .arg("--prefix")
+        .arg(prefix)
+        .run()
+}
+
 /// The files of these Debian packages, without installing them.
 pub(crate) fn unpacked(name: &str, packages: &[&str]) -> Result<PathBuf> {
     cache::entry(name, |folder| {

@@ -168,19 +168,7 @@ fn library_source(sysroot: &Path) -> Result<PathBuf> {
         if rustup.args(["component", "add", "rust-src"]).stderr(Stdio::null()).run().is_ok() {
             return Ok(symlink(sysroot, entry.join("prefix"))?);
         }
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--quiet",
-                "--yes",
-                "--no-deps",
-                "--channel",
-                "conda-forge",
-                "--prefix",
-            ])
-            .arg(entry.join("prefix"))
-            .arg(format!("rust-src={RUST_VERSION}"))
-            .run()
+        host::from_conda(&format!("rust-src={RUST_VERSION}"), &entry.join("prefix"))
             .context("neither rustup nor micromamba could add rust-src")
     })?;
     Ok(entry.join("prefix").join(LIBRARY))

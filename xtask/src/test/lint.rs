@@ -16,9 +16,21 @@ pub(super) fn run() -> Result<()> {
         clippy.args(["--", "-D", "warnings"]).run()?;
     }
     ebpf::lint()?;
+    dependencies()?;
     python()?;
     dashboard()?;
     shell()
+}
+
+/// Licences, bans and sources, as `deny.toml` has them.
+fn dependencies() -> Result<()> {
+    for folder in [".", "agent-ebpf/programs"] {
+        Command::new(super::tools::cargo_deny()?)
+            .args(["--locked", "check", "licenses", "bans", "sources"])
+            .current_dir(host::checkout().join(folder))
+            .run()?;
+    }
+    Ok(())
 }
 
 fn python() -> Result<()> {

@@ -34,6 +34,8 @@ const PYTHON_PACKAGES: &[&str] =
 
 const NODE_LINTERS: &[&str] = &["@biomejs/biome@2.6.11", "typescript@5.9.3"];
 
+const CARGO_DENY_VERSION: &str = "0.19.0";
+
 const CLAUDE_CODE_VERSION: &str = "2.1.358";
 
 /// Programs that only native tests run.
@@ -68,6 +70,21 @@ pub(super) fn python() -> Result<PathBuf> {
         Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(PYTHON_PACKAGES).run()
     })?;
     Ok(venv.join("bin/python"))
+}
+
+/// conda-forge's build of cargo-deny. Without micromamba it is compiled, which takes minutes.
+pub(super) fn cargo_deny() -> Result<PathBuf> {
+    let entry = cache::entry(&format!("cargo-deny-{CARGO_DENY_VERSION}"), |entry| {
+        let prefix = entry.join("prefix");
+        host::from_conda(&format!("cargo-deny={CARGO_DENY_VERSION}"), &prefix).or_else(|_| {
+            let package = format!("cargo-deny@{CARGO_DENY_VERSION}");
+            host::cargo()
+                .args(["install", "--locked", "--debug", &package, "--root"])
+                .arg(&prefix)
+                .run()
+        })
+    })?;
+    Ok(entry.join("prefix/bin/cargo-deny"))
 }
 
 /// The folder with the programs of [`NODE_LINTERS`].
