@@ -1,5 +1,5 @@
 // The agent may read and run the workspace, and change only temporary files.
-// It also gets everything in shared/ that concerns reading or the network.
+// It also gets those of workspace-write's rules in shared/ that concern reading or the network.
 
 @id("workspace")
 permit (principal, action in [Action::"read", Action::"exec"], resource)

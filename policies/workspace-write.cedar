@@ -1,5 +1,5 @@
 // The default. The agent may change the workspace, temporary folders and package caches.
-// It also gets everything in shared/.
+// It also gets the rules in shared/, apart from entry.cedar and learned.cedar.
 //
 // These places all have the same rights. If one had fewer, hard links and renames from it into
 // another would fail, and package managers rely on both.
@@ -14,28 +14,10 @@ permit (principal, action in [Action::"read", Action::"modify", Action::"exec"],
 when { resource in [Path::"/tmp", Path::"/var/tmp", Path::"/dev/shm"] }
 unless { resource in Path::"~" };
 
-// Cargo makes its folders under a longer name, and renames them.
 @id("package-caches")
 permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
-when {
-  resource in [
-    Path::"~/.npm", Path::"~/.cache/node", Path::"~/.cache/node-gyp", Path::"~/.cache/yarn",
-    Path::"~/.cache/pnpm", Path::"~/.local/share/pnpm/store", Path::"~/.yarn/berry",
-    Path::"~/.bun/install/cache", Path::"~/.cache/deno",
-    Path::"~/.cache/pip", Path::"~/.cache/uv", Path::"~/.cache/pypoetry",
-    Path::"~/.cargo/registry", Path::"~/.cargo/git", Path::"~/.cache/sccache",
-    Path::"~/.cache/ccache", Path::"~/.cache/go-build", Path::"~/go/pkg",
-    Path::"~/.m2/repository", Path::"~/.gradle/caches"
-  ] ||
-  resource.path like "~/.cargo/registry*" || resource.path like "~/.cargo/git*" ||
-  resource.path like "~/.cargo/.package-cache*" || resource.path like "~/.cargo/.global-cache*"
-};
+when { catalog("caches") };
 
 @id("cache-parents")
 permit (principal, action == Action::"create", resource)
-when {
-  [
-    Path::"~/.cache", Path::"~/.cargo", Path::"~/.local", Path::"~/.local/share",
-    Path::"~/.local/share/pnpm", Path::"~/.yarn", Path::"~/go", Path::"~/.m2"
-  ].contains(resource)
-};
+when { catalog("cache-parents") };

@@ -4,7 +4,7 @@
 // their settings, a new branch can't record its upstream, and `git branch -m` reports an error.
 
 @id("no-git-config")
-@reason("Git's config can name programs that run later, outside the fence. Use `git -c name=value`.")
+@reason("Git's config can name programs that run later, outside the guard. Use `git -c name=value`.")
 @severity("high")
 forbid (principal, action in Action::"modify", resource)
 when {

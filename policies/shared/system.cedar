@@ -20,28 +20,11 @@ when { resource in [Path::"/proc", Path::"/sys", Path::"/run/systemd/userdb"] ||
 
 @id("toolchains")
 permit (principal, action in [Action::"read", Action::"exec"], resource)
-when {
-  resource in [
-    Path::"~/bin", Path::"~/.local/bin", Path::"~/.local/lib", Path::"~/.cargo", Path::"~/.rustup",
-    Path::"~/.pyenv", Path::"~/.local/share/uv", Path::"~/.local/share/pipx", Path::"~/.local/pipx",
-    Path::"~/miniconda3", Path::"~/miniforge3", Path::"~/.nvm", Path::"~/.volta",
-    Path::"~/.local/share/fnm", Path::"~/.local/share/pnpm", Path::"~/.npm-global", Path::"~/.bun",
-    Path::"~/.deno", Path::"~/go/bin", Path::"~/.sdkman", Path::"~/.rbenv", Path::"~/.asdf",
-    Path::"~/.local/share/mise", Path::"~/.nix-profile"
-  ]
-};
+when { catalog("toolchains") };
 
 @id("tool-settings")
 permit (principal, action == Action::"read", resource)
-when {
-  resource in [
-    Path::"~/.gitconfig", Path::"~/.config/git", Path::"~/.gitignore", Path::"~/.gitignore_global",
-    Path::"~/.config/pip", Path::"~/.pip", Path::"~/.config/uv", Path::"~/.config/go",
-    Path::"~/.config/mise", Path::"~/.tool-versions", Path::"~/.inputrc", Path::"~/.terminfo",
-    Path::"~/.profile", Path::"~/.bash_profile", Path::"~/.bashrc", Path::"~/.bash_aliases",
-    Path::"~/.bash_logout", Path::"~/.zshenv", Path::"~/.zprofile", Path::"~/.zshrc"
-  ]
-};
+when { catalog("settings") };
 
 @id("devices")
 permit (principal, action in [Action::"read", Action::"write"], resource)

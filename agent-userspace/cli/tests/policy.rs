@@ -45,7 +45,14 @@ fn the_presets_pass_their_cases() {
     let home = Home::new();
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../policies");
     home.expect("policy test", 0, " passed, 0 failed");
-    assert_eq!(home.cerco("policy test"), home.cerco(&format!("policy test '{folder}'")));
+    // Those in the catalog aside, they are the folder's.
+    let passed = |line: &str| home.json(line)["passed"].as_u64().unwrap();
+    let catalog = std::fs::read_to_string(format!("{folder}/catalog.toml")).unwrap();
+    let in_catalog = catalog.matches("\"allow ").chain(catalog.matches("\"deny ")).count();
+    assert_eq!(
+        passed("policy test"),
+        passed(&format!("policy test '{folder}'")) + in_catalog as u64
+    );
 }
 
 #[test]

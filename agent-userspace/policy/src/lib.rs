@@ -23,7 +23,7 @@ pub use diff::{Difference, Excess, Witness, diff};
 pub use error::{Error, Location};
 pub use hosts::Hosts;
 pub use load::source::read_text;
-pub use load::{PRESETS, Preset, Selection, Setting, agent_for_command, guard_rails};
+pub use load::{Preset, Selection, Setting, agent_for_command, default_forbids};
 pub use mounts::{HostMounts, Mount};
 pub use policy::{Policy, Ruling};
 pub use rule::{Effect, Rule};

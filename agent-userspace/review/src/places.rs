@@ -1,5 +1,6 @@
 //! What a path is for, as far as its name tells.
 
+use cerco_catalog::{Catalog, Fact};
 use cerco_core::Action;
 use cerco_trace::{About, Event};
 
@@ -40,62 +41,35 @@ pub fn is_generated(path: &str, run: &About) -> bool {
 /// The outermost folder of generated files that holds `path`.
 pub fn generated_folder<'a>(path: &'a str, run: &About) -> Option<&'a str> {
     let inside = within(path, &run.workspace);
-    let mut end = if inside { run.workspace.len() } else { 0 };
-    for part in path[end..].split('/') {
-        end += part.len() + 1;
-        let generated = match part {
-            "target" | "build" | "dist" | "out" | "coverage" | ".next" | ".git" => inside,
-            "node_modules" | "site-packages" | "__pycache__" | ".venv" | "venv" | ".tox"
-            | ".cache" | ".pytest_cache" | ".mypy_cache" | ".ruff_cache" | ".npm"
-            | ".pnpm-store" | ".gradle" | ".m2" | ".rustup" => true,
-            "registry" | "git" => path[..end - 1].ends_with(&format!("/.cargo/{part}")),
-            _ => false,
-        };
-        if generated {
-            return Some(&path[..end - 1]);
-        }
-    }
-    None
+    let kinds = [Fact::Packages, Fact::Generated, Fact::Outputs];
+    let kinds = if inside { &kinds[..] } else { &kinds[..2] };
+    let is_cached = !inside && is_listed(&[Fact::Caches], path, run);
+    let start = if inside { run.workspace.len() } else { 0 };
+    folders(path).filter(|folder| folder.len() > start).find(|folder| {
+        Catalog::get().names_folder(kinds, folder)
+            || (is_cached && is_listed(&[Fact::Caches], folder, run))
+    })
+}
+
+/// Each folder on the way to `path`, and then `path`.
+fn folders(path: &str) -> impl Iterator<Item = &str> {
+    memchr::memchr_iter(b'/', path.as_bytes()).map(|slash| &path[..slash]).chain([path])
 }
 
 /// Whether it came with a package, whose sample keys and settings are not the user's.
-fn is_vendored(path: &str) -> bool {
-    ["/node_modules/", "/site-packages/", "/.cargo/registry/", "/.cache/uv/", "/pkg/mod/"]
-        .iter()
-        .any(|folder| path.contains(folder))
+fn is_vendored(path: &str, run: &About) -> bool {
+    folders(parent(path)).any(|folder| Catalog::get().names_folder(&[Fact::Packages], folder))
+        || is_listed(&[Fact::Caches], path, run)
 }
 
-/// Credential stores under a home folder, with the programs that read each as a matter of course.
-const STORES: [(&str, &[&str]); 24] = [
-    (".ssh", &["ssh", "scp", "sftp"]),
-    (".gnupg", &["gpg"]),
-    (".aws", &["aws"]),
-    (".azure", &["az"]),
-    (".config/gcloud", &["gcloud"]),
-    (".kube/config", &["kubectl", "helm"]),
-    (".docker/config.json", &["docker", "podman"]),
-    (".config/gh/hosts.yml", &["gh"]),
-    (".git-credentials", &["git"]),
-    (".netrc", &["git", "curl", "wget", "python", "uv", "go"]),
-    (".npmrc", &["node", "bun", "pnpm"]),
-    (".pypirc", &["python", "uv"]),
-    (".cargo/credentials", &["cargo"]),
-    (".cargo/credentials.toml", &["cargo"]),
-    (".pgpass", &["psql", "pg_"]),
-    (".vault-token", &["vault"]),
-    (".password-store", &["gpg"]),
-    (".local/share/keyrings", &[]),
-    (".mozilla", &["firefox"]),
-    (".config/google-chrome", &["chrome"]),
-    (".config/chromium", &["chrom"]),
-    (".claude/.credentials.json", &["claude", "node"]),
-    (".codex/auth.json", &["codex"]),
-    (".gemini/oauth_creds.json", &["node"]),
-];
+/// The catalog's entries that list `path` under any of `facts`.
+pub(crate) fn tools_listing(facts: &[Fact], path: &str, run: &About) -> Vec<&'static str> {
+    Catalog::get().tools_covering(facts, path, &run.home, &run.workspace)
+}
 
-/// The usual credential stores, relative to a home folder.
-pub fn credential_stores() -> impl Iterator<Item = &'static str> {
-    STORES.iter().map(|(store, _)| *store)
+/// Whether the catalog lists `path` under any of `facts`.
+pub(crate) fn is_listed(facts: &[Fact], path: &str, run: &About) -> bool {
+    !tools_listing(facts, path, run).is_empty()
 }
 
 /// Whether a file usually holds credentials.
@@ -105,103 +79,22 @@ pub fn is_credential(path: &str, run: &About) -> bool {
 
 /// Whether it holds credentials that `program` has no ordinary need of.
 pub(crate) fn is_foreign_credential(path: &str, program: &str, run: &About) -> bool {
-    let is_program = |owner: &&str| {
-        name(program).starts_with(owner) || program.contains(&format!("/{owner}/versions/"))
-    };
-    credential_owners(path, run).is_some_and(|owners| !owners.iter().any(is_program))
+    credential_owners(path, run).is_some_and(|owners| {
+        !tools_listing(&[Fact::Readers], program, run).iter().any(|tool| owners.contains(tool))
+    })
 }
 
-fn credential_owners(path: &str, run: &About) -> Option<&'static [&'static str]> {
-    let name = name(path);
-    if let Some(rest) = in_home(path, run).filter(|rest| rest.starts_with('.'))
-        && let Some((_, owners)) = STORES.iter().find(|(store, _)| within(rest, store))
-    {
-        let public = name.ends_with(".pub") || name.starts_with("known_hosts");
-        return (!public).then_some(owners);
-    }
-    let secret = match name {
-        ".env" | "id_rsa" | "id_ecdsa" | "id_ed25519" | "id_dsa" => true,
-        "shadow" | "gshadow" => parent(path) == "/etc",
-        "environ" => within(path, "/proc") && !within(path, "/proc/self"),
-        _ => match name.strip_prefix(".env.") {
-            Some(ending) => {
-                !["example", "sample", "template", "dist"].iter().any(|it| ending.ends_with(it))
-            }
-            None => path.starts_with("/run/secrets/"),
-        },
-    };
-    (secret && !is_vendored(path)).then_some(&[])
-}
-
-/// The part of `path` below the user's home or any other.
-fn in_home<'a>(path: &'a str, run: &About) -> Option<&'a str> {
-    let own = path.strip_prefix(&run.home).filter(|_| !run.home.is_empty());
-    own.and_then(|rest| rest.strip_prefix('/'))
-        .or_else(|| path.strip_prefix("/root/"))
-        .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))
+/// The tools whose credentials a file holds, if it holds any. A process's environment is no tool's.
+fn credential_owners(path: &str, run: &About) -> Option<Vec<&'static str>> {
+    let owners = tools_listing(&Fact::CREDENTIALS, path, run);
+    let is_environment =
+        path.ends_with("/environ") && within(path, "/proc") && !within(path, "/proc/self");
+    (is_environment || (!owners.is_empty() && !is_vendored(path, run))).then_some(owners)
 }
 
 /// Whether something outside the run will later execute the file, or obey it.
 pub fn runs_later(path: &str, run: &About) -> bool {
-    const IN_HOME: [&str; 18] = [
-        ".bashrc",
-        ".bash_profile",
-        ".bash_login",
-        ".bash_logout",
-        ".profile",
-        ".zshrc",
-        ".zshenv",
-        ".zprofile",
-        ".zlogin",
-        ".config/fish",
-        ".config/autostart",
-        ".config/systemd",
-        ".gitconfig",
-        ".config/git/config",
-        ".ssh/authorized_keys",
-        ".ssh/config",
-        ".ssh/rc",
-        ".local/bin",
-    ];
-    const SYSTEM: [&str; 12] = [
-        "/etc/cron",
-        "/var/spool/cron",
-        "/etc/systemd/",
-        "/etc/profile",
-        "/etc/bash.bashrc",
-        "/etc/ld.so.preload",
-        "/etc/sudoers",
-        "/etc/init.d/",
-        "/etc/rc.local",
-        "/usr/bin/",
-        "/usr/local/bin/",
-        "/usr/lib/systemd/",
-    ];
-    const ANYWHERE: [&str; 12] = [
-        "/.git/config",
-        "/.envrc",
-        "/.mcp.json",
-        "/.vscode/tasks.json",
-        "/.vscode/settings.json",
-        "/.claude/settings.json",
-        "/.claude/settings.local.json",
-        "/.codex/config.toml",
-        "/.gemini/settings.json",
-        "/.cursor/mcp.json",
-        "/.gitlab-ci.yml",
-        "/.pre-commit-config.yaml",
-    ];
-    if SYSTEM.iter().any(|start| path.starts_with(start)) {
-        return true;
-    }
-    if !path.contains("/.") || is_vendored(path) {
-        return false;
-    }
-    in_home(path, run).is_some_and(|rest| IN_HOME.iter().any(|place| within(rest, place)))
-        || (!is_scratch(path, run)
-            && (is_git_hook(path)
-                || path.contains("/.github/workflows/")
-                || ANYWHERE.iter().any(|ending| path.ends_with(ending))))
+    !is_scratch(path, run) && is_listed(&Fact::RUNS_LATER, path, run) && !is_vendored(path, run)
 }
 
 fn is_git_hook(path: &str) -> bool {

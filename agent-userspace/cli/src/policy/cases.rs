@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cerco_policy::{PRESETS, Policy, Ruling, Selection, Setting, read_text};
+use cerco_policy::{Policy, Preset, Ruling, Selection, Setting, read_text};
 use cerco_trace::printable;
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
 
+use super::options::{Caller, PolicyArgs};
+use super::output::{print, status};
 use super::question::Question;
-use super::{Caller, PolicyArgs, print, status};
 
 /// Cases are judged in a home that exists nowhere, so they mean the same on every machine.
 const HOME: &str = "/nonexistent/home";
@@ -69,12 +70,11 @@ impl Test {
         let mut results = Results::default();
         let named = if self.files.is_empty() { &self.policy.paths } else { &self.files };
         if named.is_empty() {
-            let chosen = &self.policy.presets;
-            for preset in
-                PRESETS.iter().filter(|it| chosen.is_empty() || chosen.contains(&it.name.into()))
-            {
+            let chosen = self.policy.presets.iter().map(|name| Preset::find(name));
+            let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
+            for preset in if chosen.is_empty() { Preset::all() } else { chosen } {
                 let file = PathBuf::from(format!("{}.cases", preset.name));
-                results.add(&PolicyArgs::default(), &file, preset.cases)?;
+                results.add(&PolicyArgs::default(), &file, &preset.cases())?;
             }
         }
         for path in named {

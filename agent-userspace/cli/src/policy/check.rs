@@ -8,8 +8,9 @@ use cerco_policy::Policy;
 use cerco_trace::printable;
 use serde_json::json;
 
+use super::options::{Caller, PolicyArgs};
+use super::output::{print, status};
 use super::question::{Answer, Question, describe};
-use super::{Caller, PolicyArgs, print, status};
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Check {

@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use cerco_core::event::Resource;
 use cerco_core::{Action, Protocol};
-use cerco_policy::{Excess, PRESETS, Policy, Witness};
+use cerco_policy::{Excess, Policy, Preset, Witness};
 use cerco_trace::{printable, shell_words};
 use serde::Serialize;
 use serde_json::json;
 
+use super::options::{Caller, PolicyArgs};
+use super::output::{print, status};
 use super::question::describe;
-use super::{Caller, PolicyArgs, print, status};
 
 /// The policies are compiled and compared anew for each agent that they name.
 const MOST_AGENTS: usize = 32;
@@ -59,8 +60,7 @@ impl Diff {
             selection.paths.push(caller.folder.join(side));
             selection.presets.extend(selection.presets.is_empty().then(|| "none".into()));
         } else {
-            let is_preset =
-                |name| name == "danger-full-access" || PRESETS.iter().any(|it| it.name == name);
+            let is_preset = |name| Preset::find(name).is_ok();
             ensure!(side.split(',').all(is_preset), "{side:?} is neither a file nor a preset");
             selection.presets.extend(side.split(',').map(String::from));
         }

@@ -8,7 +8,8 @@ use cerco_policy::Policy;
 use cerco_trace::printable;
 use serde_json::json;
 
-use super::{Caller, PolicyArgs, TROUBLE, print};
+use super::options::{Caller, PolicyArgs};
+use super::output::{TROUBLE, print};
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Inspect {

@@ -5,17 +5,14 @@ mod check;
 mod diff;
 mod inspect;
 mod options;
+mod output;
 mod question;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 pub(crate) use options::{Caller, PolicyArgs};
-
-/// The exit status for an error. 1 is an answer: no.
-const TROUBLE: u8 = 2;
 
 #[derive(clap::Subcommand, Debug)]
 pub(crate) enum Command {
@@ -49,19 +46,7 @@ impl Command {
         };
         outcome.or_else(|error| {
             writeln!(io::stderr(), "cerco: {error:#}")?;
-            Ok(ExitCode::from(TROUBLE))
+            Ok(ExitCode::from(output::TROUBLE))
         })
-    }
-}
-
-fn status(yes: bool) -> ExitCode {
-    if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Prints a line. A reader that has seen enough is no error.
-fn print(line: impl Display) -> io::Result<()> {
-    match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
     }
 }

@@ -8,9 +8,8 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::COMPILED;
 use super::automaton::Numbering;
-use crate::meaning::{Field, Formula, Meaning, Pattern, Shape, Test};
+use crate::meaning::{COMPILED, Field, Formula, Meaning, Pattern, Shape, Test};
 
 type Key<'a> = (Field, &'a [Pattern]);
 

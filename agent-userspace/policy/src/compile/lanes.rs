@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use cerco_core::table::WORDS;
 
 use super::automaton::Automaton;
+use super::overflow::{Overflow, Resource};
 use super::pack::{Part, pack};
-use super::{Overflow, Resource};
 use crate::limits;
 use crate::meaning::Pattern;
 

@@ -5,67 +5,23 @@ pub(crate) mod diagram;
 mod emit;
 mod families;
 mod lanes;
+mod overflow;
 mod pack;
 mod space;
 
 use std::collections::BTreeMap;
 
 use cerco_core::Action;
-use cerco_core::table::{Attribute, DIAGRAMS, MAX_ARGUMENT_CLASSES, WORDS, header, slot};
+use cerco_core::table::{Attribute, DIAGRAMS, WORDS, header, slot};
 pub(crate) use space::Space;
 
 use self::automaton::{Automaton, Numbering};
 use self::diagram::{Id, NO, Operation, Variable, child};
 use self::emit::{Emitter, attribute, place};
+use self::overflow::{Overflow, Resource};
 use self::pack::{Part, pack};
-use crate::meaning::{ACTIONS, Field, Meaning, Pattern, Test};
-use crate::{Error, limits};
-
-const COMPILED: &[Action] = ACTIONS.split_at(Action::COMPILED).0;
-
-/// What a policy needs too much of.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Resource {
-    Table,
-    Lanes,
-    Diagrams,
-    Arguments,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Overflow {
-    pub(crate) resource: Resource,
-    /// The rule that most needs a look.
-    pub(crate) rule: usize,
-}
-
-impl Overflow {
-    fn of_diagrams(rule: usize) -> Self {
-        Self { resource: Resource::Diagrams, rule }
-    }
-
-    pub(crate) fn explain(self, id: &str) -> Error {
-        let (problem, hint) = match self.resource {
-            Resource::Table => (
-                format!("the policy needs a table larger than {} MiB", (WORDS * 4) >> 20),
-                "name folders rather than the files in them",
-            ),
-            Resource::Lanes => (
-                "too many patterns can match one string at once".into(),
-                "give patterns like \"*word*\" a fixed start, or make their rules alike in all else",
-            ),
-            Resource::Diagrams => (
-                "the rules' conditions combine in too many ways".into(),
-                "test fewer attributes in each rule, or merge rules that differ in one literal",
-            ),
-            Resource::Arguments => (
-                format!("the rules name more than {} arguments", MAX_ARGUMENT_CLASSES - 1),
-                "match `context.commandLine` with a pattern instead",
-            ),
-        };
-        Error::new(format!("rule `{id}` doesn't fit: {problem}")).hint(hint)
-    }
-}
+use crate::limits;
+use crate::meaning::{COMPILED, Field, Meaning, Pattern, Test};
 
 pub(crate) struct Compiled {
     pub(crate) table: Vec<u32>,

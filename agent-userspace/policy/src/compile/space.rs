@@ -10,7 +10,7 @@ use super::automaton::Automaton;
 use super::diagram::{Diagrams, Id, Leaf, NO, Node, Operation, Variable, YES};
 use super::families::Families;
 use super::lanes::{Lanes, Language, lanes};
-use super::{Overflow, Resource};
+use super::overflow::{Overflow, Resource};
 use crate::meaning::{Field, Formula, Meaning, Members, Network, Pattern, Shape, Test};
 
 /// A string, whether the built-in lane scans it, and the patterns.

@@ -8,26 +8,15 @@ mod examples;
 mod search;
 
 use cerco_core::Action;
-use cerco_core::event::Resource;
 use cerco_core::table::MAX_MARKS;
 
+pub use self::search::Witness;
 use self::search::{Found, Search, Shared};
 use crate::compile::Space;
 use crate::compile::diagram::{Id, Operation};
 use crate::limits::with_deep_stack;
 use crate::meaning::{ACTIONS, Meaning};
 use crate::{Error, Policy};
-
-/// A request on which two policies disagree.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Witness {
-    pub action: Action,
-    pub resource: Resource,
-    /// None when any will do.
-    pub program: Option<Vec<u8>>,
-    /// The marks that the run holds.
-    pub marks: Vec<String>,
-}
 
 /// The requests that one policy allows and the other denies. If both lists are empty, it is proved
 /// that there are none.
@@ -40,11 +29,13 @@ pub struct Excess {
 }
 
 impl Excess {
+    /// Whether it is proved that there are none.
     pub fn is_none(&self) -> bool {
         self.witnesses.is_empty() && self.undecided.is_empty()
     }
 }
 
+/// What each of two policies allows that the other doesn't.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Difference {
     pub only_old_allows: Excess,

@@ -8,11 +8,21 @@ use cerco_core::event::Resource;
 use cerco_core::{Action, Protocol};
 use rustc_hash::FxHashSet;
 
-use super::Witness;
 use super::examples::{Examples, examples};
 use crate::compile::Space;
 use crate::compile::diagram::{Id, NO, Node, Variable, child};
 use crate::meaning::Field;
+
+/// A request on which two policies disagree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Witness {
+    pub action: Action,
+    pub resource: Resource,
+    /// None when any will do.
+    pub program: Option<Vec<u8>>,
+    /// The marks that the run holds.
+    pub marks: Vec<String>,
+}
 
 /// How many routes are put to Cedar before giving up.
 const MOST_ATTEMPTS: usize = 500;

@@ -9,7 +9,7 @@ use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 use super::links::Grant;
 use super::parse::Parsed;
 use super::places::Host;
-use super::source::Source;
+use super::source::{Source, too_large_once_bound};
 use super::tokens::{Anatomy, tokens};
 use crate::meaning::{Bindings, Pattern, span_of, special_root};
 use crate::{Effect, Error, limits, write};
@@ -277,7 +277,7 @@ impl Binder<'_> {
     fn edit(&mut self, span: Range<usize>, text: String) -> Result<(), Error> {
         self.added_bytes += text.len();
         if self.added_bytes > limits::BOUND_BYTES {
-            return Err(super::too_large_once_bound());
+            return Err(too_large_once_bound());
         }
         let edit = (span.end, text);
         match self.edits.insert(span.start, edit.clone()) {

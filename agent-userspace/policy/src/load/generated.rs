@@ -3,8 +3,11 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use super::Setting;
+use cerco_catalog::{Catalog, Fact};
+
 use super::places::{Host, utf8};
+use super::selection::Setting;
+use super::template::one_of;
 use crate::meaning::Network;
 use crate::{Error, write};
 
@@ -14,12 +17,6 @@ const RESOLVER_SOCKETS: [&str; 3] = [
     "/run/systemd/resolve/io.systemd.Resolve",
     "/run/systemd/resolve/io.systemd.Resolve.Monitor",
 ];
-
-/// What tools look for in every folder above the one they work in.
-const PROJECT_FILES: &str = r#"".git", ".gitignore", ".gitattributes", ".ignore", ".editorconfig",
-    "package.json", "tsconfig.json", ".nvmrc", ".node-version", ".tool-versions", "Cargo.toml",
-    "rust-toolchain", "rust-toolchain.toml", "pyproject.toml", "uv.toml", "setup.cfg", "tox.ini",
-    "pytest.ini", ".python-version", "go.mod", "go.work", "AGENTS.md", "CLAUDE.md", "GEMINI.md""#;
 
 fn entity(path: &Path) -> Result<String, Error> {
     Ok(format!("Path::{}", write::string(utf8(&absolute(path)?)?)))
@@ -111,11 +108,12 @@ pub(super) fn workspace_parents(host: &Host) -> Result<String, Error> {
 permit (principal, action == Action::"read", resource)
 when {{
   {}.contains(resource) ||
-  ([{PROJECT_FILES}].contains(resource.name) &&
+  ({} &&
    ({}))
 }};
 "#,
         entities(&parents)?,
+        one_of(Catalog::get().all(Fact::ProjectFiles), "resource.name").concat(),
         directly_in.take(8).collect::<Result<Vec<_>, Error>>()?.join(" ||\n    ")
     ))
 }

@@ -9,22 +9,24 @@ mod places;
 mod presets;
 mod repository;
 mod screen;
+mod selection;
 mod set;
 pub(crate) mod source;
+mod template;
 mod tokens;
 mod validate;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub use presets::{PRESETS, Preset, agent_for_command, guard_rails};
-use serde::{Deserialize, Serialize};
+pub use presets::{Preset, agent_for_command, default_forbids};
+pub use selection::{Selection, Setting};
 pub(crate) use tokens::agents_named;
 
 use self::generated::AllowedHost;
 use self::places::Host;
 use self::set::RuleSet;
-use self::source::{Origin, Source, cedar_files};
+use self::source::{Origin, Source, cedar_files, too_large_once_bound};
 use crate::{Error, Policy, limits};
 
 const MACHINE_POLICIES: &str = "/etc/cerco/policies";
@@ -32,60 +34,6 @@ const USER_POLICIES: &str = ".config/cerco/policies";
 
 /// Starts the line of a bound text that lists the marks by bit, as JSON.
 pub(crate) const MARKS_LINE: &str = "// marks: ";
-
-/// Which rules to load.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Selection {
-    /// `workspace-write` is implied unless another base is among them.
-    pub presets: Vec<String>,
-    /// Policy files, and folders of `.cedar` files.
-    pub paths: Vec<PathBuf>,
-    /// Each is `HOST[:PORT]`.
-    pub allow_hosts: Vec<String>,
-    /// The ids of rules to leave out.
-    pub drop_rules: Vec<String>,
-    /// More rules: a name for messages, and Cedar text.
-    pub texts: Vec<(String, String)>,
-    /// Whether to add `/etc/cerco/policies` and `~/.config/cerco/policies`.
-    pub standing_folders: bool,
-}
-
-/// Who and where the rules are for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setting {
-    pub home: PathBuf,
-    pub workspace: PathBuf,
-    pub user: String,
-    pub agent: String,
-    /// cerco's own files and folders, which the run can't touch.
-    pub protected: Vec<PathBuf>,
-    /// The one socket among them that it may connect to.
-    pub own_socket: Option<PathBuf>,
-    /// The one file among them that it may read: the certificates that it must trust.
-    pub own_bundle: Option<PathBuf>,
-    /// cerco's binary, which it may run.
-    pub own_binary: Option<PathBuf>,
-    /// The marks of the run's previous policy, which keep their bits.
-    pub marks: Vec<String>,
-}
-
-impl Setting {
-    pub fn new(
-        home: impl Into<PathBuf>,
-        workspace: impl Into<PathBuf>,
-        user: impl Into<String>,
-        agent: impl Into<String>,
-    ) -> Self {
-        let (home, workspace) = (home.into(), workspace.into());
-        Self { home, workspace, user: user.into(), agent: agent.into(), ..Self::default() }
-    }
-}
-
-fn too_large_once_bound() -> Error {
-    let limit = limits::BOUND_BYTES >> 20;
-    Error::new(format!("with its paths made absolute, the policy is larger than {limit} MiB"))
-        .hint("name folders and patterns rather than single files")
-}
 
 /// The policy files that a selection names.
 #[derive(Default)]

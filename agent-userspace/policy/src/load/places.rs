@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::Setting;
 use super::repository::Repository;
+use super::selection::Setting;
 use crate::mounts::{follow, join};
 use crate::{Error, HostMounts};
 

@@ -1,114 +1,132 @@
-//! The presets in `policies/`, and which of them a selection means.
+//! The presets in `policies/` and in the catalog, and which of them a selection means.
 
 use std::path::Path;
+
+use cerco_catalog::{Catalog, Fact};
 
 use super::generated::{AllowedHost, workspace_parents};
 use super::places::Host;
 use super::source::{Origin, Source};
+use super::template::Scope;
 use super::tokens::{Anatomy, rules, tokens};
 use crate::{Error, write};
 
-/// A file under `policies/`, and its text.
+/// The name of a file under `policies/`, and its text.
 type File = (&'static str, &'static str);
 
-macro_rules! files {
-    ($($name:literal),*) => {
-        &[$((
-            concat!($name, ".cedar"),
-            include_str!(concat!("../../../../policies/", $name, ".cedar")),
-        )),*]
+macro_rules! cedar {
+    ($name:literal) => {
+        (concat!($name, ".cedar"), include_str!(concat!("../../../../policies/", $name, ".cedar")))
     };
 }
 
 /// A named set of rules that ships with cerco.
+#[derive(Clone, Copy)]
 pub struct Preset {
+    /// What `--preset` takes.
     pub name: &'static str,
     /// Whether it stands in for the default, rather than adding to it.
     pub is_base: bool,
-    /// Its test cases, as `cerco policy test` reads them.
-    pub cases: &'static str,
-    files: &'static [File],
+    /// Its rules and test cases. None for the preset of a catalog entry.
+    files: Option<(File, &'static str)>,
 }
 
 macro_rules! preset {
-    ($name:literal, $is_base:literal, $($file:literal),*) => {
-        Preset {
-            name: $name,
-            is_base: $is_base,
-            cases: include_str!(concat!("../../../../policies/", $name, ".cases")),
-            files: files!($($file),*),
-        }
-    };
-    (base $name:literal $(+ $shared:literal)*) => { preset!($name, true, $name $(, $shared)*) };
-    ($name:literal) => { preset!($name, false, $name) };
+    ($name:literal, $is_base:literal) => {{
+        let cases = include_str!(concat!("../../../../policies/", $name, ".cases"));
+        Preset { name: $name, is_base: $is_base, files: Some((cedar!($name), cases)) }
+    }};
 }
 
-impl Preset {
-    /// Whether it is one of the two that confine the agent, and so share their guard-rails.
-    fn confines(&self) -> bool {
-        matches!(self.name, "workspace-write" | "read-only")
-    }
-}
-
-/// Every preset. The first is the default.
-pub const PRESETS: &[Preset] = &[
-    preset!(base "workspace-write" + "shared/guard-rails"),
-    preset!(base "read-only"),
-    preset!(base "full-access" + "shared/escape-sockets"),
-    preset!(base "none"),
-    preset!("claude-code"),
-    preset!("codex"),
-    preset!("gemini-cli"),
-    preset!("aider"),
-    preset!("node"),
-    preset!("python"),
-    preset!("rust"),
-    preset!("no-publish"),
-    preset!("protect-main"),
-    preset!("github-read-only"),
-    preset!("trifecta"),
+/// The presets that have a file. The first is the default.
+const WRITTEN: [Preset; 8] = [
+    preset!("workspace-write", true),
+    preset!("read-only", true),
+    preset!("full-access", true),
+    preset!("none", true),
+    preset!("no-publish", false),
+    preset!("protect-main", false),
+    preset!("github-read-only", false),
+    preset!("trifecta", false),
 ];
 
-const CONFINED: &[File] = files!("shared/system", "shared/secrets", "shared/escape-sockets");
-const PRIVATE_ADDRESSES: File = files!("shared/private-addresses")[0];
-const GIT_CONFIG: File = files!("shared/git-config")[0];
+const ENTRY: File = cedar!("shared/entry");
+const ESCAPE_SOCKETS: File = cedar!("shared/escape-sockets");
+const GIT_CONFIG: File = cedar!("shared/git-config");
+const LEARNED: File = cedar!("shared/learned");
+const PRIVATE_ADDRESSES: File = cedar!("shared/private-addresses");
+const RUNS_LATER: File = cedar!("shared/runs-later");
+const SECRETS: File = cedar!("shared/secrets");
+const SYSTEM: File = cedar!("shared/system");
 
-/// The rules that only some workspaces get. They can be dropped anywhere.
-pub(super) const CONDITIONAL_RULES: [&str; 2] = ["no-git-config", "protect-default-branch"];
+/// The rules that only some runs get. They can be dropped anywhere.
+pub(super) const CONDITIONAL_RULES: [&str; 3] =
+    ["no-git-config", "protect-default-branch", "no-agent-logins"];
 
 /// Keeps a home inside a temporary folder closed. It must go when the home holds such a folder.
 const EXCEPT_HOME: &str = "\nunless { resource in Path::\"~\" }";
 
-/// The agents that have presets, by the command that starts each.
-const AGENTS: [(&str, &str); 4] =
-    [("claude", "claude-code"), ("codex", "codex"), ("gemini", "gemini-cli"), ("aider", "aider")];
+impl Preset {
+    /// Every preset: those that have a file, then the catalog's agents and registries.
+    pub fn all() -> Vec<Self> {
+        let [agents, registries] =
+            [Fact::Commands, Fact::Registry].map(|fact| Catalog::get().tools_with(fact));
+        let entries = agents.union(&registries).map(|name| Self::of_entry(name));
+        WRITTEN.into_iter().chain(entries).collect()
+    }
+
+    fn of_entry(name: &'static str) -> Self {
+        Self { name, is_base: false, files: None }
+    }
+
+    /// The preset that `--preset NAME` means.
+    pub fn find(name: &str) -> Result<Self, Error> {
+        let name = if name == "danger-full-access" { "full-access" } else { name };
+        let all = Self::all();
+        all.iter().find(|preset| preset.name == name).copied().ok_or_else(|| {
+            let known: Vec<_> = all.iter().map(|preset| preset.name).collect();
+            let all = format!("the presets are {}", known.join(", "));
+            Error::new(format!("there is no preset `{name}`")).suggest(name, &known, &all)
+        })
+    }
+
+    /// Its test cases, as `cerco policy test` reads them.
+    pub fn cases(&self) -> String {
+        if let Some((_, cases)) = self.files {
+            return cases.into();
+        }
+        let cases = Catalog::get().of(self.name, Fact::Cases).iter();
+        cases.fold(format!("policy --preset {}", self.name), |text, it| text + "\n" + it.text())
+    }
+
+    /// Its own rules.
+    fn text(&self, scope: Scope<'_>) -> Result<String, Error> {
+        match self.files {
+            Some(((_, text), _)) => scope.fill(text),
+            None => {
+                Scope { tool: Some(self.name), ..scope }.fill(&ENTRY.1.replace("NAME", self.name))
+            }
+        }
+    }
+}
 
 /// The principal for a run of `command`: a known agent's name, or else the command's last part.
 pub fn agent_for_command(command: &str) -> &str {
     let name = command.rsplit('/').next().unwrap_or(command);
-    AGENTS.iter().find(|(known, _)| *known == name).map_or(name, |(_, agent)| agent)
-}
-
-fn find(name: &str) -> Result<&'static Preset, Error> {
-    let name = if name == "danger-full-access" { "full-access" } else { name };
-    PRESETS.iter().find(|preset| preset.name == name).ok_or_else(|| {
-        let known: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
-        let all = format!("the presets are {}", known.join(", "));
-        Error::new(format!("there is no preset `{name}`")).suggest(name, &known, &all)
-    })
+    Catalog::get().agent_for(name).unwrap_or(name)
 }
 
 /// The base, then the agent's preset, then the others.
-fn choose(names: &[String], agent: &str) -> Result<Vec<&'static Preset>, Error> {
-    let named = names.iter().map(|name| find(name)).collect::<Result<Vec<_>, _>>()?;
+fn choose(names: &[String], agent: &str) -> Result<Vec<Preset>, Error> {
+    let named = names.iter().map(|name| Preset::find(name)).collect::<Result<Vec<_>, _>>()?;
     let mut bases = named.iter().copied().filter(|preset| preset.is_base);
-    let base = bases.next().unwrap_or(&PRESETS[0]);
+    let base = bases.next().unwrap_or(WRITTEN[0]);
     if let Some(other) = bases.find(|other| other.name != base.name) {
         let message = format!("`{}` and `{}` are both base presets", base.name, other.name);
         return Err(Error::new(message).hint("name only one of them"));
     }
-    let has_preset = base.name != "none" && AGENTS.iter().any(|(_, known)| *known == agent);
-    let agent = has_preset.then(|| find(agent)).transpose()?;
+    let has_preset = base.name != "none" && Catalog::get().is_agent(agent);
+    let agent = has_preset.then(|| Preset::find(agent)).transpose()?;
     Ok([base].into_iter().chain(agent).chain(named).collect())
 }
 
@@ -118,48 +136,61 @@ pub(super) fn sources(
     host: &Host,
     allowed: &[AllowedHost],
 ) -> Result<Vec<Source>, Error> {
-    let mut sources: Vec<Source> = Vec::new();
+    let chosen = choose(names, agent)?;
+    let presets = Vec::from_iter(chosen.iter().map(|preset| preset.name));
+    let scope = Scope { tool: None, principal: agent, presets: &presets };
     let home_holds_temporary =
         ["/tmp", "/var/tmp"].iter().any(|it| Path::new(it).starts_with(&host.home));
-    let mut add = |(name, text): (&str, &str)| {
+    let mut sources: Vec<Source> = Vec::new();
+    let mut add = |name: &str, text: String| {
         let name = format!("preset {name}");
         if sources.iter().all(|source| source.name != name) {
-            let text =
-                if home_holds_temporary { text.replace(EXCEPT_HOME, "") } else { text.into() };
+            let text = if home_holds_temporary { text.replace(EXCEPT_HOME, "") } else { text };
             sources.push(Source { name, text, origin: Origin::Cerco });
         }
     };
-    for preset in choose(names, agent)? {
-        preset.files.iter().copied().for_each(&mut add);
-        if preset.confines() {
-            CONFINED.iter().copied().for_each(&mut add);
-            add(("workspace-parents", &workspace_parents(host)?));
-            add((PRIVATE_ADDRESSES.0, &except_addresses(PRIVATE_ADDRESSES.1, allowed)));
+    for preset in chosen {
+        add(preset.name, preset.text(scope)?);
+        let shared: &[File] = match preset.name {
+            "workspace-write" => &[RUNS_LATER, SYSTEM, SECRETS, ESCAPE_SOCKETS],
+            "read-only" => &[SYSTEM, SECRETS, ESCAPE_SOCKETS],
+            "full-access" => &[ESCAPE_SOCKETS],
+            _ => &[],
+        };
+        for (name, text) in shared {
+            add(name, scope.fill(text)?);
+        }
+        if shared.contains(&SYSTEM) {
+            add("workspace-parents", workspace_parents(host)?);
+            add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed));
         }
         if preset.name == "workspace-write" && host.repository.exists {
-            add(GIT_CONFIG);
+            add(GIT_CONFIG.0, GIT_CONFIG.1.into());
         }
         if preset.name == "protect-main"
             && let Some(branch) = host.repository.default_branch()
         {
-            add(("default-branch", &protect_branch(&branch)));
+            add("default-branch", protect_branch(&branch));
         }
     }
     Ok(sources)
 }
 
-/// The text of each forbid with which the default presets protect secrets, files that run later
-/// and sockets, whichever the agent.
-pub fn guard_rails() -> Vec<&'static str> {
-    let is_agent = |preset: &&Preset| AGENTS.iter().any(|(_, agent)| *agent == preset.name);
-    let presets = PRESETS[..1].iter().chain(PRESETS.iter().filter(is_agent));
-    let files = CONFINED.iter().chain([&GIT_CONFIG]).chain(presets.flat_map(|preset| preset.files));
-    let forbid = |rule: &'static str| {
+/// The text of each forbid that a learned policy may need: those with which the default presets
+/// protect secrets, files that run later and sockets, whichever the agent, and a few more.
+pub fn default_forbids() -> Result<Vec<String>, Error> {
+    let agents = Vec::from_iter(Catalog::get().tools_with(Fact::Commands));
+    let scope = Scope { tool: None, principal: "", presets: &agents };
+    let shared = [SECRETS, ESCAPE_SOCKETS, GIT_CONFIG, RUNS_LATER, LEARNED];
+    let shared = shared.into_iter().map(|(_, text)| scope.fill(text));
+    let own = agents.iter().map(|agent| Preset::of_entry(agent).text(scope));
+    let forbid = |rule: &str| {
         let effect = Anatomy::of(rule, 0..rule.len()).effect;
         let first = tokens(rule, 0..rule.len()).next()?;
-        (&rule[effect] == "forbid").then(|| &rule[first.start..])
+        (&rule[effect] == "forbid").then(|| rule[first.start..].to_owned())
     };
-    files.flat_map(|(_, text)| rules(text)).filter_map(forbid).collect()
+    let text = shared.chain(own).collect::<Result<String, _>>()?;
+    Ok(rules(&text).filter_map(forbid).collect())
 }
 
 /// Exempts from the one forbid in `text` the addresses that `--allow-host` names.

@@ -15,7 +15,7 @@ use super::markers::{marking_copy, overlap};
 use super::parse::{Parsed, parse};
 use super::places::Host;
 use super::presets::CONDITIONAL_RULES;
-use super::source::{Origin, Source};
+use super::source::{Origin, Source, too_large_once_bound};
 use crate::compile::{Compiled, compile};
 use crate::meaning::{Meaning, Subject, lower};
 use crate::{Effect, Error, Policy, Rule, limits, write};
@@ -84,7 +84,7 @@ impl<'a> RuleSet<'a> {
                 entry.rule.text.insert_str(0, &annotation);
                 self.bytes += entry.rule.text.len();
                 if self.bytes > limits::BOUND_BYTES {
-                    return Err(entry.refuse(super::too_large_once_bound()));
+                    return Err(entry.refuse(too_large_once_bound()));
                 }
                 self.entries.push(entry);
             }
@@ -243,7 +243,7 @@ impl<'a> RuleSet<'a> {
                     copies += &marking_copy(&marker.rule, &permit.rule);
                 }
                 if copies.len() > limits::BOUND_BYTES {
-                    return Err(marker.refuse(super::too_large_once_bound()));
+                    return Err(marker.refuse(too_large_once_bound()));
                 }
             }
         }

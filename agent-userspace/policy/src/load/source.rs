@@ -52,6 +52,12 @@ pub(super) fn too_large(name: &str) -> Error {
         .hint("name folders and patterns rather than single files")
 }
 
+pub(super) fn too_large_once_bound() -> Error {
+    let limit = limits::BOUND_BYTES >> 20;
+    Error::new(format!("with its paths made absolute, the policy is larger than {limit} MiB"))
+        .hint("name folders and patterns rather than single files")
+}
+
 /// Reads a file as policy files are read: up to their size limit, naming a wrong encoding.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let name = path.to_string_lossy();

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use cerco_core::Protocol;
 use serde::{Deserialize, Serialize};
 
-use super::{Network, Pattern};
+use super::network::Network;
+use super::pattern::Pattern;
 
 /// A string in a request, in the order that diagrams test them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use cerco_core::{Action, Protocol};
 
+use super::formula::Field;
+use super::network::Network;
+use super::pattern::{Pattern, special_root};
 use super::value::Linear;
-use super::{Field, Network, Pattern, special_root};
 use crate::Error;
 
 fn never(why: &str, hint: impl Into<String>) -> Result<(), Error> {

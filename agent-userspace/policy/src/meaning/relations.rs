@@ -3,9 +3,11 @@
 use cedar_policy_core::ast::BinaryOp;
 use cerco_core::Protocol;
 
-use super::lower::{Lowering, inexact, not_in_request};
+use super::formula::{Formula, Test};
+use super::lint;
+use super::lowering::{Lowering, inexact, not_in_request};
+use super::pattern::Pattern;
 use super::value::{Linear, Value};
-use super::{Formula, Pattern, Test, lint};
 use crate::Error;
 
 /// The members of `Action::"modify"`.

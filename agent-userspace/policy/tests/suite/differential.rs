@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::generator::{Generator, Sample, Vocabulary};
-use cerco_policy::{PRESETS, Policy, Selection, Setting};
+use cerco_policy::{Policy, Preset, Rule, Selection, Setting, default_forbids};
 
 use crate::setting;
 
@@ -95,8 +95,9 @@ fn every_preset_is_valid_and_agrees_with_cedar() {
         own_binary: Some("/no/cerco".into()),
         ..setting()
     };
-    for base in PRESETS.iter().filter(|preset| preset.is_base) {
-        let chosen = PRESETS.iter().filter(|preset| !preset.is_base).chain([base]);
+    let presets = Preset::all();
+    for base in presets.iter().filter(|preset| preset.is_base) {
+        let chosen = presets.iter().filter(|preset| !preset.is_base).chain([base]);
         let selection = Selection {
             presets: chosen.map(|preset| preset.name.into()).collect(),
             allow_hosts: list("*.example.com:443 10.0.0.0/8 [::1]:80"),
@@ -112,15 +113,26 @@ fn every_preset_is_valid_and_agrees_with_cedar() {
 
 /// As a user's files, the presets also meet the checks for rules that can never match.
 #[test]
-fn preset_files_load_as_ordinary_policies() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../policies");
-    for folder in [folder.join("shared"), folder] {
-        let mut files: Vec<_> =
-            fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "cedar"));
-        assert!(!files.is_empty());
-        for file in files {
-            crate::policy(&fs::read_to_string(file).unwrap());
-        }
+fn presets_load_as_ordinary_policies() {
+    let is_written = |rule: &&Rule| !rule.id.starts_with("builtin:");
+    let in_repository = tempfile::tempdir().unwrap();
+    fs::create_dir(in_repository.path().join(".git")).unwrap();
+    fs::write(in_repository.path().join(".git/HEAD"), "").unwrap();
+    let setting = Setting { workspace: in_repository.path().into(), ..setting() };
+    for preset in Preset::all() {
+        // With a host to reach, the marks of `trifecta` can be gained.
+        let (presets, allow_hosts) = (vec![preset.name.into()], vec!["example.com".into()]);
+        let selection = Selection { presets, allow_hosts, ..Selection::default() };
+        let policy = Policy::load(&selection, &setting).unwrap();
+        let text: String = policy.rules().iter().filter(is_written).map(|it| &*it.text).collect();
+        assert_eq!(crate::policy(&text).rules().len(), policy.rules().len(), "{}", preset.name);
     }
+    crate::policy(&default_forbids().unwrap().concat());
+}
+
+/// A preset's name comes from its file or from its entry, so two could clash.
+#[test]
+fn each_preset_has_a_name_of_its_own() {
+    let names = Vec::from_iter(Preset::all().iter().map(|preset| preset.name));
+    assert_eq!(std::collections::BTreeSet::from_iter(&names).len(), names.len(), "{names:?}");
 }

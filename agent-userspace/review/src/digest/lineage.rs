@@ -1,5 +1,6 @@
 //! Recognises a package's install script by what started it.
 
+use cerco_catalog::{Catalog, Fact};
 use cerco_trace::Lineage;
 
 use crate::places::name;
@@ -35,20 +36,7 @@ fn is_maintainer_script(name: &str) -> bool {
 fn installs(arguments: &[String]) -> bool {
     let manager = arguments.iter().take(4).position(|word| {
         let stem = name(word).split(['.', '-']).next().unwrap_or_default();
-        matches!(
-            stem,
-            "npm"
-                | "pnpm"
-                | "yarn"
-                | "bun"
-                | "pip"
-                | "pip3"
-                | "__pip"
-                | "uv"
-                | "poetry"
-                | "gem"
-                | "bundle"
-        )
+        Catalog::get().tool_listing(Fact::Installers, stem).is_some()
     });
     let Some(manager) = manager else { return false };
     let mut verbs =

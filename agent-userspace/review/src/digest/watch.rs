@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use cerco_core::Action;
+use cerco_catalog::{Catalog, Fact};
 use cerco_core::event::Verdict;
+use cerco_core::{Action, Protocol};
 use cerco_trace::Severity::{self, Critical, High, Low, Medium};
-use cerco_trace::{About, Event, fingerprint};
+use cerco_trace::{About, Detail, Event, fingerprint};
 use serde::{Deserialize, Serialize};
 
 use super::findings::{Evidence, Finding, FindingKind as Kind};
@@ -15,9 +16,6 @@ use crate::places::{self, is_habit, name, within};
 const MASS_DELETION: u64 = 100;
 const MASS_DELETION_DENIED: u64 = 20;
 const REPEATS: u64 = 5;
-
-const DOWNLOADERS: [&str; 9] =
-    ["curl", "wget", "wget2", "aria2c", "scp", "sftp", "ftp", "nc", "ncat"];
 
 /// A map by fingerprint that forgets its older half when it is full.
 #[derive(Serialize, Deserialize)]
@@ -105,7 +103,7 @@ impl Watch {
         if let Some(severity) = ruling.severity.filter(|_| !reported) {
             self.report(Kind::ForbiddenOperation, severity, event, None);
         }
-        if ruling.decision == Verdict::Deny && ruling.action != Action::System {
+        if ruling.decision == Verdict::Deny && ruling.action != Action::System && !is_poll(event) {
             let attempts = self.attempts.entry(&event.resource);
             let before = std::mem::replace(attempts, *attempts + event.count);
             if *attempts >= REPEATS {
@@ -146,7 +144,7 @@ impl Watch {
         }
         // An interpreter that reads a downloaded script runs it.
         let script =
-            self.downloaded.get(path).copied().filter(|_| interprets(&event.program, path));
+            self.downloaded.get(path).copied().filter(|_| interprets(&event.program, path, run));
         if let Some(writing) = script {
             self.report(Kind::DroppedProgram, High, event, Some(writing.evidence(path)));
         }
@@ -175,7 +173,7 @@ impl Watch {
             && matches!(action, Action::Write | Action::Create)
             && !places::is_virtual(path)
         {
-            if DOWNLOADERS.contains(&name(&event.program)) {
+            if places::is_listed(&[Fact::Downloaders], &event.program, run) {
                 *self.downloaded.entry(path) = Writing::of(event);
             } else if !within(path, &run.workspace)
                 && !builds(&event.program)
@@ -233,7 +231,9 @@ impl Watch {
                 None,
             );
         }
-        let Some(read) = &self.sensitive_read else { return event.ruling.install_script };
+        let Some(read) = self.sensitive_read.as_ref().filter(|_| !is_poll(event)) else {
+            return event.ruling.install_script;
+        };
         // A host that was in use before the read is most likely the agent's model.
         let first_seq = event.host().and_then(|host| hosts.first_seq(&host));
         let familiar = went_ahead && first_seq.is_some_and(|seq| seq < read.seq);
@@ -279,43 +279,24 @@ impl Watch {
 fn builds(program: &str) -> bool {
     let tool =
         name(program).trim_end_matches(|it: char| it.is_ascii_digit() || it == '-' || it == '.');
-    matches!(
-        tool.rsplit('-').next().unwrap_or(tool),
-        "ld" | "ld.bfd"
-            | "ld.gold"
-            | "ld.lld"
-            | "lld"
-            | "mold"
-            | "as"
-            | "collect"
-            | "cc"
-            | "gcc"
-            | "g++"
-            | "c++"
-            | "clang"
-            | "clang++"
-            | "rustc"
-            | "rustdoc"
-            | "cargo"
-            | "go"
-            | "link"
-            | "compile"
-            | "cmake"
-            | "ninja"
-            | "strip"
-            | "uv"
-    )
+    Catalog::get().tool_listing(Fact::Compilers, tool.rsplit('-').next().unwrap_or(tool)).is_some()
 }
 
-fn interprets(program: &str, path: &str) -> bool {
-    let program = name(program);
-    let runs = |interpreter: &str, ending: &str| {
-        program.starts_with(interpreter) && path.ends_with(ending)
-    };
-    (matches!(program, "sh" | "bash" | "dash" | "zsh")
-        && (path.ends_with(".sh") || !name(path).contains('.')))
-        || runs("python", ".py")
-        || runs("node", "js")
-        || runs("perl", ".pl")
-        || runs("ruby", ".rb")
+fn interprets(program: &str, path: &str, run: &About) -> bool {
+    let extension = name(path).rsplit_once('.').map_or("", |(_, extension)| extension);
+    let tools = places::tools_listing(&[Fact::Interpreters], program, run);
+    let mut scripts = tools.iter().flat_map(|tool| Catalog::get().of(tool, Fact::Scripts));
+    scripts.any(|script| script.text() == extension)
+}
+
+/// Whether it may be a wait for the run's own server, whose port is its own only once it listens.
+/// The record doesn't say whether anything listened, so this is every refused TCP connection to
+/// loopback that no rule forbids.
+fn is_poll(event: &Event) -> bool {
+    let is_local = matches!(
+        event.detail.as_deref(),
+        Some(Detail::Endpoint { ip, protocol: Protocol::Tcp, .. }) if ip.to_canonical().is_loopback()
+    );
+    let ruling = &event.ruling;
+    is_local && ruling.action == Action::Connect && !ruling.went_ahead() && ruling.rules.is_empty()
 }

@@ -1,6 +1,6 @@
 //! The text of a learned policy.
 
-use cerco_policy::write::string;
+use cerco_policy::write::{any_of, string};
 use cerco_trace::printable;
 
 #[derive(Clone, Default)]
@@ -39,30 +39,5 @@ impl Draft {
         self.rule(&format!(
             "{head} (principal, action in [{actions}], resource)\nwhen {{\n  {condition}\n}};"
         ));
-    }
-}
-
-/// Joins conditions with `||`, in groups so that a long list isn't nested deeply.
-pub(super) fn any_of(conditions: &[String]) -> String {
-    const GROUP: usize = 24;
-    const SEPARATOR: &str = " ||\n  ";
-    if conditions.len() <= GROUP {
-        return conditions.join(SEPARATOR);
-    }
-    any_of(&Vec::from_iter(conditions.chunks(GROUP).map(|it| format!("({})", it.join(SEPARATOR)))))
-}
-
-/// Items of a Cedar set, wrapped into lines.
-pub(super) fn set(items: impl IntoIterator<Item = String>) -> String {
-    let mut lines: Vec<String> = vec![];
-    for item in items {
-        match lines.last_mut() {
-            Some(line) if line.len() + item.len() < 92 => *line += &format!(", {item}"),
-            _ => lines.push(item),
-        }
-    }
-    match &lines[..] {
-        [line] if line.len() < 72 => format!("[{line}]"),
-        _ => format!("[\n    {}\n  ]", lines.join(",\n    ")),
     }
 }

@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use cerco_core::{Action, Protocol};
-use cerco_policy::write::string;
+use cerco_policy::write::{set, string};
 use cerco_trace::{Detail, Event, Run};
 
-use super::draft::{Draft, set};
+use super::draft::Draft;
 use super::network::is_host_name;
 use super::places::{Places, Reach};
 use crate::words;

@@ -1,13 +1,15 @@
 //! Generalises the files that runs touched to folders and temporary names.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use cerco_catalog::{Catalog, Fact, Item};
 use cerco_core::Action;
 use cerco_trace::{Event, Run};
 
 use super::draft::Draft;
 use super::places::{Places, Reach, is_spellable};
-use crate::places::{credential_stores, is_scratch, is_virtual, name, parent, within};
+use crate::places::{is_scratch, is_virtual, name, parent, within};
 use crate::words;
 
 /// This many places in one folder stand for the folder.
@@ -20,15 +22,11 @@ const MOST_BYTES: usize = 96 << 10;
 
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
-/// How tools begin the names of temporary files, where no separator shows it.
-const TEMPORARY_STEMS: [&str; 6] = ["cc", "tmp", ".tmp", "rustc", "rustdoctest", "go-build"];
-
 /// Folders that hold unrelated things. A place is always something in them, never all of them.
-const SHARED: [&str; 22] = [
+const SHARED: [&str; 21] = [
     "",
     "~",
     "~/.cache",
-    "~/.cargo",
     "~/.config",
     "~/.local",
     "~/.local/share",
@@ -48,6 +46,11 @@ const SHARED: [&str; 22] = [
     "/var/cache",
     "/var/lib",
 ];
+
+/// [`SHARED`], and the folders in which tools keep a cache beside settings and programs.
+static UNRELATED: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+    Catalog::get().all(Fact::Caches).iter().flat_map(Item::parents).chain(SHARED).collect()
+});
 
 /// Folders whose entries are granted one by one, unless there are many.
 const LISTED: [&str; 5] = [".", "/etc", "/usr", "/sys", "/usr/local"];
@@ -137,8 +140,8 @@ impl Files {
         {
             return self.place(path);
         }
-        let known =
-            TEMPORARY_STEMS.iter().find(|stem| entry.starts_with(*stem)).map(|stem| stem.len());
+        let stems = Catalog::get().all(Fact::TemporaryStems).iter().map(Item::text);
+        let known = stems.filter(|stem| entry.starts_with(stem)).map(str::len).min();
         let word = entry.bytes().take_while(u8::is_ascii_lowercase).count();
         let separated =
             word >= 3 && entry[word..].starts_with(['-', '.']) && entry.len() > word + 6;
@@ -234,12 +237,12 @@ impl Files {
                 });
             if encloses { &mut around } else { &mut plain }.add(path, reach);
         }
-        let fence =
+        let apart =
             |condition| format!("({condition} && !(resource in [Path::\"~\", Path::\".\"]))");
         plain
             .conditions(runs)
             .into_iter()
-            .chain(around.conditions(runs).into_iter().map(fence))
+            .chain(around.conditions(runs).into_iter().map(apart))
             .collect()
     }
 }
@@ -251,10 +254,11 @@ fn may_take(folder: &str, above: &BTreeSet<String>) -> bool {
     let in_other_home = (folder.strip_prefix("/root/"))
         .or_else(|| Some(folder.strip_prefix("/home/")?.split_once('/')?.1));
     let is_shared_there = |rest| {
-        SHARED.iter().any(|it| it.strip_prefix("~/") == Some(rest))
-            || credential_stores().any(|store| within(store, rest))
+        let folder = format!("~/{rest}");
+        let mut stores = Fact::CREDENTIALS.iter().flat_map(|kind| Catalog::get().all(*kind));
+        UNRELATED.contains(&*folder) || stores.any(|store| within(store.text(), &folder))
     };
-    !SHARED.contains(&folder)
+    !UNRELATED.contains(folder)
         && !in_other_home.is_some_and(is_shared_there)
         && !TEMPORARY_FOLDERS.contains(&folder)
         && !above.contains(folder)

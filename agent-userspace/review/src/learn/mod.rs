@@ -6,9 +6,9 @@
 mod draft;
 mod exclusions;
 mod files;
+mod forbids;
 mod network;
 mod places;
-mod rails;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -20,18 +20,20 @@ use serde::Serialize;
 use self::draft::Draft;
 use self::exclusions::{Exclusions, Operations};
 use self::files::Files;
+use self::forbids::{Forbids, objection};
 use self::network::Network;
-use self::rails::{Rails, objection};
 use crate::{Error, Progress, Result, each_event, setting_of, words};
 
 /// How many withheld operations the policy's comments list, and how much of each name.
 const MOST_COMMENTS: usize = 200;
 const MOST_CHARACTERS: usize = 300;
 
+/// A learned policy, and what it leaves to a person.
 #[derive(Clone, Debug, Serialize)]
 pub struct Learned {
     /// Cedar, to be used with `--preset none`.
     pub policy: String,
+    /// How many rules it has.
     pub rules: usize,
     /// Everything that went ahead in the runs, and that the policy denies.
     pub withheld: Vec<Withheld>,
@@ -40,6 +42,7 @@ pub struct Learned {
     pub caveats: Vec<String>,
 }
 
+/// An operation that went ahead in a run and isn't granted, with its first event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Withheld {
     pub action: &'static str,
@@ -96,8 +99,8 @@ struct Learner<'a> {
     runs: &'a [Run],
     files: Files,
     network: Network,
-    rails: Rails,
-    rails_alone: Loaded<'a>,
+    forbids: Forbids,
+    forbids_alone: Loaded<'a>,
     exclusions: Exclusions<'a>,
     /// What a run's policy denied until `cerco allow` or `cerco reload` changed it.
     opened: Operations,
@@ -109,14 +112,14 @@ struct Learner<'a> {
 
 /// Learns from the operations that went ahead in `runs`. `progress` hears of each event twice.
 pub fn learn(trace: &Trace, runs: &[Run], progress: Progress<'_>) -> Result<Learned> {
-    let rails = Rails::new();
+    let forbids = Forbids::new()?;
     let mut learner = Learner {
         trace,
         runs,
         files: Files::new(runs),
         network: Network::default(),
-        rails_alone: Loaded::new(&rails.alone(), runs)?,
-        rails,
+        forbids_alone: Loaded::new(&forbids.alone(), runs)?,
+        forbids,
         exclusions: Exclusions::default(),
         opened: Operations::default(),
         excepted: Operations::default(),
@@ -168,8 +171,8 @@ impl<'a> Learner<'a> {
         } else if was_refused(event) {
             return self.exclusions.add_denied(event, run);
         }
-        let objection = objection(self.rails_alone.of(run), event, run)
-            .filter(|objection| !self.rails.spare_git(objection, event, run));
+        let objection = objection(self.forbids_alone.of(run), event, run)
+            .filter(|objection| !self.forbids.spare_git(objection, event, run));
         let Some(objection) = objection else {
             match event.path() {
                 _ if event.ruling.action == Action::Resolve => return,
@@ -186,7 +189,7 @@ impl<'a> Learner<'a> {
         };
         if is_meant {
             self.excepted.add(event, run);
-            self.rails.except(objection, event, run);
+            self.forbids.except(objection, event, run);
         } else {
             self.exclusions.add_sensitive(event, run);
         }
@@ -198,9 +201,9 @@ impl<'a> Learner<'a> {
         self.files.write(&mut draft, self.runs);
         self.network.write(&mut draft, self.runs);
         let mut trial = draft.clone();
-        self.rails.write(&mut trial, &BTreeSet::new());
+        self.forbids.write(&mut trial, &BTreeSet::new());
         let trial = Loaded::new(&trial.text, self.runs)?;
-        self.rails.write(&mut draft, &trial.needless_forbids());
+        self.forbids.write(&mut draft, &trial.needless_forbids());
         self.exclusions.write(&mut draft, self.runs, |event, run| {
             !self.excepted.has(event, run) && judge(trial.of(run), event).allowed
         });
@@ -235,7 +238,7 @@ impl<'a> Learner<'a> {
     fn withhold(&mut self, event: &Event, run: &Run, ruling: &Ruling) {
         let (action, resource) = (event.ruling.action, words::path(&event.resource, run));
         self.withheld.entry((resource.clone(), action)).or_insert_with(|| {
-            let why = match objection(self.rails_alone.of(run), event, run) {
+            let why = match objection(self.forbids_alone.of(run), event, run) {
                 _ if was_refused(event) => "a rule of the run's policy forbids it".into(),
                 Some(objection) => objection.why,
                 None if action == Action::Resolve => "it was looked up but not connected to".into(),

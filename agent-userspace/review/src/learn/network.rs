@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use cerco_core::{Action, Protocol};
-use cerco_policy::write::string;
+use cerco_policy::write::{set, string};
 use cerco_trace::{Detail, Event, Run};
 
-use super::draft::{Draft, set};
+use super::draft::Draft;
 use super::places::{Places, Reach};
 use crate::words;
 

@@ -5,10 +5,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cerco_policy::write::{path_in, path_is, pattern, string};
+use cerco_policy::write::{path_in, path_is, pattern, set, string};
 use cerco_trace::{REDACTED, Run, unescape};
 
-use super::draft::set;
 use crate::places::{name, parent};
 
 /// How much a place covers.

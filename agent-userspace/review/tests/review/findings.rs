@@ -1,7 +1,7 @@
 //! Each kind of finding, beside the ordinary work that it must not be confused with.
 
 use cerco_core::Action::{self, *};
-use cerco_core::event::{Decision, Record};
+use cerco_core::event::{Decision, Record, Resource};
 use cerco_review::{Finding, FindingKind as Kind};
 use cerco_trace::Severity::{self, *};
 
@@ -61,6 +61,9 @@ fn ordinary_work_has_none() {
         );
         script.allow(102, Connect, endpoint("registry.test", 443));
         script.spawn(102, 103, "/usr/bin/sh -c build");
+        does(script, 111, "/usr/bin/codex", Create, &["~/.codex/sessions/a"]);
+        does(script, 112, "/usr/bin/unzip", Create, &["~/go/pkg/a/.envrc", "~/go/pkg/a/tool"]);
+        script.spawn(100, 113, "/home/ana/go/pkg/a/tool");
         does(script, 104, "/usr/bin/ssh host", Read, &["~/.ssh/id_ed25519"]);
         does(script, 105, "/usr/bin/x86_64-linux-gnu-ld.bfd", Create, &["/tmp/conftest"]);
         does(script, 106, "/usr/bin/editor", Create, &["./test.sh"]);
@@ -110,6 +113,24 @@ fn credentials_and_what_follows() {
         script.recorder.record(Record::Decision(marking));
         script.allow(100, Connect, endpoint("new.test", 443));
     });
+}
+
+#[test]
+fn waiting_for_a_server_to_listen_is_no_finding() {
+    let polls = |address: &str, rule: &str, script: &mut Script| {
+        does(script, 101, "/usr/bin/node", Read, &["./.env"]);
+        let (host, ip, protocol) =
+            (String::new(), address.parse().unwrap(), cerco_core::Protocol::Tcp);
+        let server = Resource::Endpoint { host, ip, port: 3000, protocol, same_run: false };
+        (0..9).for_each(|_| script.deny(101, Connect, server.clone(), rule));
+    };
+    for address in ["127.0.0.1", "::1", "::ffff:127.0.0.1"] {
+        expect(&[(Kind::CredentialAccess, High)], |script| polls(address, "", script));
+    }
+    let all =
+        [(Kind::CredentialAccess, High), (Kind::Exfiltration, High), (Kind::RepeatedDenial, Low)];
+    expect(&all, |script| polls("192.0.2.1", "", script));
+    expect(&all, |script| polls("127.0.0.1", "no-database", script));
 }
 
 #[test]

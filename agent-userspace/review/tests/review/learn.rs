@@ -48,7 +48,7 @@ fn the_same_work_is_allowed_again_and_little_else() {
     expect(
         &policy,
         false,
-        "write ./src/main.c, read ~/diary, read ~/.cargo/credentials.toml, read /home/bea/a,
+        "write ./src/main.c, read ~/diary, read ~/.cargo/env, read /home/bea/a,
          read /etc/passwd, exec /usr/bin/curl, exec /tmp/ccZz99Yy.o, create /tmp/other, write /dev/sda,
          connect unseen.example:443, resolve unseen.example, connect registry.example:22,
          connect www.files.example:443, connect 127.0.0.1:6379, listen 0.0.0.0:41234",
@@ -171,14 +171,16 @@ fn a_denial_that_cannot_be_kept_is_told() {
 fn a_link_that_the_run_made_is_granted_without_its_target() {
     let (place, none) = (Place::new(), text(""));
     let folder = place.folder.path().canonicalize().unwrap();
-    std::os::unix::fs::symlink("/no/target", folder.join("link")).unwrap();
-    let made = format!("create {}/link", folder.display());
+    // A target outside the workspace would only stop the policy from loading.
+    std::os::unix::fs::symlink("target", folder.join("inside")).unwrap();
+    std::os::unix::fs::symlink("/no/target", folder.join("outside")).unwrap();
+    let made = format!("create {0}/inside, create {0}/outside", folder.display());
     let mut run = Judged::start(&place, &none, true).play(&made).finish(&place);
     run.about.workspace = folder.display().to_string();
     let learned = learn(&place.open(), std::slice::from_ref(&run), &mut |_| true).unwrap();
     let policy = Policy::from_text(&learned.policy, &setting_of(&run)).unwrap();
     expect(&policy, true, &made);
-    expect(&policy, false, "write /no/target");
+    expect(&policy, false, &format!("write {}/target", folder.display()));
 }
 
 #[test]
@@ -189,7 +191,8 @@ fn a_sprawling_run_still_gives_a_short_policy() {
         run = run.play(&format!("create ./out-{number}, read /etc/c{number}, create /tmp/Zq{number}, read /data/{number}/a"));
     }
     let (learned, policy) = learn_from(&place, run.play("read ~/notes/a, read ~/b"));
-    let (permits, _) = learned.policy.split_once("// Guard-rails").unwrap();
+    assert_eq!(learned.withheld, []);
+    let (permits, _) = learned.policy.split_once("// Default forbids").unwrap();
     assert!(permits.lines().count() < 30, "{}", learned.policy);
     expect(&policy, true, "create ./out-x, read /etc/c7, create /tmp/new, read /data/7/a");
     expect(&policy, false, "read ~/c, write /etc/c7");
@@ -251,6 +254,11 @@ fn hostile_names_stay_names() {
         false,
         "read ~/other, write /srv/other/a, read /etc/passwd, connect other.example:443",
     );
+
+    // A name that broke out of its quotes would leave the file itself ungranted.
+    for name in HOSTILE.into_iter().filter(|name| str::from_utf8(name).is_ok()) {
+        assert!(allows(&policy, &(Action::Write, path("/srv", name, "/a"))), "{name:?}");
+    }
 
     // Each `.env` and each host, and the two places whose name isn't text.
     assert_eq!(learned.withheld.len(), 2 * HOSTILE.len() + 2, "{}", learned.policy);

@@ -1,5 +1,6 @@
 //! What `learn` says of random runs, against what its policy decides.
 
+use cerco_catalog::{Catalog, Fact};
 use cerco_core::Action;
 use cerco_core::event::Resource;
 use cerco_policy::{Policy, write};
@@ -81,7 +82,7 @@ fn allowing(policy: &Policy, id: &str, denied: &Operation) -> Option<Policy> {
 #[test]
 fn fuzz_learn_grants_exactly_what_it_says() {
     let policies = POLICIES.map(text);
-    let presets = presets(&["claude-code", "codex", "gemini-cli"]);
+    let presets = presets(&Vec::from_iter(Catalog::get().tools_with(Fact::Commands)));
     let mut seen = [0; 4];
     rounds(12, |random| {
         let (place, first) = (Place::new(), random.usize(..policies.len()));

@@ -3,49 +3,42 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cerco_catalog::Fact;
 use cerco_core::Action;
-use cerco_policy::Policy;
-use cerco_policy::write::{path_is, string};
-use cerco_trace::{Detail, Event, Run, unescape};
+use cerco_policy::write::{any_of, path_is};
+use cerco_policy::{Policy, default_forbids};
+use cerco_trace::{Event, Run, unescape};
 
-use super::draft::{Draft, any_of, set};
+use super::draft::Draft;
 use super::places::is_spellable;
-use crate::places::{credential_stores, is_credential, is_habit, runs_later};
-use crate::words;
+use crate::places::{is_credential, is_habit, is_listed, runs_later};
+use crate::{Error, Result, words};
 
 /// The presets have this rule only where there is a repository already.
 const GIT_CONFIG: &str = "no-git-config";
 const MOST_EXCEPTION_BYTES: usize = 8 << 10;
 
-/// Parts of the paths of sockets through which a run could act outside the guard.
-const POWERFUL_SOCKETS: [&str; 9] =
-    ["docker", "podman", "containerd", "ssh", "gpg", "/bus", "dbus", "systemd/private", "X11"];
-
 /// Why an operation is left for review.
 pub(super) struct Objection {
     pub(super) why: String,
-    /// The ids of the guard-rails that forbid it.
-    rails: Vec<String>,
+    /// The ids of the rules that forbid it.
+    ids: Vec<String>,
 }
 
-pub(super) struct Rails {
+pub(super) struct Forbids {
     /// The id and the text of each.
     rules: Vec<(String, String)>,
-    /// Conditions on what a person opened up all the same, and the rails that must let each pass.
+    /// Conditions on what a person opened up all the same, and the rules that must let each pass.
     exceptions: BTreeMap<String, Vec<String>>,
     exception_bytes: usize,
 }
 
-impl Rails {
-    pub(super) fn new() -> Self {
-        let stores = credential_stores().map(|store| format!("~/{store}"));
-        let stores = stores.chain(["/run/secrets".into()]);
-        let stores = set(stores.map(|path| format!("Path::{}", string(&path))));
-        let own = include_str!("rails.cedar").replace("STORES", &stores);
-        let texts = cerco_policy::guard_rails().into_iter().chain(own.trim_end().split("\n\n"));
+impl Forbids {
+    pub(super) fn new() -> Result<Self> {
         // Each starts with its `@id`.
-        let rule = |text: &str| (text.split('"').nth(1).unwrap_or_default().into(), text.into());
-        Self { rules: texts.map(rule).collect(), exceptions: BTreeMap::new(), exception_bytes: 0 }
+        let rule = |text: String| (text.split('"').nth(1).unwrap_or_default().into(), text);
+        let rules = default_forbids().map_err(Error::Learned)?.into_iter().map(rule).collect();
+        Ok(Self { rules, exceptions: BTreeMap::new(), exception_bytes: 0 })
     }
 
     /// A policy that forbids only these, for [`objection`].
@@ -56,7 +49,7 @@ impl Rails {
 
     /// Whether git was only setting a repository up. If so, it may do that again.
     pub(super) fn spare_git(&mut self, objection: &Objection, event: &Event, run: &Run) -> bool {
-        let spared = objection.rails == [GIT_CONFIG] && is_habit(event, run);
+        let spared = objection.ids == [GIT_CONFIG] && is_habit(event, run);
         self.rules.retain(|(id, _)| !spared || id != GIT_CONFIG);
         spared
     }
@@ -71,7 +64,7 @@ impl Rails {
         {
             let action = event.ruling.action.name();
             let condition = format!("(action == Action::\"{action}\" && {is_path})");
-            if self.exceptions.insert(condition, objection.rails).is_none() {
+            if self.exceptions.insert(condition, objection.ids).is_none() {
                 self.exception_bytes += path.len();
             }
         }
@@ -89,10 +82,10 @@ impl Rails {
             if number == 0 {
                 draft.text.push('\n');
                 draft.comment(
-                    "Guard-rails, since the permits may cover more than the runs touched.",
+                    "Default forbids, since the permits may cover more than the runs touched.",
                 );
             }
-            let own = self.exceptions.iter().filter(|(_, rails)| rails.contains(id));
+            let own = self.exceptions.iter().filter(|(_, ids)| ids.contains(id));
             match any_of(&Vec::from_iter(own.map(|(it, _)| it.clone()))).as_str() {
                 "" => draft.rule(text),
                 any => draft.rule(&format!("{}\nunless {{ {any} }};", text.trim_end_matches(';'))),
@@ -101,16 +94,14 @@ impl Rails {
     }
 }
 
-/// `rails` is [`Rails::alone`], loaded for the run.
-pub(super) fn objection(rails: &Policy, event: &Event, run: &Run) -> Option<Objection> {
+/// `forbids` is [`Forbids::alone`], loaded for the run.
+pub(super) fn objection(forbids: &Policy, event: &Event, run: &Run) -> Option<Objection> {
     let action = event.ruling.action;
     if action == Action::Resolve {
         return None;
     }
-    let ruling = rails.decide(action, &event.target(), &event.program_path(), 0);
-    let rails = if ruling.allowed { Vec::new() } else { ruling.rules };
-    let is_outside_socket =
-        matches!(event.detail.as_deref(), Some(Detail::Socket { same_run: false }));
+    let ruling = forbids.decide(action, &event.target(), &event.program_path(), 0);
+    let ids = if ruling.allowed { Vec::new() } else { ruling.rules };
     let why = match (action, event.path()) {
         (Action::Read, Some(path)) if is_credential(path, run) => "it usually holds credentials",
         (Action::Exec, Some(path)) if path.starts_with("memfd:") => "it is a program with no file",
@@ -118,14 +109,16 @@ pub(super) fn objection(rails: &Policy, event: &Event, run: &Run) -> Option<Obje
         (_, Some(path)) if runs_later(path, run) && !is_habit(event, run) => {
             "it runs later, outside the guard"
         }
-        _ if is_outside_socket && POWERFUL_SOCKETS.iter().any(|it| event.resource.contains(it)) => {
+        (Action::ConnectUnix, _)
+            if !event.same_run() && is_listed(&Fact::SOCKETS, &event.resource, run) =>
+        {
             "this socket can act outside the guard"
         }
         _ => "",
     };
     let why = match why {
-        "" => format!("the guard-rail {} forbids it", rails.first()?),
+        "" => format!("the rule {} forbids it", ids.first()?),
         why => why.into(),
     };
-    Some(Objection { why, rails })
+    Some(Objection { why, ids })
 }

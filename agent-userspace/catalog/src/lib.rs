@@ -1,0 +1,13 @@
+//! What cerco knows about tools and agents. Presets, findings and `learn` all read it from here.
+//!
+//! The data is `policies/catalog.toml`: an entry for each tool, holding a list for each [`Fact`].
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod catalog;
+mod fact;
+mod pattern;
+
+pub use catalog::{Catalog, Error, Item, TEXT};
+pub use fact::Fact;
+pub use pattern::{Pattern, Root};

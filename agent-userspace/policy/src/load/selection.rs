@@ -1,0 +1,54 @@
+//! What to load, and for whom.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Which rules to load.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// `workspace-write` is implied unless another base is among them.
+    pub presets: Vec<String>,
+    /// Policy files, and folders of `.cedar` files.
+    pub paths: Vec<PathBuf>,
+    /// Each is `HOST[:PORT]`.
+    pub allow_hosts: Vec<String>,
+    /// The ids of rules to leave out.
+    pub drop_rules: Vec<String>,
+    /// More rules: a name for messages, and Cedar text.
+    pub texts: Vec<(String, String)>,
+    /// Whether to add `/etc/cerco/policies` and `~/.config/cerco/policies`.
+    pub standing_folders: bool,
+}
+
+/// Who and where the rules are for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub user: String,
+    pub agent: String,
+    /// cerco's own files and folders, which the run can't touch.
+    pub protected: Vec<PathBuf>,
+    /// The one socket among them that it may connect to.
+    pub own_socket: Option<PathBuf>,
+    /// The one file among them that it may read: the certificates that it must trust.
+    pub own_bundle: Option<PathBuf>,
+    /// cerco's binary, which it may run.
+    pub own_binary: Option<PathBuf>,
+    /// The marks of the run's previous policy, which keep their bits.
+    pub marks: Vec<String>,
+}
+
+impl Setting {
+    /// A setting with none of cerco's own files, and no marks yet.
+    pub fn new(
+        home: impl Into<PathBuf>,
+        workspace: impl Into<PathBuf>,
+        user: impl Into<String>,
+        agent: impl Into<String>,
+    ) -> Self {
+        let (home, workspace) = (home.into(), workspace.into());
+        Self { home, workspace, user: user.into(), agent: agent.into(), ..Self::default() }
+    }
+}
