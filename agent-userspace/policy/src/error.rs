@@ -9,6 +9,9 @@ use serde::Serialize;
 /// The characters shown on either side of the start of a span in a long line.
 const WINDOW: usize = 100;
 
+/// The longest name of an attribute, and so the longest that is worth suggesting.
+pub(crate) const NAME_BYTES: usize = 64;
+
 /// A refusal. It displays with the line that caused it, underlined.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Error {
@@ -40,7 +43,7 @@ impl Error {
     pub(crate) fn suggest(self, unknown: &str, known: &[&str], otherwise: &str) -> Self {
         let near = Some((unknown.len() / 3).clamp(1, 4));
         // A comparison costs the product of the two lengths.
-        let is_short = |name: &&str| name.len() <= crate::limits::NAME_BYTES;
+        let is_short = |name: &&str| name.len() <= NAME_BYTES;
         let known: Vec<_> = known.iter().copied().filter(is_short).collect();
         match Some(unknown).filter(is_short).and_then(|it| fuzzy_search_limited(it, &known, near)) {
             Some(name) => self.hint(format!("did you mean `{name}`?")),

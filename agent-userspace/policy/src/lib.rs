@@ -15,6 +15,7 @@ mod load;
 mod meaning;
 mod mounts;
 mod oracle;
+mod parsed;
 mod policy;
 mod rule;
 pub mod write;

@@ -1,5 +1,7 @@
 //! The limits on a policy set. docs/policies.md states them.
 
+pub(crate) use crate::error::NAME_BYTES;
+
 /// Of all the files together.
 pub(crate) const SOURCE_BYTES: usize = 2 << 20;
 /// Of the set once its literals are absolute.
@@ -16,8 +18,6 @@ pub(crate) const NESTING: usize = 64;
 pub(crate) const DEPTH: usize = 256;
 /// What Cedar reads again in one rule: the left side of each `is … in`.
 pub(crate) const REPEATED_TOKENS: usize = 2_000;
-/// Of an attribute.
-pub(crate) const NAME_BYTES: usize = 64;
 /// `@onlyMarks` rules times permits.
 pub(crate) const MARKER_PAIRS: usize = 20_000;
 /// The tests in one rule once `if` and `==` between conditions are written out.

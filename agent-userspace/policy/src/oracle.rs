@@ -1,7 +1,7 @@
 //! Puts requests to Cedar's own authorizer.
 
 use std::collections::HashSet;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
 use cedar_policy::{
     Authorizer, Context, Decision, Entities, Entity, EntityId, EntityTypeName, EntityUid,
@@ -13,6 +13,7 @@ use cerco_core::{Action, last_part};
 
 use crate::limits::with_deep_stack;
 use crate::meaning::special_root;
+use crate::parsed::{Lengths, Parsed};
 use crate::{Policy, Ruling};
 
 const TYPE_NAMES: [&str; 5] = ["Agent", "Action", "Path", "Endpoint", "Request"];
@@ -21,47 +22,28 @@ const TYPE_NAMES: [&str; 5] = ["Agent", "Action", "Path", "Endpoint", "Request"]
 static TYPES: LazyLock<[Option<EntityTypeName>; 5]> =
     LazyLock::new(|| TYPE_NAMES.map(|name| name.parse().ok()));
 
-struct Parsed {
-    set: PolicySet,
-    /// Of each rule, in the policy.
-    places: Vec<usize>,
-    /// Of the ids that the rules name.
-    id_lengths: Lengths,
-}
-
-type Lengths = HashSet<usize>;
-
-/// The bound text is parsed only when first needed.
-#[derive(Default)]
-pub(crate) struct Oracle {
-    every_rule: OnceLock<Option<Parsed>>,
-    /// The proxy asks on every request, so it gets just the rules that could matter.
-    http_rules: OnceLock<Option<Parsed>>,
-}
-
-impl Oracle {
-    pub(crate) fn ask(
+impl Policy {
+    pub(crate) fn authorize(
         &self,
-        policy: &Policy,
         action: Action,
         resource: &Resource,
         program: &[u8],
         held: u32,
     ) -> Ruling {
         let parsed = match action {
-            Action::Http => (self.http_rules)
-                .get_or_init(|| parse(policy, |rule| !policy.meanings[rule].of(action).is(false))),
-            _ => self.every_rule.get_or_init(|| parse(policy, |_| true)),
+            Action::Http => (self.parsed.http_rules)
+                .get_or_init(|| parse(self, |rule| !self.meanings[rule].of(action).is(false))),
+            _ => self.parsed.every_rule.get_or_init(|| parse(self, |_| true)),
         };
         let answer = || {
             let Parsed { set, places, id_lengths } = parsed.as_ref()?;
-            let question = Question::new(policy, action, resource, program, id_lengths)?;
+            let question = Question::new(self, action, resource, program, id_lengths)?;
             let mut marks = held;
             loop {
-                let (allowed, numbers) = question.ask(set, policy.mark_names(marks))?;
-                let rules = numbers.iter().map(|number| policy.rules().get(*places.get(*number)?));
+                let (allowed, numbers) = question.ask(set, self.mark_names(marks))?;
+                let rules = numbers.iter().map(|number| self.rules().get(*places.get(*number)?));
                 let rules = rules.collect::<Option<Vec<_>>>()?;
-                let added = policy.mark_bits(rules.iter().filter_map(|rule| rule.mark.as_ref()));
+                let added = self.mark_bits(rules.iter().filter_map(|rule| rule.mark.as_ref()));
                 if added & !marks == 0 {
                     return Some(Ruling {
                         allowed,

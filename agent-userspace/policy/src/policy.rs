@@ -7,11 +7,11 @@ use cerco_core::table::{DIAGRAMS, leaf};
 use cerco_core::{Action, Request};
 use serde::{Deserialize, Serialize};
 
+use crate::compile::Space;
 use crate::compile::diagram::{NO, Operation};
-use crate::compile::{Compiled, Space};
 use crate::limits::with_deep_stack;
 use crate::meaning::{ACTIONS, Meaning};
-use crate::oracle::Oracle;
+use crate::parsed::ParsedRules;
 use crate::{Effect, Error, Rule, Selection, Setting, load};
 
 /// A set of rules, bound to one agent on one host, and compiled.
@@ -29,7 +29,7 @@ pub struct Policy {
     agent: String,
     user: String,
     #[serde(skip)]
-    oracle: Oracle,
+    pub(crate) parsed: ParsedRules,
 }
 
 /// What a policy says of one request.
@@ -46,7 +46,9 @@ pub struct Ruling {
 
 impl Policy {
     pub fn load(selection: &Selection, setting: &Setting) -> Result<Self, Error> {
-        with_deep_stack(|| load::load(selection, setting))
+        with_deep_stack(|| {
+            Ok(Self::new(load::load(selection, setting)?, &setting.agent, &setting.user))
+        })
     }
 
     /// The rules in `text` and the built-in ones, with no preset.
@@ -57,17 +59,11 @@ impl Policy {
 
     /// Compiles an earlier policy's [`text`](Self::text) again, without looking at any file.
     pub fn from_bound(text: &str, agent: &str, user: &str) -> Result<Self, Error> {
-        with_deep_stack(|| load::from_bound(text, agent, user))
+        with_deep_stack(|| Ok(Self::new(load::from_bound(text, agent, user)?, agent, user)))
     }
 
-    pub(crate) fn new(
-        rules: Vec<Rule>,
-        meanings: Vec<Meaning>,
-        compiled: Compiled,
-        marks: Vec<String>,
-        files: Vec<PathBuf>,
-        (agent, user): (&str, &str),
-    ) -> Self {
+    fn new(loaded: load::Loaded, agent: &str, user: &str) -> Self {
+        let load::Loaded { rules, meanings, compiled, marks, files } = loaded;
         let ids =
             |set: &Vec<u32>| set.iter().map(|rule| rules[*rule as usize].id.clone()).collect();
         let mut text = format!("{}{}\n", load::MARKS_LINE, serde_json::json!(marks));
@@ -77,7 +73,7 @@ impl Policy {
             table: compiled.table,
             agent: agent.into(),
             user: user.into(),
-            oracle: Oracle::default(),
+            parsed: ParsedRules::default(),
             rules,
             meanings,
             marks,
@@ -193,7 +189,7 @@ impl Policy {
         match resource {
             _ if !suits(action, resource) => Ruling::default(),
             Resource::Name { host, .. } => self.may_resolve(host, marks),
-            _ => self.oracle.ask(self, action, resource, program, marks),
+            _ => self.authorize(action, resource, program, marks),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! From a choice of presets and files to a policy.
 
 mod bind;
+mod diagnostics;
 mod generated;
 mod links;
 mod markers;
@@ -21,13 +22,14 @@ use std::path::{Path, PathBuf};
 
 pub use presets::{Preset, agent_for_command, default_forbids};
 pub use selection::{Selection, Setting};
+pub(crate) use set::Loaded;
 pub(crate) use tokens::agents_named;
 
 use self::generated::AllowedHost;
 use self::places::Host;
 use self::set::RuleSet;
 use self::source::{Origin, Source, cedar_files, too_large_once_bound};
-use crate::{Error, Policy, limits};
+use crate::{Error, limits};
 
 const MACHINE_POLICIES: &str = "/etc/cerco/policies";
 const USER_POLICIES: &str = ".config/cerco/policies";
@@ -106,7 +108,7 @@ impl Files {
     }
 }
 
-pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Policy, Error> {
+pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, Error> {
     let host = Host::new(setting)?;
     let mut allowed = Vec::new();
     for written in &selection.allow_hosts {
@@ -133,7 +135,7 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Policy, E
     set.finish(setting.marks.clone(), files.real_paths)
 }
 
-pub(crate) fn from_bound(text: &str, agent: &str, user: &str) -> Result<Policy, Error> {
+pub(crate) fn from_bound(text: &str, agent: &str, user: &str) -> Result<Loaded, Error> {
     if text.len() > 2 * limits::BOUND_BYTES {
         return Err(too_large_once_bound());
     }

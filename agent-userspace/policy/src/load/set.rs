@@ -18,7 +18,16 @@ use super::presets::CONDITIONAL_RULES;
 use super::source::{Origin, Source, too_large_once_bound};
 use crate::compile::{Compiled, compile};
 use crate::meaning::{Meaning, Subject, lower};
-use crate::{Effect, Error, Policy, Rule, limits, write};
+use crate::{Effect, Error, Rule, limits, write};
+
+/// What a policy is made of.
+pub(crate) struct Loaded {
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) meanings: Vec<Meaning>,
+    pub(crate) compiled: Compiled,
+    pub(crate) marks: Vec<String>,
+    pub(crate) files: Vec<PathBuf>,
+}
 
 struct Entry {
     rule: Rule,
@@ -179,7 +188,7 @@ impl<'a> RuleSet<'a> {
         mut self,
         marks: Vec<String>,
         files: Vec<PathBuf>,
-    ) -> Result<Policy, Error> {
+    ) -> Result<Loaded, Error> {
         if let Some(id) = self.dropped.iter().find(|id| !self.ids.contains_key(*id)) {
             let known: Vec<_> = self.ids.keys().map(String::as_str).collect();
             if !CONDITIONAL_RULES.contains(&id.as_str()) {
@@ -200,7 +209,7 @@ impl<'a> RuleSet<'a> {
         self.check_use(&compiled)?;
         self.check_links(&compiled)?;
         let rules = self.entries.into_iter().map(|entry| entry.rule).collect();
-        Ok(Policy::new(rules, meanings, compiled, marks, files, (self.agent, self.user)))
+        Ok(Loaded { rules, meanings, compiled, marks, files })
     }
 
     fn marks(&self, mut marks: Vec<String>) -> Result<Vec<String>, Error> {

@@ -10,7 +10,7 @@ use cedar_policy_core::extensions::Extensions;
 use cedar_policy_core::validator::typecheck::{PolicyCheck, Typechecker};
 use cedar_policy_core::validator::{ValidationMode, Validator, ValidatorSchema};
 
-use super::parse::{from_cedar, label};
+use super::diagnostics::{from_cedar, label};
 use super::source::Source;
 use crate::meaning::span_of;
 use crate::{Error, limits};
