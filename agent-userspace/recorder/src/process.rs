@@ -61,6 +61,8 @@ fn save(
     alive: bool,
 ) -> cerco_trace::Result<()> {
     let (mut recorder, cursor) = Recorder::resume(store, id, secrets, parts)?;
+    // Before anything of the run's is read.
+    recorder.sign_head()?;
     match ring(&cursor) {
         Some(ring) => {
             let mut pipeline = Pipeline { ring, recorder, helper };

@@ -39,9 +39,11 @@ pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) ->
         None => format!("/dev/fd/{start}").into(),
     };
     let mut stages = Vec::new();
-    loop {
+    let is_unreadable = loop {
         let stage = prejudge(call, &file, &command, &arguments)?;
-        match format(call, &file)? {
+        let format = format(call, &file)?;
+        let is_unreadable = format.is_none();
+        match format.unwrap_or(Format::Other) {
             Format::Script { .. } if stages.len() >= MAX_INTERPRETERS => return Err(Errno::LOOP),
             Format::Script { interpreter, argument } => {
                 stages.push(stage);
@@ -61,15 +63,15 @@ pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) ->
             Format::Elf { interpreter: None } | Format::Other => {}
         }
         stages.push(stage);
-        break;
-    }
+        break is_unreadable;
+    };
     call.confirm(Ok(()))?;
     if call.run.helper.expect_exec(call.tid, stages).is_err() {
         return Err(call.refuse_system("exec", Builtin::InternalError, Errno::ACCESS));
     }
     // Waits for any copy that we hold of a file that the run has written and closed.
     drop(call.run.memory.writers.write());
-    Ok(Hold::take(call)?.map_or(Reply::Resume, Reply::Exec))
+    Ok(Hold::take(call, is_unreadable)?.map_or(Reply::Resume, Reply::Exec))
 }
 
 fn runnable(file: Object) -> Result<Object> {
@@ -80,13 +82,12 @@ fn runnable(file: Object) -> Result<Object> {
     }
 }
 
-fn format(call: &Call, file: &Object) -> Result<Format> {
-    // The kernel runs a program that its caller can't read, and then only root can read its calls.
+/// `None` if we can't read it.
+fn format(call: &Call, file: &Object) -> Result<Option<Format>> {
+    // The kernel runs a program that its caller can't read.
     match call.rights.insisting(|| call.run.namer.reopen(file, OFlags::RDONLY)) {
-        Err(Errno::ACCESS) => {
-            Err(call.refuse_system("unreadable program", Builtin::Unsupported, Errno::ACCESS))
-        }
-        opened => opened.map(Format::of),
+        Err(Errno::ACCESS) => Ok(None),
+        opened => opened.map(|file| Some(Format::of(file))),
     }
 }
 
@@ -161,7 +162,7 @@ pub(super) fn check_loaded(call: &Call, file: &Object, name: &Name) -> Result<()
     };
     let running = Object::new(call.follow_link(format_args!("exe"))?)?;
     if running.facts.id != loading.loader
-        || matches!(format(call, file)?, Format::Script { .. } | Format::Other)
+        || matches!(format(call, file)?, None | Some(Format::Script { .. } | Format::Other))
     {
         return Ok(());
     }

@@ -6,11 +6,14 @@
 
 use std::io;
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, wait, waitid, waitpid};
+use rustix::process::{
+    Pid, WaitId, WaitIdOptions, WaitOptions, setpgid, setsid, wait, waitid, waitpid,
+};
 
 use super::message::{Change, Exit, ToParent};
 use crate::channel::{Answer, Channel};
 use crate::descriptors::{close_all_but, let_go_of_pipes, wait_for};
+use crate::procfs::{self, Stat};
 use crate::signals::{self, Signals};
 
 /// Sends the command's pid, and answers for the command until `channel` is closed. `front` gets a
@@ -19,8 +22,9 @@ pub(crate) fn serve(command: Pid, channel: &Channel, front: Option<Pid>) -> io::
     // SAFETY: the process ends when this returns, and drops nothing.
     unsafe { close_all_but([channel]) };
     let_go_of_pipes();
-    // In the job's session, it would keep the job from counting as one that no shell can continue.
-    rustix::process::setsid()?;
+    // The kernel ignores Ctrl-Z in a group that has no parent elsewhere in its session. So be such a
+    // parent only where the job has one.
+    if has_job_control() { setpgid(None, None) } else { setsid().map(drop) }?;
     let (signals, mut exit) = (Signals::catch()?, None);
     channel.send(&command.as_raw_pid(), &[])?;
     loop {
@@ -38,6 +42,14 @@ pub(crate) fn serve(command: Pid, channel: &Channel, front: Option<Pid>) -> io::
             ToParent::Continue => Answer::of(exit.is_none().then(|| resume(command))),
         })?;
     }
+}
+
+/// Whether a shell could continue our process group, once it has stopped.
+fn has_job_control() -> bool {
+    let Ok(own) = procfs::stat(std::process::id()) else { return false };
+    let parent = |child: &Stat| procfs::stat(child.ppid).ok();
+    let outside = std::iter::successors(parent(&own), parent).find(|it| it.pgrp != own.pgrp);
+    outside.is_some_and(|outside| outside.session == own.session)
 }
 
 fn change_of(command: Pid) -> Option<Change> {

@@ -149,6 +149,11 @@ impl Recorder {
         self.transact(PATIENCE, |state, _, redactor| state.add_policy(policy, redactor))
     }
 
+    /// Signs the run's head again. A key that has signed one will sign for no other place in the trace.
+    pub fn sign_head(&mut self) -> Result<()> {
+        self.transact(PATIENCE, |_, _, _| Ok(()))
+    }
+
     /// Buffers a record until the next commit.
     pub fn record(&mut self, record: Record) {
         self.batch_bytes += size_of::<Record>() + heap_bytes(&record);
