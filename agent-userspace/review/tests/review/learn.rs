@@ -48,7 +48,7 @@ fn the_same_work_is_allowed_again_and_little_else() {
     expect(
         &policy,
         false,
-        "write ./src/main.c, read ~/diary, read ~/.cargo/env, read /home/bea/a,
+        "write ./src/main.c, read ~/diary, read ~/.cargo/env,
          read /etc/passwd, exec /usr/bin/curl, exec /tmp/ccZz99Yy.o, create /tmp/other, write /dev/sda,
          connect unseen.example:443, resolve unseen.example, connect registry.example:22,
          connect www.files.example:443, connect 127.0.0.1:6379, listen 0.0.0.0:41234",
@@ -175,12 +175,41 @@ fn a_link_that_the_run_made_is_granted_without_its_target() {
     std::os::unix::fs::symlink("target", folder.join("inside")).unwrap();
     std::os::unix::fs::symlink("/no/target", folder.join("outside")).unwrap();
     let made = format!("create {0}/inside, create {0}/outside", folder.display());
-    let mut run = Judged::start(&place, &none, true).play(&made).finish(&place);
+    let before_the_link = format!("exec {}/inside/app", folder.display());
+    let run = Judged::start(&place, &none, true).play(&before_the_link);
+    let mut run = run.play(&made).finish(&place);
     run.about.workspace = folder.display().to_string();
     let learned = learn(&place.open(), std::slice::from_ref(&run), &mut |_| true).unwrap();
     let policy = Policy::from_text(&learned.policy, &setting_of(&run)).unwrap();
     expect(&policy, true, &made);
-    expect(&policy, false, &format!("write {}/target", folder.display()));
+    expect(&policy, false, &format!("write {0}/target, exec {0}/target/app", folder.display()));
+}
+
+#[test]
+fn what_belongs_to_others_is_not_granted_with_its_neighbour() {
+    let (place, none) = (Place::new(), text(""));
+    let work =
+        "read /home/bea/a, read /home/bea/.config/a, read /home/bea/.docker/a, read /run/user/7/a,
+        connect a1.example:443, connect a2.example:443, connect a3.example:443";
+    let (_, policy) = learn_from(&place, Judged::start(&place, &none, true).play(work));
+    expect(&policy, true, work);
+    expect(
+        &policy,
+        false,
+        "read /home/bea/b, read /home/bea/.config/b, read /home/bea/.docker/config.json,
+         read /run/user/7/b, connect a4.example:443",
+    );
+}
+
+#[test]
+fn a_home_in_a_temporary_folder_is_not_granted_with_it() {
+    let (place, none) = (Place::new(), text(""));
+    let mut run = Judged::start(&place, &none, true).play("create /tmp/Zq1").finish(&place);
+    run.about.home = "/tmp/no-home".into();
+    let learned = learn(&place.open(), std::slice::from_ref(&run), &mut |_| true).unwrap();
+    let policy = Policy::from_text(&learned.policy, &setting_of(&run)).unwrap();
+    expect(&policy, true, "create /tmp/other");
+    expect(&policy, false, "create /tmp/no-home/a");
 }
 
 #[test]
