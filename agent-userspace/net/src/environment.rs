@@ -1,16 +1,12 @@
 //! The variables that a run's command starts with.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::ensure;
-
 use crate::credentials::is_credential;
 use crate::secrets::Secrets;
-
-/// An environment, as `std::env::vars_os` lists it.
-pub type Variables = [(OsString, OsString)];
+use crate::variables::{Variables, check_name};
 
 /// What `--clear-env` keeps, besides `LC_*`.
 const MINIMAL: [&str; 11] = [
@@ -59,18 +55,6 @@ impl FromStr for EnvSpec {
         check_name(variable)?;
         Ok(Self { variable: variable.to_owned(), value })
     }
-}
-
-pub(crate) fn check_name(name: &str) -> anyhow::Result<()> {
-    ensure!(
-        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b)),
-        "a variable's name is made of letters, digits and `_`, as in API_KEY"
-    );
-    Ok(())
-}
-
-pub(crate) fn value_of<'a>(environment: &'a Variables, name: &str) -> Option<&'a OsStr> {
-    environment.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

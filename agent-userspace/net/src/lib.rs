@@ -18,17 +18,19 @@ mod proxy;
 mod roots;
 mod run;
 mod secrets;
+mod variables;
 
 use std::io;
 
 use ring::rand::{SecureRandom, SystemRandom};
 
-pub use environment::{EnvSpec, Environment, Variables, child_environment};
+pub use environment::{EnvSpec, Environment, child_environment};
 pub use kernel::{Kernel, Origin};
 pub use network::{Config, Network};
 pub use proxy::normalise_target;
 pub use roots::Roots;
 pub use secrets::{SecretSpec, Secrets};
+pub use variables::Variables;
 
 fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
     SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no randomness"))

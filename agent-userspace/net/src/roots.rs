@@ -7,7 +7,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
-use crate::environment::{TRUST_VARIABLES, Variables, value_of};
+use crate::environment::TRUST_VARIABLES;
+use crate::variables::{Variables, value_of};
 
 const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",

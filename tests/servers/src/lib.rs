@@ -4,6 +4,7 @@
 mod echo;
 mod pages;
 mod resolver;
+mod state;
 mod tls;
 mod web;
 
@@ -14,8 +15,9 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use echo::Echo;
 pub use resolver::Resolver;
+pub use state::Seen;
 pub use tls::trusting;
-pub use web::{Seen, Web};
+pub use web::Web;
 
 type Shared<T> = Arc<Mutex<T>>;
 

@@ -37,8 +37,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use crate::Seen;
-use crate::web::State;
+use crate::state::{Seen, State};
 
 type Page = BoxBody<Bytes, Infallible>;
 

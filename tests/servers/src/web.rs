@@ -3,10 +3,9 @@
 use std::error::Error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::header::HeaderMap;
 use hyper::service::service_fn;
 use hyper::{Request, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -14,38 +13,14 @@ use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
-use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
+use crate::state::{Seen, State};
 use crate::tls::certify;
 
 const TLS_HANDSHAKE: u8 = 22;
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
-
-/// A request, as the server received it.
-#[derive(Clone, Debug)]
-pub struct Seen {
-    pub method: String,
-    /// The path and the query.
-    pub target: String,
-    pub http2: bool,
-    pub headers: HeaderMap,
-}
-
-impl Seen {
-    /// "" if there is none.
-    pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct State {
-    seen: Mutex<Vec<Seen>>,
-    pub(crate) next_event: Notify,
-    pub(crate) repositories: OnceLock<PathBuf>,
-}
 
 /// Speaks HTTP/1.1 and HTTP/2, with TLS and without, on one port.
 pub struct Web {

@@ -12,6 +12,7 @@ use aya_obj::{Function, Object, ProgramSection};
 use cerco_enforce::Backend;
 
 use super::btf::Btf;
+use super::verifier::{in_parallel, refusal};
 use crate::bpf::{self, Program};
 
 /// Older kernels lack these hooks, and send the same operations through others.
@@ -115,7 +116,7 @@ pub(crate) fn attach_all(
         .filter(|(_, program)| matches!(program.section, ProgramSection::Lsm { .. }))
         .filter(|(hook, _)| attachment == Attachment::ModifyReturn || *hook != PREEMPTION_PROBE)
         .collect();
-    super::in_parallel(hooks, |(hook, program)| {
+    in_parallel(hooks, |(hook, program)| {
         let function = attachment.function(hook);
         let Some(target) = btf.function(&function) else {
             return if NEWER.contains(&hook.as_str()) {
@@ -164,7 +165,7 @@ fn load(
     let program = attempt(&mut []).or_else(|error| {
         let mut log = vec![0; 16 << 20];
         attempt(&mut log)
-            .map_err(|_| super::refusal(&function.name, &error, &String::from_utf8_lossy(&log)))
+            .map_err(|_| refusal(&function.name, &error, &String::from_utf8_lossy(&log)))
     })?;
     log::debug!(
         "verified {}: {} steps in {:.0?}",

@@ -3,12 +3,12 @@
 pub(crate) mod btf;
 mod config;
 pub(crate) mod hooks;
+mod verifier;
 
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow};
 use aya::EbpfLoader;
@@ -17,6 +17,7 @@ use aya::programs::{Program, ProgramError};
 use crate::bpf;
 use btf::Btf;
 use hooks::Attachment;
+use verifier::{in_parallel, refusal};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../agent-ebpf/cerco.bpf.o");
 
@@ -91,30 +92,4 @@ fn load_program(name: &str, program: &mut Program, pins: &Path) -> Result<()> {
         bpf::pin(&link, &pins.join("links").join(name))?;
     }
     Ok(())
-}
-
-/// The verifier gives its reason at the end of its log.
-fn refusal(program: &str, error: &std::io::Error, log: &str) -> anyhow::Error {
-    // Past the first NUL lie parts of the log that it took back.
-    let lines: Vec<_> = log.split('\0').next().unwrap_or(log).lines().collect();
-    let last = |count: usize| lines[lines.len().saturating_sub(count)..].join("\n");
-    log::debug!("the verifier's log for {program} ends:\n{}", last(60));
-    anyhow!(
-        "the kernel refused the eBPF program {program} ({error}); please report this, with the output of -v\n{}",
-        last(3)
-    )
-}
-
-/// Verifying is most of the time that loading takes, and programs are verified independently.
-fn in_parallel<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
-    let queue = Mutex::new(items);
-    let worker =
-        || std::iter::from_fn(|| queue.lock().ok()?.pop()).map(&work).fold(Ok(()), Result::and);
-    std::thread::scope(|scope| {
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-        let workers: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
-        workers
-            .into_iter()
-            .try_for_each(|worker| worker.join().map_err(|_| anyhow!("loading panicked"))?)
-    })
 }

@@ -8,7 +8,7 @@ use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, Res
 use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
-use super::MAX_DATAGRAM;
+use super::framing::MAX_DATAGRAM;
 use crate::run::{Judgement, Run};
 use crate::{Origin, host};
 

@@ -1,6 +1,7 @@
 //! The run's resolver, over UDP and TCP.
 
 mod answer;
+mod framing;
 mod upstream;
 
 use std::io;
@@ -8,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cerco_core::Protocol;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -18,8 +18,8 @@ pub(crate) use upstream::Upstream;
 use crate::kernel::Origin;
 use crate::listen;
 use crate::run::Run;
+use framing::{MAX_DATAGRAM, read_framed, write_framed};
 
-const MAX_DATAGRAM: usize = 4096;
 /// For each socket. Further queries wait in the kernel's queue.
 const MAX_LOOKUPS: usize = 128;
 const MAX_CONNECTIONS: usize = 64;
@@ -87,19 +87,4 @@ async fn patiently<T>(
         result = timeout(IDLE_LIMIT, work) => result?,
         () = crowded => Err(io::ErrorKind::TimedOut.into()),
     }
-}
-
-async fn read_framed(stream: &mut TcpStream, limit: usize) -> io::Result<Vec<u8>> {
-    let length = usize::from(stream.read_u16().await?);
-    if length > limit {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    let mut message = vec![0; length];
-    stream.read_exact(&mut message).await?;
-    Ok(message)
-}
-
-async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
-    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
-    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
 }

@@ -8,7 +8,7 @@ use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use super::{MAX_DATAGRAM, read_framed, write_framed};
+use super::framing::{MAX_DATAGRAM, read_framed, write_framed};
 
 const PORT: u16 = 53;
 /// As many as libc uses.

@@ -3,18 +3,20 @@
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cerco_core::event::{Resource, Verdict};
 use cerco_core::{Action, Builtin, Protocol};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::HANDSHAKE_LIMIT;
 use crate::Origin;
 use crate::run::{Judgement, Refusal, Run, lock};
 
 /// The names that one connection may use, all of which new marks are checked against.
 const MAX_NAMES: usize = 64;
+/// For a TCP or TLS handshake, with either side.
+pub(super) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Connection {
     pub(super) run: Arc<Run>,

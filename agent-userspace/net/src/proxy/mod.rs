@@ -11,6 +11,7 @@
 mod blank_lines;
 mod client;
 mod connection;
+mod headers;
 mod opening;
 mod path;
 mod relay;
@@ -22,10 +23,7 @@ mod websocket;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use hyper::HeaderMap;
-use hyper::header::AsHeaderName;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -35,7 +33,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::run::Run;
 use crate::{Origin, listen};
 use client::Client;
-use connection::Connection;
+use connection::{Connection, HANDSHAKE_LIMIT};
 use opening::{Hello, Opening, Tripwire};
 pub use path::normalise_target;
 use relay::{Untouched, relay};
@@ -43,7 +41,6 @@ use upstream::{Tls, Upstream};
 
 /// For each address family.
 const MAX_CONNECTIONS: usize = 1024;
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 /// A TLS record that holds the fatal alert `access_denied`.
 const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
@@ -105,13 +102,4 @@ async fn handle_tls(
     let acceptor = TlsAcceptor::from(Arc::new(upstream.config_for_client(authority)?));
     let client = timeout(HANDSHAKE_LIMIT, acceptor.accept(client)).await??;
     session::serve(client, connection.clone(), upstream).await
-}
-
-/// The items of a header that is a comma-separated list, in lower case.
-fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = String> {
-    let values = headers.get_all(name).into_iter();
-    values
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
-        .map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase())
-        .filter(|item| !item.is_empty())
 }

@@ -10,9 +10,8 @@ use rustls::server::Acceptor;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::HANDSHAKE_LIMIT;
 use super::client::Client;
-use super::connection::Connection;
+use super::connection::{Connection, HANDSHAKE_LIMIT};
 use super::relay::Filter;
 use crate::host;
 

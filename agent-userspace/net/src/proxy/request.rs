@@ -8,8 +8,9 @@ use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode, Uri, Version};
 
 use super::connection::Connection;
+use super::headers::tokens;
+use super::path;
 use super::response::{Reply, explain};
-use super::{path, tokens};
 use crate::host;
 use crate::run::Refusal;
 use crate::secrets::Scrubber;

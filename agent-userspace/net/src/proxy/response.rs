@@ -14,6 +14,7 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::response::Parts;
 use hyper::{Response, StatusCode};
 
+use super::headers::tokens;
 use crate::secrets::Scrubber;
 
 pub(super) type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
@@ -50,8 +51,8 @@ pub(super) fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Opti
     let (mut head, body) = response.into_parts();
     scrub_head(&mut head, &scrubber);
     let coded_for_transfer =
-        super::tokens(&head.headers, header::TRANSFER_ENCODING).any(|coding| coding != "chunked");
-    let codings: Vec<_> = super::tokens(&head.headers, header::CONTENT_ENCODING)
+        tokens(&head.headers, header::TRANSFER_ENCODING).any(|coding| coding != "chunked");
+    let codings: Vec<_> = tokens(&head.headers, header::CONTENT_ENCODING)
         .filter(|coding| coding != "identity" && !body.is_end_stream())
         .collect();
     let inflater = match (&*codings.join(","), coded_for_transfer) {

@@ -17,10 +17,10 @@ use tokio::time::timeout;
 
 use super::blank_lines::FewBlankLines;
 use super::connection::Connection;
+use super::headers::tokens;
 use super::relay::{Untouched, relay};
 use super::request::{self, Rejection};
 use super::response::{self, Reply};
-use super::tokens;
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
 use super::websocket::FrameScrubber;
 use crate::run::lock;

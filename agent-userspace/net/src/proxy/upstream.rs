@@ -18,8 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::HANDSHAKE_LIMIT;
-use super::connection::Connection;
+use super::connection::{Connection, HANDSHAKE_LIMIT};
 use crate::authority::Authority;
 
 const HTTP1: &[u8] = b"http/1.1";

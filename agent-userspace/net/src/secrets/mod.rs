@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use scrub::{Scrubber, Swap};
 
-use crate::environment::{Variables, check_name, value_of};
 use crate::host;
+use crate::variables::{Variables, check_name, value_of};
 
 /// A shorter value would turn up in responses by chance, and be replaced there.
 const MIN_LENGTH: usize = 6;

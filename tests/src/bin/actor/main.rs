@@ -28,24 +28,7 @@ use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-/// What an operation gave: a number for `$NAME`, and text for the answer.
-#[derive(Default)]
-struct Value {
-    number: i64,
-    text: Vec<u8>,
-}
-
-impl From<i64> for Value {
-    fn from(number: i64) -> Self {
-        Self { number, text: Vec::new() }
-    }
-}
-
-impl From<Vec<u8>> for Value {
-    fn from(text: Vec<u8>) -> Self {
-        Self { number: 0, text }
-    }
-}
+use operations::Value;
 
 type Variables = BTreeMap<String, i64>;
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
@@ -12,7 +12,26 @@ use rustix::pty;
 
 use crate::arguments::{all, one};
 use crate::raw::{self, Submitter};
-use crate::{Value, names, rewrite, sockets, stress};
+use crate::{names, rewrite, sockets, stress};
+
+/// What an operation gave: a number for `$NAME`, and text for the answer.
+#[derive(Default)]
+pub(crate) struct Value {
+    pub(crate) number: i64,
+    pub(crate) text: Vec<u8>,
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self { number, text: Vec::new() }
+    }
+}
+
+impl From<Vec<u8>> for Value {
+    fn from(text: Vec<u8>) -> Self {
+        Self { number: 0, text }
+    }
+}
 
 pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
     let os = |word| OsStr::from_bytes(word);
@@ -66,7 +85,7 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
         ("wake", [microseconds]) => stress::wake(one(microseconds)).into(),
         ("launch", [times, program]) => stress::launch(one(times), os(program)).into(),
         ("together", [count, name, ..]) => {
-            stress::together(one(count), &String::from_utf8_lossy(name), &words[2..])?.into()
+            together(one(count), &String::from_utf8_lossy(name), &words[2..])?.into()
         }
         ("race", [times, what, a, b]) => rewrite::race(one(times), what, [a, b]).into(),
         _ => {
@@ -79,6 +98,22 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
             result.into()
         }
     })
+}
+
+/// Has `count` processes perform an operation at once. Answers with what each gave, between commas.
+fn together(count: i64, name: &str, words: &[Vec<u8>]) -> io::Result<Vec<u8>> {
+    let (mut reader, writer) = io::pipe()?;
+    let child = || {
+        let answer = [perform(name, words).unwrap().text, b",".into()].concat();
+        (&writer).write_all(&answer).map_or(1, |()| 0)
+    };
+    let children: Vec<_> = (0..count).map(|_| raw::fork(child)).collect();
+    drop(writer);
+    let mut answers = Vec::new();
+    reader.read_to_end(&mut answers)?;
+    assert!(children.into_iter().all(|child| raw::wait(child) == 0));
+    answers.pop();
+    Ok(answers)
 }
 
 fn command(program: &[u8], arguments: &[&[u8]]) -> Command {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{arguments, names, operations, raw};
+use crate::{arguments, names, raw};
 
 /// Starts a process that does `work` over and over until we exit.
 fn keep_doing(work: impl Fn()) -> i64 {
@@ -22,22 +22,6 @@ fn keep_doing(work: impl Fn()) -> i64 {
 /// Starts a process that wakes this often, and so preempts whatever can be preempted.
 pub(crate) fn wake(microseconds: i64) -> i64 {
     keep_doing(|| std::thread::sleep(Duration::from_micros(microseconds as u64)))
-}
-
-/// Has `count` processes perform an operation at once. Answers with what each gave, between commas.
-pub(crate) fn together(count: i64, name: &str, words: &[Vec<u8>]) -> io::Result<Vec<u8>> {
-    let (mut reader, writer) = io::pipe()?;
-    let perform = || {
-        let answer = [operations::perform(name, words).unwrap().text, b",".into()].concat();
-        (&writer).write_all(&answer).map_or(1, |()| 0)
-    };
-    let children: Vec<_> = (0..count).map(|_| raw::fork(perform)).collect();
-    drop(writer);
-    let mut answers = Vec::new();
-    reader.read_to_end(&mut answers)?;
-    assert!(children.into_iter().all(|child| raw::wait(child) == 0));
-    answers.pop();
-    Ok(answers)
 }
 
 /// Runs `program`, `times` times, through `vfork`. Answers with how often it succeeded.

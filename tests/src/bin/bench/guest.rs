@@ -10,7 +10,7 @@ use cerco_tests::{Actor, Finish, Scene, User};
 
 use crate::profile::Profile;
 use crate::rivals::{AppArmor, Auditd, Bare, Cerco, Guard, Strace};
-use crate::{many_rules, work};
+use crate::work::{self, many_rules};
 
 #[derive(Clone, Copy)]
 struct Workload {

@@ -7,7 +7,7 @@ use cerco_tests::{Finish, Scene, User};
 use rustix::time::ClockId;
 
 use crate::rivals::{Bare, Cerco, Guard, Strace};
-use crate::{many_rules, work};
+use crate::work::{self, many_rules};
 
 const PORTABLE: Cerco = Cerco { backend: "portable", policy: None };
 

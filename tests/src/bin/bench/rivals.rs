@@ -50,7 +50,11 @@ impl Guard for Cerco {
     }
 
     fn prove(&self, scene: &Scene, operations: u64) {
-        crate::assert_all_recorded(scene, operations);
+        let last = "(SELECT id FROM runs ORDER BY started DESC LIMIT 1)";
+        let row = &scene.sql(&format!(
+            "SELECT lost, (SELECT total(count) FROM events WHERE run = {last}) AS kept FROM runs WHERE id = {last}"
+        ))[0];
+        assert!(row["lost"] == 0 && row["kept"].as_f64().unwrap() >= operations as f64, "{row}");
     }
 }
 

@@ -113,3 +113,21 @@ pub(crate) fn times(output: &str) -> (f64, f64) {
     let (cpu, wall) = output.trim().split_once(' ').unwrap();
     (cpu.parse().unwrap(), wall.parse().unwrap())
 }
+
+/// Writes a policy of `count` forbids that the workloads never meet, and gives its path.
+pub(crate) fn many_rules(scene: &Scene, count: usize) -> String {
+    let rule = |number| {
+        let condition = match number % 4 {
+            0 => format!(r#"resource in Path::"./module-{number}/private""#),
+            1 => format!(r#"resource in Path::"~/data/{number}""#),
+            2 => format!(r#"resource.name == "secret-{number}.json""#),
+            _ => format!(r#"resource.name like "*.kind{number}""#),
+        };
+        format!(
+            "forbid (principal, action == Action::\"read\", resource) when {{ {condition} }};\n"
+        )
+    };
+    let name = format!("~/{count}.cedar");
+    scene.write(&name, (0..count).map(rule).collect::<String>());
+    scene.path(&name)
+}
