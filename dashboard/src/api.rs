@@ -159,6 +159,6 @@ async fn replay(run: NamedRun, Json(draft): Json<Draft>) -> Result<Response> {
 
 async fn act(run: NamedRun, Json(request): Json<control::Request>) -> Result<Response> {
     let order = request.order()?;
-    let rule = run.visit(Work::Long, move |visit| order.give(visit)).await?;
+    let rule = run.visit(Work::Long, move |visit| control::give(order, visit)).await?;
     Ok(Json(json!({ "rule": Some(rule).filter(|rule| !rule.is_empty()) })).into_response())
 }

@@ -9,7 +9,6 @@ use cerco_trace::{Error, Location, Run, RunFilter, Trace, shell_words};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use crate::Control;
 use crate::failure::{Failure, Result};
 use crate::integrity::Verifier;
 
@@ -26,15 +25,14 @@ pub(crate) enum Work {
 
 pub(crate) struct App {
     pub(crate) location: Location,
-    pub(crate) control: Box<dyn Control>,
     pub(crate) verifier: Verifier,
     turns: [Arc<Semaphore>; 2],
 }
 
 impl App {
-    pub(crate) fn new(location: Location, control: Box<dyn Control>) -> Self {
+    pub(crate) fn new(location: Location) -> Self {
         let turns = [8, 4].map(|at_once| Arc::new(Semaphore::new(at_once)));
-        Self { verifier: Verifier::new(location.clone()), location, control, turns }
+        Self { verifier: Verifier::new(location.clone()), location, turns }
     }
 
     /// Does `task` on a thread that may block.

@@ -2,12 +2,12 @@
 
 use axum::http::StatusCode;
 use cerco_core::Action;
+use cerco_supervisor::control::{Order, reaches, send};
 use cerco_trace::{Filter, Run, Status, Trace};
 use serde::Deserialize;
 
-use crate::app::{App, Visit};
+use crate::app::Visit;
 use crate::failure::{Failure, Result};
-use crate::order::Order;
 
 /// An order, as a form or the API gives it.
 #[derive(Deserialize)]
@@ -31,29 +31,30 @@ impl Request {
     }
 }
 
-impl Order {
-    /// The command that gives this order.
-    pub(crate) fn command(self, app: &App, run: &Run) -> String {
-        match self {
-            Self::Allow { seq } => app.command(&["allow", &run.id, &seq.to_string()]),
-            Self::Pause => app.command(&["pause", &run.id]),
-            Self::Resume => app.command(&["resume", &run.id]),
-            Self::Stop => app.command(&["stop", &run.id]),
-        }
+/// The command that gives `order`.
+pub(crate) fn command(order: Order, Visit { app, run, .. }: &Visit<'_>) -> String {
+    match order {
+        Order::Allow { seq } => app.command(&["allow", &run.id, &seq.to_string()]),
+        Order::Reload => app.command(&["reload", &run.id]),
+        Order::Pause => app.command(&["pause", &run.id]),
+        Order::Resume => app.command(&["resume", &run.id]),
+        Order::Stop => app.command(&["stop", &run.id]),
     }
+}
 
-    /// Has it carried out, and gives the rule that an `Allow` added.
-    pub(crate) fn give(self, Visit { app, run, .. }: &Visit<'_>) -> Result<String> {
-        if run.sealed {
-            return Err(Failure::new(StatusCode::CONFLICT, "the run has ended"));
-        }
-        if !app.control.reaches(run) {
-            let (user, host, command) = (&run.user, &run.host, self.command(app, run));
-            let how = format!("this server can't; as {user} or root on {host}, type: {command}");
-            return Err(Failure::new(StatusCode::FORBIDDEN, how));
-        }
-        app.control.send(run, self).map_err(|why| Failure::new(StatusCode::CONFLICT, why))
+/// Has `order` carried out, and gives the rule that an `Allow` added.
+pub(crate) fn give(order: Order, visit @ Visit { run, .. }: &Visit<'_>) -> Result<String> {
+    let conflict = |why: &str| Failure::new(StatusCode::CONFLICT, why);
+    if run.sealed {
+        return Err(conflict("the run has ended"));
     }
+    if !reaches(run) {
+        let (user, host, command) = (&run.user, &run.host, command(order, visit));
+        let how = format!("this server can't; as {user} or root on {host}, type: {command}");
+        return Err(Failure::new(StatusCode::FORBIDDEN, how));
+    }
+    let reply = send(&run.id, order).map_err(|error| conflict(&format!("{error:#}")))?;
+    reply.map_err(|why| conflict(&why))
 }
 
 /// Whether the last word on it in the trace is a pause.

@@ -8,7 +8,6 @@ mod control;
 mod downloads;
 mod failure;
 mod integrity;
-mod order;
 mod pages;
 mod query;
 mod tail;
@@ -27,7 +26,6 @@ use tokio::net::TcpListener;
 use crate::access::Access;
 use crate::app::App;
 use crate::failure::Failure;
-pub use crate::order::{Control, Order};
 
 /// Room for the largest policy.
 const LARGEST_BODY: usize = 8 << 20;
@@ -41,13 +39,9 @@ pub struct Dashboard {
 
 impl Dashboard {
     /// The trace at `location` need not exist yet.
-    pub fn new(
-        listener: TcpListener,
-        location: Location,
-        control: impl Control + 'static,
-    ) -> io::Result<Self> {
+    pub fn new(listener: TcpListener, location: Location) -> io::Result<Self> {
         let access = Arc::new(Access::new(listener.local_addr()?)?);
-        Ok(Self { listener, access, app: Arc::new(App::new(location, Box::new(control))) })
+        Ok(Self { listener, access, app: Arc::new(App::new(location)) })
     }
 
     /// The address to open, with the token in it.

@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use cerco_core::kernel::DASHBOARD_TIMEOUT;
-use cerco_dashboard::{Control, Dashboard, Order};
-use cerco_supervisor::control;
-use cerco_trace::{Error, Run, Trace};
+use cerco_dashboard::Dashboard;
+use cerco_trace::{Error, Trace};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::messages::say;
@@ -35,7 +34,7 @@ impl Args {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
-        let dashboard = Dashboard::new(self.listener()?, location, Supervisors)?;
+        let dashboard = Dashboard::new(self.listener()?, location)?;
         if self.listen.is_some_and(|address| !address.ip().is_loopback()) {
             say!("other machines can reach this, and nothing is encrypted; an SSH tunnel is safer");
         }
@@ -66,22 +65,4 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_nodelay(true)?;
     socket.bind(address)?;
     socket.listen(128)
-}
-
-struct Supervisors;
-
-impl Control for Supervisors {
-    fn reaches(&self, run: &Run) -> bool {
-        control::reaches(run)
-    }
-
-    fn send(&self, run: &Run, order: Order) -> Result<String, String> {
-        let order = match order {
-            Order::Allow { seq } => control::Order::Allow { seq },
-            Order::Pause => control::Order::Pause,
-            Order::Resume => control::Order::Resume,
-            Order::Stop => control::Order::Stop,
-        };
-        control::send(&run.id, order).map_err(|error| format!("{error:#}"))?
-    }
 }

@@ -3,11 +3,12 @@
 use askama::Template;
 use axum::extract::Path;
 use cerco_review::{Explanation, words};
+use cerco_supervisor::control::Order;
 use cerco_trace::{Detail, Rule};
 
 use super::render::{Page, render};
-use crate::Order;
 use crate::app::{NamedRun, Work};
+use crate::control;
 use crate::failure::Result;
 use crate::view::{Figure, Frame, Moment, Tab, cedar};
 
@@ -64,7 +65,7 @@ pub(super) async fn explain(run: NamedRun, Path((_, seq)): Path<(String, u64)>) 
         render(&Explained {
             frame: &Frame::new(visit, Tab::Events)?,
             it: cerco_review::explain(&visit.trace, &visit.run, seq)?,
-            allow_command: Order::Allow { seq }.command(visit.app, &visit.run),
+            allow_command: control::command(Order::Allow { seq }, visit),
         })
     })
     .await

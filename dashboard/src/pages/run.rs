@@ -6,15 +6,16 @@ use axum::extract::Query;
 use axum::response::Html;
 use cerco_core::event::Verdict;
 use cerco_review::{DenialGroup, Host, Overview, words};
+use cerco_supervisor::control::Order;
 use cerco_trace::printable;
 use serde::Deserialize;
 
 use super::render::{Page, render};
 use crate::app::{NamedRun, Work};
+use crate::control;
 use crate::failure::Result;
 use crate::query::EventQuery;
 use crate::view::{self, Chart, Figure, Frame, Links, Markup, Moment, Tab, cedar};
-use crate::{Order, control};
 
 const MOST_HOSTS: usize = 200;
 
@@ -126,7 +127,7 @@ struct Done {
 
 pub(super) async fn act(run: NamedRun, Form(request): Form<control::Request>) -> Result<Page> {
     let order = request.order()?;
-    let rule = run.visit(Work::Long, move |visit| order.give(visit)).await?;
+    let rule = run.visit(Work::Long, move |visit| control::give(order, visit)).await?;
     let lines: Vec<_> = rule.lines().map(|line| printable(line.as_bytes())).collect();
     render(&Done { order, rule: lines.join("\n") })
 }

@@ -2,12 +2,12 @@
 
 use askama::filters::urlencode_strict;
 use cerco_review::words;
+use cerco_supervisor::control::{Order, reaches};
 use cerco_trace::{Event, Gap, Process, Run, Status, shell_words};
 
 use super::shorten;
-use crate::Order;
 use crate::app::Visit;
-use crate::control::is_paused;
+use crate::control::{self, is_paused};
 use crate::failure::Result;
 use crate::integrity::RunVerification;
 
@@ -95,9 +95,9 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub(crate) fn new(Visit { app, trace, run }: &'a Visit<'_>, tab: Tab) -> Result<Self> {
+    pub(crate) fn new(visit @ Visit { app, trace, run }: &'a Visit<'_>, tab: Tab) -> Result<Self> {
         let (links, paused) = (Links::new(run), is_paused(trace, run)?);
-        let in_control = links.is_running() && app.control.reaches(run);
+        let in_control = links.is_running() && reaches(run);
         let orders = match links.is_running() {
             _ if in_control || run.sealed => &[][..],
             true if paused => &[Order::Resume, Order::Stop],
@@ -105,7 +105,7 @@ impl<'a> Frame<'a> {
             false => &[Order::Stop],
         };
         Ok(Self {
-            commands: orders.iter().map(|order| order.command(app, run)).collect(),
+            commands: orders.iter().map(|&order| control::command(order, visit)).collect(),
             verification: app.verifier.result(run),
             gaps: trace.gaps(run, MOST_GAPS)?,
             links,
