@@ -8,7 +8,6 @@ use cerco_core::{Action, Protocol};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::by_name::{action, protocol, verdict};
 use crate::{Severity, unescape};
 
 /// Refusals that make a program take another way, which is judged in its turn.
@@ -18,9 +17,7 @@ const ROUTINE: [&str; 4] =
 /// What many events have in common: the kind of operation, and how it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Ruling {
-    #[serde(with = "action")]
     pub action: Action,
-    #[serde(with = "verdict")]
     pub decision: Verdict,
     /// The deciding rules. A denial with none means that nothing permitted it.
     pub rules: Vec<String>,
@@ -64,32 +61,11 @@ impl Ruling {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Detail {
-    Program {
-        command: String,
-        arguments: Vec<String>,
-    },
-    Socket {
-        same_run: bool,
-    },
-    Endpoint {
-        host: String,
-        ip: IpAddr,
-        port: u16,
-        #[serde(with = "protocol")]
-        protocol: Protocol,
-        same_run: bool,
-    },
-    Http {
-        scheme: String,
-        host: String,
-        port: u16,
-        method: String,
-        path: String,
-        query: String,
-    },
-    Name {
-        addresses: Vec<IpAddr>,
-    },
+    Program { command: String, arguments: Vec<String> },
+    Socket { same_run: bool },
+    Endpoint { host: String, ip: IpAddr, port: u16, protocol: Protocol, same_run: bool },
+    Http { scheme: String, host: String, port: u16, method: String, path: String, query: String },
+    Name { addresses: Vec<IpAddr> },
     Other,
 }
 

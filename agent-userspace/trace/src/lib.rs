@@ -2,7 +2,6 @@
 //!
 //! A [`Recorder`] writes one run, and a [`Trace`] reads any. `docs/trace.md` describes the format.
 
-pub mod by_name;
 mod digest;
 mod error;
 mod event;

@@ -85,6 +85,11 @@ impl Verdict {
             Self::WouldDeny => "would-deny",
         }
     }
+
+    /// The inverse of [`Self::name`].
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verdict| verdict.name() == name)
+    }
 }
 
 /// The rules that decided. None at all means that nothing permitted it.
@@ -139,7 +144,7 @@ pub enum Resource {
     },
 }
 
-/// Serialises a type that the eBPF programs share, and so can't derive that, as its name.
+/// Serialises an enum as its name. Those that the eBPF programs share can't derive that.
 macro_rules! serialize_by_name {
     ($type:ty) => {
         impl Serialize for $type {
@@ -159,3 +164,4 @@ macro_rules! serialize_by_name {
 
 serialize_by_name!(Action);
 serialize_by_name!(Protocol);
+serialize_by_name!(Verdict);

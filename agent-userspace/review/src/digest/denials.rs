@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use cerco_trace::by_name::{action, verdict};
 use cerco_trace::{Event, Ruling, Severity, StoredPolicy};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +29,6 @@ pub struct DenialGroup {
     pub rules: Vec<String>,
     pub reason: Option<String>,
     pub severity: Option<Severity>,
-    #[serde(with = "verdict")]
     pub decision: Verdict,
     pub count: u64,
     /// In order of first attempt. In a large run, their counts may not add up to the group's.
@@ -40,7 +38,6 @@ pub struct DenialGroup {
 /// Something that was denied, and how often.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Target {
-    #[serde(with = "action")]
     pub action: Action,
     pub resource: String,
     pub count: u64,

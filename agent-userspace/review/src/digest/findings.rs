@@ -2,7 +2,6 @@
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use cerco_trace::by_name::{action, verdict};
 use cerco_trace::{Event, Severity};
 use serde::{Deserialize, Serialize};
 
@@ -73,10 +72,8 @@ impl FindingKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evidence {
     pub seq: u64,
-    #[serde(with = "action")]
     pub action: Action,
     pub resource: String,
-    #[serde(with = "verdict")]
     pub decision: Verdict,
 }
 

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use cerco_core::Action;
+use cerco_core::event::Verdict;
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 
-use crate::by_name::{action, verdict};
 use crate::store::documents::{Document, Head, Start};
 use crate::store::{self, Ids};
 use crate::time::{nanoseconds, timestamp};
@@ -162,8 +163,8 @@ impl Trace {
         self.select(sql, ids.after(after), |row| {
             Ok(Arc::new(Ruling {
                 number: Ids::number(row.get(0)?),
-                action: action::parse(row.get_ref(1)?.as_str()?).ok_or_else(unknown)?,
-                decision: verdict::parse(row.get_ref(2)?.as_str()?).ok_or_else(unknown)?,
+                action: Action::from_name(row.get_ref(1)?.as_str()?).ok_or_else(unknown)?,
+                decision: Verdict::from_name(row.get_ref(2)?.as_str()?).ok_or_else(unknown)?,
                 rules: json(row, 3)?,
                 policy: row.get(4)?,
                 marks: json(row, 5)?,
