@@ -3,6 +3,9 @@
 //! `benchmark FOLDER [EVENTS]` leaves the trace in `FOLDER/trace.db`. Each stage is a process of
 //! its own, so that its peak memory is its own.
 
+#[path = "../../trace/tests/trace/local.rs"]
+mod local;
+
 use std::error::Error;
 use std::path::Path;
 use std::process::Command;
@@ -131,7 +134,7 @@ fn start(location: &Location) -> Result<Recorder> {
         backend,
         ..RunStart::default()
     };
-    let mut recorder = Recorder::start_local(location, run, cerco_review::summarizer())?;
+    let mut recorder = local::start(location, run, cerco_review::summarizer())?;
     let rule_sets = vec![vec![], vec!["workspace".into()], vec!["no-dotenv".into()]];
     recorder.add_policy(PolicyVersion { version: 1, rule_sets, ..PolicyVersion::default() })?;
     Ok(recorder)

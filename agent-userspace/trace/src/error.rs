@@ -54,8 +54,6 @@ pub enum Error {
     Damaged(String),
     #[error("only one query that reads is allowed, such as: SELECT * FROM runs")]
     NotAQuery,
-    #[error("the query took too long")]
-    TooSlow,
     #[error("{}", printable(.0.to_string().as_bytes()))]
     Sqlite(rusqlite::Error),
 }

@@ -64,12 +64,7 @@ impl Args {
         let result = match Trace::open(&location.file) {
             Ok(trace) => {
                 let key = self.key.pinned(&location, &trace)?;
-                let check = Check {
-                    runs: self.runs,
-                    key,
-                    earlier_state: self.state,
-                    signatures_only: false,
-                };
+                let check = Check { runs: self.runs, key, earlier_state: self.state };
                 trace.verify(&check, &mut positioning())?
             }
             Err(error) => Verification::of_unreadable(&location.file, error)?,

@@ -3,7 +3,7 @@
 use cerco_core::event::{Decision, Record, Resource, Rules, Verdict};
 use cerco_core::{Action, Protocol};
 use cerco_policy::{Policy, Selection, Setting};
-use cerco_trace::{PolicyVersion, Recorder, Run, RunStart, new_run_id};
+use cerco_trace::{PolicyVersion, Run, RunStart, new_run_id};
 
 use crate::script::*;
 
@@ -114,8 +114,7 @@ impl<'a> Judged<'a> {
             ..RunStart::default()
         };
         let id = start.id.clone();
-        let recorder =
-            Recorder::start_local(&place.location, start, cerco_review::summarizer()).unwrap();
+        let recorder = local::start(&place.location, start, cerco_review::summarizer()).unwrap();
         let script = Script { recorder, id, time: now() };
         let mut run = Self { script, policy, audit, marks: 0, version: 0 };
         run.reload(policy);

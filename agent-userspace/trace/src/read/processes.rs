@@ -73,12 +73,6 @@ impl Trace {
         numbers.into_iter().map(|number| self.process(run, number)).collect()
     }
 
-    /// The process behind an event, with the program that it ran then.
-    pub fn caller(&self, run: &Run, event: &Event) -> Result<Option<Process>> {
-        let known = (event.process != 0).then(|| self.process_at(run, event.process, event.seq));
-        Ok(known.transpose()?.map(|(process, _)| process))
-    }
-
     /// The processes that led to an event, from the first of the run to the caller.
     pub fn ancestry(&self, run: &Run, event: &Event) -> Result<Vec<Process>> {
         let (mut chain, mut next, mut seq) = (vec![], event.process, event.seq);

@@ -1,9 +1,7 @@
 //! Queries that users write.
 
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
 
-use rusqlite::ErrorCode;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 use serde::Serialize;
@@ -28,7 +26,6 @@ impl Trace {
     pub fn query(
         mut self,
         sql: &str,
-        patience: Option<Duration>,
         visit: impl FnMut(&[String], Vec<Cell>) -> ControlFlow<()>,
     ) -> Result<Vec<String>> {
         self.connection.authorizer(Some(|context: AuthContext<'_>| match context.action {
@@ -40,21 +37,12 @@ impl Trace {
             AuthAction::Update { table_name: "sqlite_master", .. } => Authorization::Ignore,
             _ => Authorization::Deny,
         }))?;
-        if let Some(patience) = patience {
-            let start = Instant::now();
-            self.connection.progress_handler(10_000, Some(move || start.elapsed() > patience))?;
-        }
         self.stream(sql, visit).map_err(|error| match &error {
             Error::Sqlite(rusqlite::Error::MultipleStatement | rusqlite::Error::Empty) => {
                 Error::NotAQuery
             }
             Error::Sqlite(cause) if cause.to_string().starts_with("not authorized") => {
                 Error::NotAQuery
-            }
-            Error::Sqlite(cause)
-                if cause.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) =>
-            {
-                Error::TooSlow
             }
             _ => error,
         })

@@ -68,12 +68,6 @@ impl Trace {
         wanted.take(filter.limit.unwrap_or(usize::MAX)).collect()
     }
 
-    /// The runs that aren't sealed: those that are running, and those whose supervisor died.
-    pub fn open_runs(&self) -> Result<Vec<Run>> {
-        let sql = r#"SELECT id FROM head WHERE instr(body, '"ended":null') ORDER BY id DESC"#;
-        self.select(sql, [], |row| self.run_numbered(row.get(0)?))
-    }
-
     /// The run that `name` means: an id, `last`, the latest with that name, or a unique prefix.
     pub fn run(&self, name: &str) -> Result<Run> {
         let numbers = |clause: &str| {

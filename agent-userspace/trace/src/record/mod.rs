@@ -24,13 +24,12 @@ pub use self::run_start::RunStart;
 use self::state::State;
 pub use self::store::Store;
 use crate::store::documents::{Document, Head, Start};
-use crate::store::key::Key;
 use crate::store::ledger::{self, Change};
 use crate::store::reserve::{self, Reserve};
 use crate::store::signer::Signer;
 use crate::store::{PATIENCE, begin};
 use crate::time::nanoseconds;
-use crate::{Error, Location, Outcome, PolicyVersion, Result, Status, Summarizer, Trace, Usage};
+use crate::{Error, Outcome, PolicyVersion, Result, Status, Summarizer, Trace, Usage};
 
 /// About how many bytes of records make a batch.
 const BATCH_BYTES: usize = 4 << 20;
@@ -44,14 +43,6 @@ pub struct Parts {
     /// Gets a program's file for hashing, as [`open_program`](crate::open_program) does. It is
     /// called on a thread of its own.
     pub open_program: OpenProgram,
-}
-
-impl Parts {
-    /// For a recorder that may open programs itself.
-    pub fn local(location: &Location, summarizer: Summarizer) -> Self {
-        let location = location.clone();
-        Self { summarizer, open_program: Box::new(move |it| crate::open_program(&location, it)) }
-    }
 }
 
 /// Records one run. Its methods block.
@@ -96,16 +87,6 @@ impl Recorder {
 
         let state = State::new(number, start.about, head, (parts.summarizer)(None)?);
         Ok(Self::new(store, parts, number, redactor, state))
-    }
-
-    /// [`start`](Self::start), in a process that may read the key and programs itself. A failure
-    /// leaves nothing behind.
-    pub fn start_local(location: &Location, run: RunStart, summarizer: Summarizer) -> Result<Self> {
-        let missing = location.missing();
-        Key::load(&location.state)
-            .and_then(|key| Store::open(location, Box::new(key)))
-            .and_then(|store| Self::start(store, run, Parts::local(location, summarizer)))
-            .inspect_err(|_| location.remove_unused(&missing))
     }
 
     /// Takes over a run whose supervisor died, and returns the cursor of its last commit.

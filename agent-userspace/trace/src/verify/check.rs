@@ -17,8 +17,6 @@ pub struct Check {
     pub key: Option<PublicKey>,
     /// A [`Verification::state`] noted earlier, which the trace must have passed through.
     pub earlier_state: Option<String>,
-    /// Checks the ledger and each run's signed records, but reads no events. It is much faster.
-    pub signatures_only: bool,
 }
 
 /// What verification says of one run.

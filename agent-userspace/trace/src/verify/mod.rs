@@ -64,6 +64,6 @@ impl Trace {
         result.state = Some(ledger.state.clone());
         result.runs = ledger.check_runs(self, check, progress)?;
         file::check_no_strays(self, &ledger)?;
-        if check.signatures_only { Ok(()) } else { file::check_structure(self) }
+        file::check_structure(self)
     }
 }

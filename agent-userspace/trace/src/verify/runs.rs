@@ -118,7 +118,7 @@ impl Ledger {
             .map(|(number, listed)| {
                 let (integrity, note) = match &listed.pruned {
                     Some(note) => (Integrity::Pruned, Some(note.clone())),
-                    None => match self.check_run(trace, number, listed, check, &mut advance) {
+                    None => match self.check_run(trace, number, listed, &mut advance) {
                         Ok(integrity) => (integrity, None),
                         Err(error) => (Integrity::Tampered, Some(damage(error)?)),
                     },
@@ -158,7 +158,6 @@ impl Ledger {
         trace: &Trace,
         number: i64,
         listed: &Listed,
-        check: &Check,
         advance: &mut dyn FnMut(u64),
     ) -> Result<Integrity> {
         let (connection, ids) = (&trace.connection, Ids(number));
@@ -179,24 +178,17 @@ impl Ledger {
         )?;
 
         let run = Run::assemble(number, start, &head, trace.sees_processes);
-        if !check.signatures_only {
-            for table in Table::ALL {
-                let mut progress = |rows| advance(if table == Table::Event { rows } else { 0 });
-                let tip = head.tips.get(table.name());
-                Chain::new(table, ids, &listed.id).follow(
-                    connection,
-                    &self.key,
-                    tip,
-                    &mut progress,
-                )?;
-            }
-            let sql = "SELECT count(*) FROM checkpoint WHERE id BETWEEN ? AND ?";
-            let checkpoints: i64 = connection.query_row(sql, ids.all(), |row| row.get(0))?;
-            let expected: u64 = head.tips.values().map(|tip| tip.rows / SEGMENT).sum();
-            ensure(checkpoints as u64 == expected, "a checkpoint was inserted")?;
-            let digest = trace.stored_digest(&run)?;
-            ensure(digest.as_deref().map(hash) == head.digest, "the run's summary was altered")?;
+        for table in Table::ALL {
+            let mut progress = |rows| advance(if table == Table::Event { rows } else { 0 });
+            let tip = head.tips.get(table.name());
+            Chain::new(table, ids, &listed.id).follow(connection, &self.key, tip, &mut progress)?;
         }
+        let sql = "SELECT count(*) FROM checkpoint WHERE id BETWEEN ? AND ?";
+        let checkpoints: i64 = connection.query_row(sql, ids.all(), |row| row.get(0))?;
+        let expected: u64 = head.tips.values().map(|tip| tip.rows / SEGMENT).sum();
+        ensure(checkpoints as u64 == expected, "a checkpoint was inserted")?;
+        let digest = trace.stored_digest(&run)?;
+        ensure(digest.as_deref().map(hash) == head.digest, "the run's summary was altered")?;
         Ok(match run.status {
             Status::Running => Integrity::Running,
             Status::Interrupted => Integrity::Interrupted,

@@ -36,22 +36,14 @@ fn a_plain_copy_of_a_finished_trace_is_whole() {
 fn a_query_can_only_read() {
     let place = Place::new();
     Script::start(&place.location, "queried").finish();
-    let query = |sql: &str, patience| {
-        place.open().query(sql, patience, |_, _| std::ops::ControlFlow::Continue(()))
-    };
+    let query = |sql: &str| place.open().query(sql, |_, _| std::ops::ControlFlow::Continue(()));
     let target = place.folder.path().join("made.db");
     let (attach, vacuum) =
         (format!("ATTACH {target:?} AS x"), format!("VACUUM INTO '{}'", target.display()));
     for sql in
         ["DELETE FROM event", "PRAGMA user_version = 2", "SELECT 1; SELECT 2", "", &attach, &vacuum]
     {
-        assert!(matches!(query(sql, None), Err(Error::NotAQuery)), "{sql}: {:?}", query(sql, None));
+        assert!(matches!(query(sql), Err(Error::NotAQuery)), "{sql}: {:?}", query(sql));
     }
     assert!(!target.exists());
-    let endless =
-        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";
-    assert!(matches!(
-        query(endless, Some(std::time::Duration::from_millis(10))),
-        Err(Error::TooSlow)
-    ));
 }

@@ -105,7 +105,7 @@ fn a_recorder_without_paths_takes_over_a_run() {
     let id = Script::start(&place.location, "left").id;
     let store = Store::reopen(&place.location, place.signer_for(&id)).unwrap();
     without_paths(|| {
-        let parts = Parts::local(&place.location, summarizer());
+        let parts = local::parts(&place.location, summarizer());
         let (recorder, _) = Recorder::resume(store, &id, Fingerprints::of(&[]), parts).unwrap();
         let mut script = Script { recorder, id, time: now() };
         script.read_many(5000);

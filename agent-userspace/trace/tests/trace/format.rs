@@ -58,7 +58,7 @@ fn a_newer_format_is_refused() {
         .unwrap();
     assert!(matches!(Trace::open(&place.location.file), Err(Error::NewerFormat(99))));
     assert!(matches!(
-        Recorder::start_local(&place.location, RunStart::default(), summarizer()),
+        local::start(&place.location, RunStart::default(), summarizer()),
         Err(Error::NewerFormat(99))
     ));
 }

@@ -87,7 +87,7 @@ fn a_run_is_found_by_id_prefix_name_or_last() {
     let place = Place::new();
     for (id, name) in [("aa11", "job"), ("aa22", "job"), ("bb33", "aa2")] {
         let start = RunStart { id: id.into(), name: Some(name.into()), ..RunStart::default() };
-        Recorder::start_local(&place.location, start, summarizer()).unwrap();
+        local::start(&place.location, start, summarizer()).unwrap();
     }
     let find = |name| place.open().run(name).map(|run| run.about.id);
     for (name, id) in

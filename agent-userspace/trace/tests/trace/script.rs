@@ -1,5 +1,8 @@
 //! Scripted runs.
 
+#[path = "local.rs"]
+pub(crate) mod local;
+
 use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
 use cerco_core::{Action, Protocol};
 use cerco_trace::*;
@@ -52,7 +55,7 @@ impl Place {
 
     pub(crate) fn resume(&self, id: &str) -> Result<(Recorder, Vec<u64>)> {
         let store = Store::reopen(&self.location, Box::new(self.key()))?;
-        let parts = Parts::local(&self.location, summarizer());
+        let parts = local::parts(&self.location, summarizer());
         Recorder::resume(store, id, Fingerprints::of(&[SECRET.into()]), parts)
     }
 
@@ -71,7 +74,7 @@ impl Place {
             rows.push(cells.into_iter().map(text).collect::<Vec<_>>().join("|"));
             std::ops::ControlFlow::Continue(())
         };
-        self.open().query(sql, None, collect).unwrap();
+        self.open().query(sql, collect).unwrap();
         rows
     }
 }
@@ -146,7 +149,7 @@ impl Script {
             limit,
             ..RunStart::default()
         };
-        Self::with(Recorder::start_local(location, start, summarizer()).unwrap(), id)
+        Self::with(local::start(location, start, summarizer()).unwrap(), id)
     }
 
     pub(crate) fn with(recorder: Recorder, id: String) -> Self {

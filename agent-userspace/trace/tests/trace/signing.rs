@@ -24,7 +24,7 @@ fn messages(place: &Place, id: &str) -> Vec<String> {
     let (sender, log) = mpsc::channel();
     let store = Store::open(&place.location, Box::new(Logged(place.key(), sender))).unwrap();
     let start = RunStart { id: id.into(), ..RunStart::default() };
-    let parts = Parts::local(&place.location, summarizer());
+    let parts = local::parts(&place.location, summarizer());
     let mut script = Script::with(Recorder::start(store, start, parts).unwrap(), id.into());
     script.read_many(4100);
     script.finish();
@@ -88,7 +88,7 @@ fn a_recorder_of_another_run_than_it_was_given_stores_nothing() {
     let place = Place::new();
     let store = Store::open(&place.location, place.signer_for("given")).unwrap();
     let start = RunStart { id: "taken".into(), ..RunStart::default() };
-    let started = Recorder::start(store, start, Parts::local(&place.location, summarizer()));
+    let started = Recorder::start(store, start, local::parts(&place.location, summarizer()));
     assert!(matches!(started, Err(Error::NotForRun(_))));
     assert!(place.verify().intact && place.open().runs().unwrap().is_empty());
 }

@@ -1,11 +1,14 @@
 //! The recorder by itself, since no backend on an ordinary machine is sure to keep it busy.
 
+#[path = "../../../../agent-userspace/trace/tests/trace/local.rs"]
+mod local;
+
 use std::time::Instant;
 
 use cerco_core::Action;
 use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
 use cerco_tests::{Finish, Scene};
-use cerco_trace::{Location, Outcome, PolicyVersion, Recorder, RunStart, Usage};
+use cerco_trace::{Location, Outcome, PolicyVersion, RunStart, Usage};
 
 const EVENTS: u64 = 2_000_000;
 
@@ -15,7 +18,7 @@ pub(crate) fn measure(scene: &Scene) {
     let file = folder.path().join("trace.db");
     let location = Location { file: file.clone(), state: scene.root.join("state"), reader: 0 };
     let run = RunStart { id: cerco_trace::new_run_id(), ..RunStart::default() };
-    let mut recorder = Recorder::start_local(&location, run, cerco_review::summarizer()).unwrap();
+    let mut recorder = local::start(&location, run, cerco_review::summarizer()).unwrap();
     let rule_sets = vec![Vec::new(), vec!["workspace".to_owned()]];
     recorder
         .add_policy(PolicyVersion { version: 1, rule_sets, ..PolicyVersion::default() })

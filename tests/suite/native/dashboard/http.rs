@@ -1,10 +1,13 @@
 //! The dashboard's refusals, its API and its downloads, through curl.
 
+#[path = "../../../../agent-userspace/trace/tests/trace/local.rs"]
+mod local;
+
 use std::process::Command;
 
 use cerco_core::event::Record;
 use cerco_tests::{Finish, eventually};
-use cerco_trace::{Location, Outcome, Recorder, RunStart, Usage};
+use cerco_trace::{Location, Outcome, RunStart, Usage};
 use serde_json::{Value, json};
 
 use super::stage;
@@ -139,7 +142,7 @@ fn gaps_tampering_and_a_run_out_of_reach_are_announced() {
     let location = Location { file, state, reader: scene.user.id() };
     let id = cerco_trace::new_run_id();
     let start = RunStart { id: id.clone(), ..RunStart::default() };
-    let mut recorder = Recorder::start_local(&location, start, cerco_review::summarizer()).unwrap();
+    let mut recorder = local::start(&location, start, cerco_review::summarizer()).unwrap();
     recorder.record(Record::Gap { from: 1, to: 2, lost: 1234, denials: 5 });
     recorder.commit(&[]).unwrap();
 
