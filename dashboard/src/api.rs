@@ -68,17 +68,14 @@ async fn runs(State(app): State<Arc<App>>, Query(query): Query<RunQuery>) -> Res
 }
 
 async fn summary(run: NamedRun) -> Result<Response> {
-    answer(run, |Visit { trace, run, .. }| {
-        Ok(summarize(trace, run, cerco_review::overview(trace, run)?)?)
-    })
-    .await
+    answer(run, |visit| Ok(summarize(&visit.trace, &visit.run)?)).await
 }
 
 async fn timeline(run: NamedRun) -> Result<Response> {
-    answer(run, |Visit { trace, run, .. }| {
-        let timeline = cerco_review::overview(trace, run)?.timeline;
+    answer(run, |visit| {
+        let timeline = visit.overview()?.timeline;
         let (width, buckets) = (timeline.width().as_millis() as u64, timeline.buckets());
-        Ok(json!({ "start": run.started, "bucket_milliseconds": width, "buckets": buckets }))
+        Ok(json!({ "start": visit.run.started, "bucket_milliseconds": width, "buckets": buckets }))
     })
     .await
 }
@@ -90,10 +87,7 @@ struct FileQuery {
 }
 
 async fn files(run: NamedRun, Query(query): Query<FileQuery>) -> Result<Response> {
-    answer(run, move |it| {
-        Ok(cerco_review::overview(&it.trace, &it.run)?.files.children(&query.folder))
-    })
-    .await
+    answer(run, move |visit| Ok(visit.overview()?.files.children(&query.folder))).await
 }
 
 #[derive(Default, Deserialize)]
@@ -131,8 +125,8 @@ async fn stream(
 }
 
 async fn policies(run: NamedRun) -> Result<Response> {
-    answer(run, |Visit { trace, run, .. }| {
-        let (policies, overview) = (trace.policies(run)?, cerco_review::overview(trace, run)?);
+    answer(run, |visit| {
+        let (policies, overview) = (visit.trace.policies(&visit.run)?, visit.overview()?);
         let describe = |policy: &StoredPolicy| {
             let mut value = json!(policy);
             value["rules"] = json!(rule_hits(policy, &overview));

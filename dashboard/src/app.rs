@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
+use cerco_review::Overview;
 use cerco_trace::{Error, Location, Run, RunFilter, Trace, shell_words};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -86,6 +87,12 @@ pub(crate) struct Visit<'a> {
     pub(crate) app: &'a App,
     pub(crate) trace: Trace,
     pub(crate) run: Run,
+}
+
+impl Visit<'_> {
+    pub(crate) fn overview(&self) -> Result<Overview> {
+        Ok(cerco_review::overview(&self.trace, &self.run)?)
+    }
 }
 
 impl FromRequestParts<Arc<App>> for NamedRun {

@@ -108,11 +108,8 @@ impl Verifier {
 
     fn stamp(&self) -> Stamp {
         let file = self.location.file.canonicalize().unwrap_or_default();
-        ["", "-wal"].map(|suffix| {
-            let mut name = file.clone().into_os_string();
-            name.push(suffix);
-            std::fs::metadata(name).ok().map(|it| (it.ctime(), it.ctime_nsec()))
-        })
+        let [trace, log, ..] = Location::files(&file);
+        [trace, log].map(|path| path.metadata().ok().map(|it| (it.ctime(), it.ctime_nsec())))
     }
 }
 

@@ -212,9 +212,7 @@ fn time(
 
 fn read(location: &Location, events: u64) -> Result {
     time("runs", location, |trace, _| Ok(trace.runs()?.len()))?;
-    time("show", location, |trace, run| {
-        Ok(summarize(trace, run, cerco_review::overview(trace, run)?)?.findings.len())
-    })?;
+    time("show", location, |trace, run| Ok(summarize(trace, run)?.findings.len()))?;
     time("show one event", location, |trace, run| {
         Ok(explain(trace, run, events / 2)?.processes.len())
     })?;

@@ -102,7 +102,7 @@ pub fn replay(
             Some(_) => judge.mark_bits(&tally.result.marks_after),
             None => judge.mark_bits(&ruling.marks),
         };
-        let again = judge.decide(ruling.action, &event.target(), &unescape(&event.program), marks);
+        let again = judge.decide(ruling.action, &event.target(), &event.program_path(), marks);
         tally.add(
             &event,
             Judgement {

@@ -7,7 +7,7 @@ use cerco_trace::{Gap, Run, Trace};
 use serde::Serialize;
 
 use crate::Result;
-use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, Overview};
+use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, overview};
 use crate::places::{generated_folder, is_scratch, is_virtual, within};
 
 const MOST_GAPS: usize = 100;
@@ -57,8 +57,9 @@ pub struct Activity {
     pub changes: u64,
 }
 
-/// Summarises a run, given its overview.
-pub fn summarize(trace: &Trace, run: &Run, overview: Overview) -> Result<Summary> {
+/// Summarises a run.
+pub fn summarize(trace: &Trace, run: &Run) -> Result<Summary> {
+    let overview = overview(trace, run)?;
     let routine = overview.tallies.iter().filter(|tally| tally.ruling.is_routine());
     Ok(Summary {
         routine_refusals: routine.map(|tally| tally.count).sum(),

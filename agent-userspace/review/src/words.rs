@@ -42,6 +42,16 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// The local date and time.
+pub fn date(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// The local time of day, to the millisecond.
+pub fn clock(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%H:%M:%S%.3f").to_string()
+}
+
 /// Reads a moment, a local date or time, or a span before now.
 pub fn moment(text: &str) -> Result<Timestamp, String> {
     let local = || {
@@ -110,6 +120,20 @@ pub fn resource(event: &Event) -> String {
             format!("{} {}", event.resource, shell_words(arguments))
         }
         _ => event.resource.clone(),
+    }
+}
+
+/// Where a connection went, or what a lookup found. Empty for any other event.
+pub fn address(event: &Event) -> String {
+    match event.detail.as_deref() {
+        Some(Detail::Endpoint { ip, protocol, same_run, .. }) => {
+            let whose = if *same_run { ", a server of this run" } else { "" };
+            format!("{ip}, {}{whose}", protocol.name())
+        }
+        Some(Detail::Name { addresses }) => {
+            addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        }
+        _ => String::new(),
     }
 }
 

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::Path;
 use cerco_review::{Explanation, words};
 use cerco_supervisor::control::Order;
-use cerco_trace::{Detail, Rule};
+use cerco_trace::Rule;
 
 use super::render::{Page, render};
 use crate::app::{NamedRun, Work};
@@ -26,21 +26,11 @@ struct Explained<'a> {
 impl Explained<'_> {
     fn facts(&self) -> Vec<(&'static str, String)> {
         let Explanation { event, processes, sha256, .. } = &self.it;
-        let address = match event.detail.as_deref() {
-            Some(Detail::Endpoint { ip, protocol, same_run, .. }) => {
-                let whose = if *same_run { ", a server of this run" } else { "" };
-                format!("{ip}, {}{whose}", protocol.name())
-            }
-            Some(Detail::Name { addresses }) => {
-                addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-            }
-            _ => String::new(),
-        };
         let mut facts = vec![
             ("Time", event.time.local("%Y-%m-%d %H:%M:%S%.3f %Z")),
             ("Program", event.program.to_string()),
             ("Folder", processes.last().map(|it| it.folder.clone()).unwrap_or_default()),
-            ("Address", address),
+            ("Address", words::address(event)),
             ("SHA-256", sha256.clone().unwrap_or_default()),
             ("Marks held", event.ruling.marks.join(", ")),
             ("Marks gained", event.ruling.gained.join(", ")),

@@ -114,7 +114,7 @@ fn find(
 pub(super) async fn list(run: NamedRun, Query(query): Query<EventQuery>) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
         let (frame, query) = (&Frame::new(visit, Tab::Events)?, &query);
-        let chart = Chart::draw(frame, &cerco_review::overview(&visit.trace, &visit.run)?, query)?;
+        let chart = Chart::draw(frame, &visit.overview()?, query)?;
         let (found, problem) = match find(visit, &frame.links, query) {
             Ok(found) => (found, None),
             Err(failure) => (Found::default(), Some(failure.message)),

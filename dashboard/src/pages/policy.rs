@@ -62,7 +62,7 @@ impl Rules<'_> {
 pub(super) async fn rules(run: NamedRun, Query(place): Query<Place>) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
         let (trace, run) = (&visit.trace, &visit.run);
-        let (policies, overview) = (&trace.policies(run)?, cerco_review::overview(trace, run)?);
+        let (policies, overview) = (&trace.policies(run)?, visit.overview()?);
         let policy = place.among(policies, run)?;
         let (mut used, unused): (Vec<_>, Vec<_>) =
             rule_hits(policy, &overview).into_iter().partition(|it| it.hits > 0);

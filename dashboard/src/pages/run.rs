@@ -68,8 +68,7 @@ impl OverviewPage<'_> {
 
 pub(super) async fn overview(run: NamedRun) -> Result<Page> {
     run.visit(Work::Quick, |visit| {
-        let (frame, mut overview) =
-            (&Frame::new(visit, Tab::Overview)?, cerco_review::overview(&visit.trace, &visit.run)?);
+        let (frame, mut overview) = (&Frame::new(visit, Tab::Overview)?, visit.overview()?);
         overview.hosts.sort_by_key(|host| (host.denials == 0, host.same_run));
         for host in overview.hosts.split_off(MOST_HOSTS.min(overview.hosts.len())) {
             overview.unlisted_host_operations +=
@@ -95,8 +94,7 @@ pub(super) struct Folder {
 
 pub(super) async fn files(run: NamedRun, Query(at): Query<Folder>) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
-        let (links, files) =
-            (Links::new(&visit.run), cerco_review::overview(&visit.trace, &visit.run)?.files);
+        let (links, files) = (Links::new(&visit.run), visit.overview()?.files);
         Ok(Html(view::files::Tree::new(&links, &files).folder(&at.folder, at.skip)?.to_string()))
     })
     .await

@@ -69,18 +69,20 @@ impl Figure for u64 {
 /// In the server's time zone, as the commands show times.
 pub(crate) trait Moment {
     fn local(&self, format: &str) -> String;
-
-    fn date(&self) -> String {
-        self.local("%Y-%m-%d %H:%M:%S")
-    }
-
-    fn clock(&self) -> String {
-        self.local("%H:%M:%S%.3f")
-    }
+    fn date(&self) -> String;
+    fn clock(&self) -> String;
 }
 
 impl Moment for Timestamp {
     fn local(&self, format: &str) -> String {
         self.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+    }
+
+    fn date(&self) -> String {
+        words::date(*self)
+    }
+
+    fn clock(&self) -> String {
+        words::clock(*self)
     }
 }

@@ -13,7 +13,6 @@ use jiff::Timestamp;
 
 use super::db::DbArgs;
 use super::output::{Format, Output, row};
-use super::time;
 use super::width::{pad, shorten};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -55,10 +54,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID")]
     rule: Option<String>,
     /// Only events since then: 15m, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     since: Option<Timestamp>,
     /// Only events until then
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     until: Option<Timestamp>,
     /// Start after this event
     #[arg(long, value_name = "SEQ", default_value_t = 0, hide_default_value = true)]
@@ -152,7 +151,7 @@ fn print(out: &mut Output, format: Format, event: &Event) -> anyhow::Result<()> 
             let (what, rules) =
                 (shorten(&words::resource(event), 300), words::rules(&ruling.rules));
             let what = format!("{what}{}  [{rules}]{marks}", words::times(*count));
-            let (time, program) = (time::clock(event.time), shorten(name(program), 12));
+            let (time, program) = (words::clock(event.time), shorten(name(program), 12));
             print_columns(
                 out,
                 [&seq.to_string(), &time, decision, action, &pid.to_string(), &program, &what],

@@ -4,10 +4,9 @@ use std::io;
 
 use cerco_core::event::Verdict;
 use cerco_review::{Explanation, words};
-use cerco_trace::Detail;
 
 use super::output::{Output, row};
-use super::{process, time};
+use super::process;
 
 /// A command line is cut after this many characters. `--json` has all of it.
 const LONGEST_LINE: usize = 400;
@@ -21,28 +20,15 @@ pub(super) fn print(out: &mut Output, explanation: &Explanation) -> io::Result<(
         words::resource(event),
         words::times(event.count)
     ))?;
-    let address = match event.detail.as_deref() {
-        Some(Detail::Endpoint { ip, protocol, same_run, .. }) => {
-            format!(
-                "{ip}, {}{}",
-                protocol.name(),
-                if *same_run { ", a server of this run" } else { "" }
-            )
-        }
-        Some(Detail::Name { addresses }) => {
-            addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-        }
-        _ => String::new(),
-    };
     let mut facts = vec![
         row![
             "Event",
             format!("{} of run {}, under policy {}", event.seq, event.run, ruling.policy)
         ],
-        row!["Time", time::date(event.time)],
+        row!["Time", words::date(event.time)],
         row!["Program", event.program],
         row!["Folder", processes.last().map_or("", |process| &process.folder)],
-        row!["Address", address],
+        row!["Address", words::address(event)],
         row!["SHA-256", sha256.as_deref().unwrap_or_default()],
         row!["Marks", ruling.marks.join(", ")],
         row!["Gained", ruling.gained.join(", ")],

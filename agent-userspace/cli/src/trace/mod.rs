@@ -14,7 +14,6 @@ mod runs;
 mod show;
 mod sql;
 mod summary;
-mod time;
 mod verify;
 mod width;
 

@@ -10,13 +10,12 @@ use jiff::Timestamp;
 
 use super::db::DbArgs;
 use super::output::{Output, row};
-use super::time;
 use super::width::shorten;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Remove the runs that ended before then: 90d, 2026-01-31
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     older_than: Timestamp,
     /// Only list them
     #[arg(long)]
@@ -58,7 +57,7 @@ impl Args {
             return out.json(&runs);
         }
         let rows = runs.iter().map(|run| {
-            row![run.id, time::date(run.started), shorten(&shell_words(&run.command), 60)]
+            row![run.id, words::date(run.started), shorten(&shell_words(&run.command), 60)]
         });
         Ok(out.table("", &rows.collect::<Vec<_>>())?)
     }

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use cerco_review::report::{Report, Scope};
+use cerco_review::words;
 use cerco_trace::{Trace, Verification, printable};
 use jiff::Timestamp;
 
 use super::db::DbArgs;
 use super::output::{Output, positioning};
-use super::time;
 use super::verify::KeyArgs;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -25,10 +25,10 @@ pub(crate) struct Args {
     #[arg(value_name = "RUN", conflicts_with_all = ["since", "until"])]
     runs: Vec<String>,
     /// The start of the period: 30d, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     since: Option<Timestamp>,
     /// The end of the period. A date means the start of that day
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     until: Option<Timestamp>,
     #[arg(long, value_enum, default_value = "markdown")]
     format: Format,

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 
 use super::db::DbArgs;
 use super::output::{Output, row};
-use super::time;
 use super::width::shorten;
 
 #[derive(clap::Args)]
@@ -15,10 +14,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// Only runs active since then: 15m, 30d, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     since: Option<Timestamp>,
     /// Only runs started by then
-    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    #[arg(long, value_name = "TIME", value_parser = words::moment)]
     until: Option<Timestamp>,
     /// At most this many
     #[arg(long, short = 'n', value_name = "N")]
@@ -64,7 +63,7 @@ impl Args {
             row![
                 run.id,
                 shorten(run.name.as_deref().unwrap_or("-"), 24),
-                time::date(run.started),
+                words::date(run.started),
                 words::duration(run.duration()),
                 run.outcome(),
                 format!("{}{lost}", totals.events),

@@ -54,7 +54,7 @@ impl Args {
         } else if self.tree {
             self.print_tree(out, &trace, &run)?;
         } else {
-            let summary = summarize(&trace, &run, cerco_review::overview(&trace, &run)?)?;
+            let summary = summarize(&trace, &run)?;
             worst = summary.findings.first().map(|finding| finding.severity);
             if self.json {
                 out.json(&summary)?

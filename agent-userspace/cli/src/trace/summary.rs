@@ -10,7 +10,6 @@ use cerco_trace::{Mode, Run, shell_words};
 use unicode_width::UnicodeWidthStr;
 
 use super::output::{Output, columns};
-use super::time;
 use super::width::{cut_middle, shorten};
 
 struct Screen<'a> {
@@ -90,7 +89,7 @@ impl Screen<'_> {
         let (run, totals) = (self.run, &self.run.totals);
         let name = run.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         self.line(format!("Run {}{name}: {}", run.id, shell_words(&run.command)))?;
-        let (took, started) = (words::duration(run.duration()), time::date(run.started));
+        let (took, started) = (words::duration(run.duration()), words::date(run.started));
         self.line(format!(
             "  {} after {took}; started {started} by {} in {}",
             run.outcome(),
@@ -116,7 +115,7 @@ impl Screen<'_> {
         self.line(format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(", ")))?;
         let Some(losses) = words::losses(totals) else { return Ok(()) };
         let gaps = summary.gaps.iter().map(|gap| {
-            let (from, to) = (time::clock(gap.from), time::clock(gap.to));
+            let (from, to) = (words::clock(gap.from), words::clock(gap.to));
             format!("{from} to {to}, after #{}: {}", gap.after_seq, words::gap(gap))
         });
         let open = (totals.lost_past_limit > 0 && !run.sealed)

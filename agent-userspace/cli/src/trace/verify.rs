@@ -8,7 +8,6 @@ use cerco_trace::{Check, Integrity, Location, PublicKey, Trace, Verification};
 
 use super::db::DbArgs;
 use super::output::{Output, positioning, row};
-use super::time;
 
 #[derive(clap::Args)]
 pub(super) struct KeyArgs {
@@ -95,7 +94,7 @@ fn print(out: &mut Output, result: &Verification) -> anyhow::Result<()> {
             Integrity::Interrupted => format!("{events} until its recording broke off{losses}"),
             Integrity::Pruned | Integrity::Tampered => run.note.clone().unwrap_or_default(),
         };
-        row![run.run, time::date(run.started), run.integrity.name(), note]
+        row![run.run, words::date(run.started), run.integrity.name(), note]
     });
     out.table("", &rows.collect::<Vec<_>>())?;
     if let Some(problem) = result.first_problem() {

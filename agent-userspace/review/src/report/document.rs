@@ -52,10 +52,6 @@ pub(super) fn listing(text: &str) -> Block {
 }
 
 impl Document {
-    pub(super) fn html(&self) -> String {
-        self.to_string()
-    }
-
     pub(super) fn markdown(&self) -> String {
         let mut text = format!("# {}\n", self.title);
         for block in &self.blocks {

@@ -51,7 +51,7 @@ impl Report {
 
     /// One page that needs no other file.
     pub fn html(&self) -> String {
-        layout::document(self).html()
+        layout::document(self).to_string()
     }
 
     /// The same contents as Markdown.

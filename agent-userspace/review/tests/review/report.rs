@@ -83,8 +83,7 @@ fn a_summary_tells_work_from_noise() {
         create ./target/a.o, create ./target/b.o, create /tmp/x, write ~/notes";
     let run = Judged::start(&place, &policy, false).play(work).finish(&place);
     let trace = place.open();
-    let files =
-        summarize(&trace, &run, cerco_review::overview(&trace, &run).unwrap()).unwrap().files;
+    let files = summarize(&trace, &run).unwrap().files;
     let short = |paths: &[String]| paths.join(" ").replace(WORKSPACE, ".");
     assert_eq!(
         [short(&files.created), short(&files.changed), short(&files.deleted)],
