@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
@@ -19,7 +18,6 @@ use crate::host;
 use crate::roots::Roots;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const PEM_LINE: usize = 64;
 
 /// Its key exists only in this process's memory.
 pub(crate) struct Authority {
@@ -47,7 +45,8 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth();
-        let bundle = pem(trusted.iter().chain(others).map(Vec::as_slice).chain([&**issuer.der()]));
+        let bundle =
+            bundle(trusted.iter().chain(others).map(Vec::as_slice).chain([&**issuer.der()]));
         Ok(Self { issuer, domains, server_key: KeyPair::generate()?, client, bundle })
     }
 
@@ -122,15 +121,9 @@ fn params(names: Vec<String>, subject: &str, days: u32) -> anyhow::Result<Certif
     Ok(params)
 }
 
-fn pem<'a>(certificates: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let (mut text, mut seen) = (Vec::new(), HashSet::new());
-    for certificate in certificates.filter(|&certificate| seen.insert(certificate)) {
-        text.extend(b"-----BEGIN CERTIFICATE-----\n");
-        for line in STANDARD.encode(certificate).as_bytes().chunks(PEM_LINE) {
-            text.extend(line);
-            text.push(b'\n');
-        }
-        text.extend(b"-----END CERTIFICATE-----\n");
-    }
-    text
+/// Each certificate once, as PEM.
+fn bundle<'a>(certificates: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let (mut seen, config) = (HashSet::new(), EncodeConfig::new().set_line_ending(LineEnding::LF));
+    let encode = |der| pem::encode_config(&Pem::new("CERTIFICATE", der), config).into_bytes();
+    certificates.filter(|&der| seen.insert(der)).flat_map(encode).collect()
 }

@@ -41,7 +41,6 @@ pub struct Network {
     run: Arc<Run>,
     dns_port: u16,
     proxy_port: u16,
-    has_ipv6: bool,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -75,7 +74,6 @@ impl Network {
             Port::open(with_udp).context("can't listen on 127.0.0.1; is the loopback interface up?")
         };
         let (dns, proxy) = (open(true)?, open(false)?);
-        let has_ipv6 = dns.tcp.len() > 1 && proxy.tcp.len() > 1;
         let (dns_port, proxy_port) = (dns.number, proxy.number);
         for socket in dns.udp {
             runtime.spawn(dns::serve_udp(run.clone(), socket));
@@ -91,22 +89,17 @@ impl Network {
         let thread = std::thread::Builder::new()
             .name("cerco-net".into())
             .spawn(move || runtime.block_on(flushing))?;
-        Ok(Self { run, dns_port, proxy_port, has_ipv6, thread: Some((stop, thread)) })
+        Ok(Self { run, dns_port, proxy_port, thread: Some((stop, thread)) })
     }
 
-    /// For UDP and TCP.
+    /// The resolver's port on loopback, for UDP and TCP.
     pub fn dns_port(&self) -> u16 {
         self.dns_port
     }
 
-    /// For TCP.
+    /// The proxy's TCP port on loopback.
     pub fn proxy_port(&self) -> u16 {
         self.proxy_port
-    }
-
-    /// Whether both ports are open on `::1` as well as on `127.0.0.1`.
-    pub fn has_ipv6(&self) -> bool {
-        self.has_ipv6
     }
 
     /// The certificates that the run must trust, as PEM. None if nothing is inspected.

@@ -37,11 +37,6 @@ impl Roots {
         let others = TRUST_VARIABLES.iter().filter_map(|name| named(environment, name)?.ok());
         Ok(Self { trusted, others: others.flatten().collect() })
     }
-
-    /// Those in the text of a PEM file.
-    pub fn from_pem(text: &[u8]) -> Self {
-        Self { trusted: parse(text), others: Vec::new() }
-    }
 }
 
 fn parse(text: &[u8]) -> Vec<Vec<u8>> {

@@ -34,9 +34,9 @@ use crate::run::Run;
 use crate::{Origin, listen};
 use client::Client;
 use connection::{Connection, HANDSHAKE_LIMIT};
-use opening::{Hello, Opening, Tripwire};
+use opening::{Hello, Opening};
 pub use path::normalise_target;
-use relay::{Untouched, relay};
+use relay::{UNTOUCHED, relay};
 use upstream::{Tls, Upstream};
 
 /// For each address family.
@@ -71,7 +71,7 @@ async fn handle(run: Arc<Run>, stream: TcpStream, origin: Origin) -> io::Result<
                 return Ok(());
             }
             let server = connection.dial().await?;
-            relay(client, server, Tripwire::new(connection.clone()), Untouched).await
+            relay(client, server, opening::check_first_line(&connection), UNTOUCHED).await
         }
     }
 }
@@ -87,12 +87,12 @@ async fn handle_tls(
         return client.write_all(&ACCESS_DENIED).await;
     }
     if !run.inspects(&name) {
-        return relay(client, connection.dial().await?, Untouched, Untouched).await;
+        return relay(client, connection.dial().await?, UNTOUCHED, UNTOUCHED).await;
     }
     let offered = upstream::http_protocols(hello.protocols);
     let (Some(authority), Some(offered)) = (&run.authority, offered) else {
         return match connection.not_through_proxy(&name) {
-            Ok(()) => relay(client, connection.dial().await?, Untouched, Untouched).await,
+            Ok(()) => relay(client, connection.dial().await?, UNTOUCHED, UNTOUCHED).await,
             Err(_) => client.write_all(&ACCESS_DENIED).await,
         };
     };

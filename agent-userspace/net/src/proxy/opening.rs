@@ -2,7 +2,6 @@
 
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
 use memchr::memmem;
@@ -12,7 +11,6 @@ use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::connection::{Connection, HANDSHAKE_LIMIT};
-use super::relay::Filter;
 use crate::host;
 
 const TLS_RECORD_TYPES: RangeInclusive<u8> = 20..=24;
@@ -122,23 +120,15 @@ impl HelloReader {
     }
 }
 
-/// Watches a connection that was taken for neither TLS nor HTTP, in case the client only made it
-/// look so. If its first line could still name a site, it is judged as naming none.
-pub(super) struct Tripwire {
-    connection: Arc<Connection>,
-    line: FirstLine,
-}
-
-impl Tripwire {
-    pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, line: FirstLine::default() }
-    }
-}
-
-impl Filter for Tripwire {
-    fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
-        if self.line.could_name_a_site(chunk) {
-            self.connection.admit("").map_err(|_| io::ErrorKind::PermissionDenied)?;
+/// A filter for a connection that was taken for neither TLS nor HTTP, in case the client only made
+/// it look so. If its first line could still name a site, it is judged as naming none.
+pub(super) fn check_first_line(
+    connection: &Connection,
+) -> impl FnMut(&mut Vec<u8>) -> io::Result<()> {
+    let mut line = FirstLine::default();
+    move |chunk| {
+        if line.could_name_a_site(chunk) {
+            connection.admit("").map_err(|_| io::ErrorKind::PermissionDenied)?;
         }
         Ok(())
     }

@@ -7,25 +7,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 /// Pages of it that no read has filled take no memory.
 const BUFFER: usize = 128 << 10;
 
-/// Sees each chunk on its way, and may change it or end the connection.
-pub(super) trait Filter {
-    fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()>;
-}
+/// The filter that changes nothing.
+pub(super) const UNTOUCHED: fn(&mut Vec<u8>) -> io::Result<()> = |_| Ok(());
 
-pub(super) struct Untouched;
-
-impl Filter for Untouched {
-    fn apply(&mut self, _: &mut Vec<u8>) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Runs until both sides have finished sending, or one fails.
+/// Runs until both sides have finished sending, or one fails. A filter sees each chunk on its way,
+/// and may change it or end the connection.
 pub(super) async fn relay(
     client: impl AsyncRead + AsyncWrite,
     server: impl AsyncRead + AsyncWrite,
-    outward: impl Filter,
-    inward: impl Filter,
+    outward: impl FnMut(&mut Vec<u8>) -> io::Result<()>,
+    inward: impl FnMut(&mut Vec<u8>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (from_client, to_client) = tokio::io::split(client);
     let (from_server, to_server) = tokio::io::split(server);
@@ -48,11 +39,11 @@ pub(super) async fn relay(
 async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    mut filter: impl Filter,
+    mut filter: impl FnMut(&mut Vec<u8>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut chunk = Vec::with_capacity(BUFFER);
     while from.read_buf(&mut chunk).await? > 0 {
-        filter.apply(&mut chunk)?;
+        filter(&mut chunk)?;
         to.write_all(&chunk).await?;
         to.flush().await?;
         // The runtime counts reads, not bytes, so a fast stream would keep the thread for long.

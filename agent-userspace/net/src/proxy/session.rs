@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::blank_lines::FewBlankLines;
 use super::connection::Connection;
 use super::headers::tokens;
-use super::relay::{Untouched, relay};
+use super::relay::{UNTOUCHED, relay};
 use super::request::{self, Rejection};
 use super::response::{self, Reply};
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
@@ -174,8 +174,11 @@ impl Upgrade {
         let client = TokioIo::new(self.client.await.map_err(io::Error::other)?);
         let server = TokioIo::new(self.server.await.map_err(io::Error::other)?);
         match self.scrubber {
-            Some(scrubber) => relay(client, server, Untouched, FrameScrubber::new(scrubber)).await,
-            None => relay(client, server, Untouched, Untouched).await,
+            Some(scrubber) => {
+                let mut frames = FrameScrubber::new(scrubber);
+                relay(client, server, UNTOUCHED, |chunk| frames.apply(chunk)).await
+            }
+            None => relay(client, server, UNTOUCHED, UNTOUCHED).await,
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::relay::Filter;
 use crate::secrets::Scrubber;
 
 const FINAL: u8 = 0x80;
@@ -87,10 +86,9 @@ impl FrameScrubber {
             self.waiting.pop_front();
         }
     }
-}
 
-impl Filter for FrameScrubber {
-    fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
+    /// Replaces `chunk` with the scrubbed bytes that are ready to be sent.
+    pub(super) fn apply(&mut self, chunk: &mut Vec<u8>) -> io::Result<()> {
         let mut output = Vec::with_capacity(chunk.len());
         let mut input = &chunk[..];
         while let Some(&byte) = input.first() {

@@ -132,12 +132,14 @@ impl Fixture {
             decisions: Vec::new(),
             trace_is_full: false,
         })));
+        let roots = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&roots, &web.root).unwrap();
         let config = Config {
             dns: Some(resolver.address),
             resolv_conf: String::new(),
             hosts: hosts.into(),
             secrets,
-            roots: Roots::from_pem(web.root.as_bytes()),
+            roots: Roots::read(&[("SSL_CERT_FILE".into(), roots.path().into())]).unwrap(),
         };
         let network = Network::start(kernel.clone(), config).unwrap();
         Self { network, resolver, web, placeholder, kernel }

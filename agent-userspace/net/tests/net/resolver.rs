@@ -1,6 +1,6 @@
 //! Lookups.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, TcpStream, UdpSocket};
 
 use hickory_proto::op::{Edns, Message, Query, ResponseCode};
 use hickory_proto::rr::rdata::TXT;
@@ -177,7 +177,9 @@ fn audit_mode_answers_and_records() {
 fn both_address_families_are_served() {
     let fixture = Fixture::new(&[BY_NAME]);
     let socket = UdpSocket::bind("[::1]:0");
-    assert_eq!(fixture.network.has_ipv6(), socket.is_ok());
+    for port in [fixture.network.dns_port(), fixture.network.proxy_port()] {
+        assert_eq!(TcpStream::connect(("::1", port)).is_ok(), socket.is_ok());
+    }
     for socket in socket.into_iter().chain([fixture.dns_socket()]) {
         let bytes = query("api.example.test", RecordType::A).to_vec().unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();

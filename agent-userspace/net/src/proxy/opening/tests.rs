@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use cerco_test_servers::{Web, trusting};
 use fastrand::Rng;
 use rustls::ClientConnection;
