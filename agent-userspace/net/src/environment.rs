@@ -57,6 +57,7 @@ impl FromStr for EnvSpec {
     }
 }
 
+/// What a run's command starts with, and what was kept from it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Environment {
     pub variables: Vec<(OsString, OsString)>,

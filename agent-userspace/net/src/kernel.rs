@@ -24,13 +24,13 @@ pub trait Kernel: Send + Sync {
     /// The policy in force, and its version. A reload replaces both.
     fn policy(&self) -> (Arc<Policy>, u32);
 
-    /// Its marks are asked for with every chunk that the proxy relays.
+    /// The run's marks, mode and records. Marks are read for every chunk that the proxy relays.
     fn state(&self) -> &dyn RunState;
 
     /// Makes `name` a name of `address` for the rest of the run. Connections to an address with an
     /// `inspected` name go to the proxy. Binding a pair again only updates `inspected`.
     fn bind(&self, address: IpAddr, name: &str, inspected: bool) -> io::Result<()>;
 
-    /// None means that `peer` is no socket of this run.
+    /// Who sent what came from `peer`. None means that `peer` is no socket of this run.
     fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin>;
 }

@@ -30,7 +30,7 @@ pub(crate) struct Run {
 }
 
 /// A decision that has not taken effect yet.
-pub(crate) struct Judgement {
+pub(crate) struct Pending {
     pub(crate) decision: Decision,
     policy: Arc<Policy>,
 }
@@ -104,7 +104,7 @@ impl Run {
         Arc::strong_count(&self.senders) > 1
     }
 
-    pub(crate) fn judge(&self, origin: &Origin, action: Action, resource: Resource) -> Judgement {
+    pub(crate) fn decide(&self, origin: &Origin, action: Action, resource: Resource) -> Pending {
         let ((policy, policy_version), state) = (self.kernel.policy(), self.kernel.state());
         let marks = state.marks();
         let ruling = policy.decide(action, &resource, &origin.program, marks);
@@ -115,13 +115,13 @@ impl Run {
                 Rules::Named(ruling.rules),
                 ruling.gained,
             );
-        Judgement { decision, policy }
+        Pending { decision, policy }
     }
 
     /// Records a decision and adds its marks.
-    pub(crate) fn enact(&self, judgement: &Judgement) -> Result<(), Refusal> {
-        self.kernel.state().enact(&judgement.decision).map_err(|refused| match refused {
-            Refused::Denied => judgement.refusal(),
+    pub(crate) fn enact(&self, pending: &Pending) -> Result<(), Refusal> {
+        self.kernel.state().enact(&pending.decision).map_err(|refused| match refused {
+            Refused::Denied => pending.refusal(),
             Refused::Unrecorded => {
                 Refusal("denied, because the trace has no room to record it".into())
             }
@@ -129,12 +129,13 @@ impl Run {
     }
 }
 
-impl Judgement {
+impl Pending {
     pub(crate) fn allowed(&self) -> bool {
         self.decision.verdict == Verdict::Allow
     }
 
-    pub(crate) fn overruled(mut self, builtin: Builtin, verdict: Verdict) -> Self {
+    /// The same operation, decided by a built-in rule instead.
+    pub(crate) fn by_builtin(mut self, builtin: Builtin, verdict: Verdict) -> Self {
         self.decision =
             Decision { verdict, rules: Rules::Builtin(builtin), gained: 0, ..self.decision };
         self

@@ -9,7 +9,7 @@ use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::framing::MAX_DATAGRAM;
-use crate::run::{Judgement, Run};
+use crate::run::{Pending, Run};
 use crate::{Origin, host};
 
 /// Other types get an empty reply. HTTPS and SVCB are among them: they carry addresses that would
@@ -89,30 +89,30 @@ async fn look_up(
     let name = question.name.to_lowercase();
     let host = &host_of(question);
     let resource = |addresses| Resource::Name { host: host.to_owned(), addresses };
-    let mut judgement = run.judge(origin, Action::Resolve, resource(Vec::new()));
+    let mut pending = run.decide(origin, Action::Resolve, resource(Vec::new()));
     // A label can hold any byte, even a dot, and so pass for a name that a rule permits.
     if name.is_root() || !name.iter().all(host::is_label) {
-        judgement = judgement.overruled(Builtin::Unreadable, Verdict::Deny);
+        pending = pending.by_builtin(Builtin::Unreadable, Verdict::Deny);
     }
-    if judgement.decision.verdict == Verdict::Deny {
-        return conclude(run, &judgement, ResponseCode::NXDomain);
+    if pending.decision.verdict == Verdict::Deny {
+        return record_failure(run, &pending, ResponseCode::NXDomain);
     }
     if !FORWARDED.contains(&question.query_type) {
         return ResponseCode::NoError;
     }
     let Some(found) = run.upstream.ask(&Query::query(name.clone(), question.query_type)).await
     else {
-        return conclude(run, &judgement, ResponseCode::ServFail);
+        return record_failure(run, &pending, ResponseCode::ServFail);
     };
     let (aliases, mut records) = follow_aliases(&name, question.query_type, &found.answers);
     let any_found = !records.is_empty();
     records.retain(|record| address(record).is_none_or(|ip| run.bind(ip, host).is_ok()));
-    judgement.decision.resource = resource(records.iter().filter_map(address).collect());
+    pending.decision.resource = resource(records.iter().filter_map(address).collect());
     if any_found && records.is_empty() {
-        let full = judgement.overruled(Builtin::Limit, Verdict::Deny);
-        return conclude(run, &full, ResponseCode::ServFail);
+        let full = pending.by_builtin(Builtin::Limit, Verdict::Deny);
+        return record_failure(run, &full, ResponseCode::ServFail);
     }
-    if run.enact(&judgement).is_err() {
+    if run.enact(&pending).is_err() {
         return ResponseCode::ServFail;
     }
     for mut record in aliases.into_iter().chain(records) {
@@ -136,13 +136,13 @@ fn host_of(question: &Query) -> String {
 /// Records the refusal of a message that is no ordinary query.
 pub(super) fn record_unreadable(run: &Run, origin: &Origin, question: Option<&Query>) {
     let host = question.map(host_of).unwrap_or_default();
-    let judgement = run.judge(origin, Action::Resolve, Resource::Name { host, addresses: vec![] });
-    let _ = run.enact(&judgement.overruled(Builtin::Unreadable, Verdict::Deny));
+    let pending = run.decide(origin, Action::Resolve, Resource::Name { host, addresses: vec![] });
+    let _ = run.enact(&pending.by_builtin(Builtin::Unreadable, Verdict::Deny));
 }
 
 /// Records a lookup that fails whether or not it can be recorded.
-fn conclude(run: &Run, judgement: &Judgement, code: ResponseCode) -> ResponseCode {
-    let _ = run.enact(judgement);
+fn record_failure(run: &Run, pending: &Pending, code: ResponseCode) -> ResponseCode {
+    let _ = run.enact(pending);
     code
 }
 

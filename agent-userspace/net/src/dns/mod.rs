@@ -24,7 +24,7 @@ use framing::{MAX_DATAGRAM, read_framed, write_framed};
 const MAX_LOOKUPS: usize = 128;
 const MAX_CONNECTIONS: usize = 64;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-const CROWDED_LIMIT: Duration = Duration::from_millis(500);
+const IDLE_LIMIT_WHEN_FULL: Duration = Duration::from_millis(500);
 
 pub(crate) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
     let (socket, slots) = (Arc::new(socket), Arc::new(Semaphore::new(MAX_LOOKUPS)));
@@ -45,46 +45,46 @@ pub(crate) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
 
 pub(crate) async fn serve_tcp(run: Arc<Run>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let handle = |run, stream, origin| converse(run, stream, origin, slots.clone());
+    let handle = |run, stream, origin| serve_connection(run, stream, origin, slots.clone());
     listen::serve(run, listener, slots.clone(), handle).await;
 }
 
-async fn converse(
+async fn serve_connection(
     run: Arc<Run>,
     mut stream: TcpStream,
     origin: Origin,
     slots: Arc<Semaphore>,
 ) -> io::Result<()> {
     loop {
-        let query = patiently(&slots, read_framed(&mut stream, MAX_DATAGRAM)).await;
+        let query = with_idle_limit(&slots, read_framed(&mut stream, MAX_DATAGRAM)).await;
         if query.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
             answer::record_unreadable(&run, &origin, None);
         }
         let Some(reply) = answer::answer(&run, &origin, &query?, Protocol::Tcp).await else {
             return Ok(());
         };
-        patiently(&slots, write_framed(&mut stream, &reply)).await?;
+        with_idle_limit(&slots, write_framed(&mut stream, &reply)).await?;
         // A client can send thousands of queries at once, and each is judged on this thread.
         tokio::task::yield_now().await;
     }
 }
 
 /// Waits for a client, but not for long while other connections have no room.
-async fn patiently<T>(
+async fn with_idle_limit<T>(
     slots: &Semaphore,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    let crowded = async {
-        sleep(CROWDED_LIMIT).await;
+    let all_slots_taken = async {
+        sleep(IDLE_LIMIT_WHEN_FULL).await;
         while slots.available_permits() > 0 {
-            sleep(CROWDED_LIMIT).await;
+            sleep(IDLE_LIMIT_WHEN_FULL).await;
         }
-        // Lets the others that are due now see the crowd too, before this one makes room.
+        // Lets the others that are due now see that too, before this one frees its slot.
         tokio::task::yield_now().await;
     };
     tokio::select! {
         biased;
         result = timeout(IDLE_LIMIT, work) => result?,
-        () = crowded => Err(io::ErrorKind::TimedOut.into()),
+        () = all_slots_taken => Err(io::ErrorKind::TimedOut.into()),
     }
 }

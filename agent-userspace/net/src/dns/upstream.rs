@@ -13,7 +13,7 @@ use super::framing::{MAX_DATAGRAM, read_framed, write_framed};
 const PORT: u16 = 53;
 /// As many as libc uses.
 const MAX_SERVERS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(2);
+const REPLY_LIMIT: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 2;
 
 pub(crate) struct Upstream(Vec<SocketAddr>);
@@ -68,11 +68,11 @@ async fn exchange(server: SocketAddr, question: &Query) -> io::Result<Message> {
     let mut query = Message::new(u16::from_be_bytes(id), MessageType::Query, OpCode::Query);
     query.metadata.recursion_desired = true;
     query.add_query(question.clone());
-    let reply = timeout(PATIENCE, over_udp(server, &query)).await??;
+    let reply = timeout(REPLY_LIMIT, over_udp(server, &query)).await??;
     if !reply.metadata.truncation {
         return Ok(reply);
     }
-    timeout(PATIENCE, over_tcp(server, &query)).await?
+    timeout(REPLY_LIMIT, over_tcp(server, &query)).await?
 }
 
 async fn over_udp(server: SocketAddr, query: &Message) -> io::Result<Message> {

@@ -20,13 +20,13 @@ pub(super) struct Client {
     peeked: BytesMut,
     /// Held until the client has finished sending.
     sender: Option<Arc<()>>,
-    cut: bool,
+    denied: bool,
 }
 
 impl Client {
     pub(super) fn new(stream: TcpStream, connection: Arc<Connection>) -> Self {
         let sender = Some(connection.run.sender());
-        Self { stream, connection, peeked: BytesMut::new(), sender, cut: false }
+        Self { stream, connection, peeked: BytesMut::new(), sender, denied: false }
     }
 
     pub(super) fn peeked(&self) -> &[u8] {
@@ -45,10 +45,10 @@ impl Client {
     }
 
     fn check_marks(&mut self) -> io::Result<()> {
-        if !self.cut && self.connection.check_marks().is_ok() {
+        if !self.denied && self.connection.check_marks().is_ok() {
             return Ok(());
         }
-        self.cut = true;
+        self.denied = true;
         self.reset_on_close();
         Err(io::ErrorKind::PermissionDenied.into())
     }

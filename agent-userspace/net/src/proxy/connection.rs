@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::Origin;
-use crate::run::{Judgement, Refusal, Run, lock};
+use crate::run::{Pending, Refusal, Run, lock};
 
 /// The names that one connection may use, all of which new marks are checked against.
 const MAX_NAMES: usize = 64;
@@ -23,8 +23,8 @@ pub(super) struct Connection {
     pub(super) origin: Origin,
     /// The inspected names under which the run could be making this connection.
     inspected: Vec<String>,
-    admitted: Mutex<Vec<String>>,
-    /// The marks with which the admitted names were last judged.
+    authorized: Mutex<Vec<String>>,
+    /// The marks with which the authorized names were last judged.
     marks: AtomicU32,
     spare: Mutex<Option<TcpStream>>,
 }
@@ -34,7 +34,7 @@ impl Connection {
         let mut connection = Self {
             marks: run.kernel.state().marks().into(),
             inspected: Vec::new(),
-            admitted: Mutex::default(),
+            authorized: Mutex::default(),
             spare: Mutex::default(),
             run,
             origin,
@@ -48,12 +48,12 @@ impl Connection {
         names.retain(|name| *name != self.origin.host);
         names.insert(0, self.origin.host.clone());
         names.retain(|name| {
-            self.run.inspects(name) && (*name == self.origin.host || self.judge(name).allowed())
+            self.run.inspects(name) && (*name == self.origin.host || self.decide(name).allowed())
         });
         names
     }
 
-    fn judge(&self, name: &str) -> Judgement {
+    fn decide(&self, name: &str) -> Pending {
         let endpoint = Resource::Endpoint {
             host: name.to_owned(),
             ip: self.origin.destination.ip().to_canonical(),
@@ -62,28 +62,28 @@ impl Connection {
             // Connections to the run's own servers are never steered here.
             same_run: false,
         };
-        self.run.judge(&self.origin, Action::Connect, endpoint)
+        self.run.decide(&self.origin, Action::Connect, endpoint)
     }
 
     /// Judges the name that the client gave in its TLS hello or `Host` header.
-    pub(super) fn admit(&self, name: &str) -> Result<(), Refusal> {
-        let judgement = self.judge(name);
-        let verdict = judgement.decision.verdict;
-        let mut admitted = lock(&self.admitted);
-        let known = admitted.iter().any(|known| known == name);
+    pub(super) fn authorize(&self, name: &str) -> Result<(), Refusal> {
+        let pending = self.decide(name);
+        let verdict = pending.decision.verdict;
+        let mut authorized = lock(&self.authorized);
+        let known = authorized.iter().any(|known| known == name);
         if verdict != Verdict::Deny && !known && self.evades_http_rules(name) {
             self.not_through_proxy(name)?;
-        } else if !known && admitted.len() == MAX_NAMES {
-            self.run.enact(&judgement.overruled(Builtin::Limit, Verdict::Deny))?;
+        } else if !known && authorized.len() == MAX_NAMES {
+            self.run.enact(&pending.by_builtin(Builtin::Limit, Verdict::Deny))?;
         } else {
             // The kernel has recorded the connection under its own name for it.
             let recorded = known || name == self.origin.host;
-            if !recorded || verdict == Verdict::Deny || judgement.decision.gained != 0 {
-                self.run.enact(&judgement)?;
+            if !recorded || verdict == Verdict::Deny || pending.decision.gained != 0 {
+                self.run.enact(&pending)?;
             }
         }
-        if !known && admitted.len() < MAX_NAMES {
-            admitted.push(name.to_owned());
+        if !known && authorized.len() < MAX_NAMES {
+            authorized.push(name.to_owned());
         }
         Ok(())
     }
@@ -105,22 +105,22 @@ impl Connection {
         self.inspected.is_empty() || self.run.kernel.state().audit()
     }
 
-    pub(super) fn admit_other_protocol(&self) -> Result<(), Refusal> {
+    pub(super) fn authorize_other_protocol(&self) -> Result<(), Refusal> {
         match self.inspected.first() {
             Some(name) => self.not_through_proxy(name),
-            None => self.admit(&self.origin.host),
+            None => self.authorize(&self.origin.host),
         }
     }
 
     /// Refuses traffic that would get past inspection. Audit mode only records it.
     pub(super) fn not_through_proxy(&self, name: &str) -> Result<(), Refusal> {
         let verdict = self.run.kernel.state().verdict(false, false);
-        self.run.enact(&self.judge(name).overruled(Builtin::ProxyOnly, verdict))
+        self.run.enact(&self.decide(name).by_builtin(Builtin::ProxyOnly, verdict))
     }
 
     /// Records a refusal that is made in audit mode too.
     pub(super) fn record_refusal(&self, name: &str, builtin: Builtin) {
-        let _ = self.run.enact(&self.judge(name).overruled(builtin, Verdict::Deny));
+        let _ = self.run.enact(&self.decide(name).by_builtin(builtin, Verdict::Deny));
     }
 
     /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
@@ -130,10 +130,10 @@ impl Connection {
         if marks == self.marks.load(Ordering::Relaxed) {
             return Ok(());
         }
-        for name in lock(&self.admitted).iter() {
-            let judgement = self.judge(name);
-            if judgement.decision.verdict == Verdict::Deny {
-                let _ = self.run.enact(&judgement);
+        for name in lock(&self.authorized).iter() {
+            let pending = self.decide(name);
+            if pending.decision.verdict == Verdict::Deny {
+                let _ = self.run.enact(&pending);
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
         }
@@ -141,7 +141,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) async fn dial(&self) -> io::Result<TcpStream> {
+    pub(super) async fn connect(&self) -> io::Result<TcpStream> {
         if let Some(stream) = lock(&self.spare).take() {
             return Ok(stream);
         }
@@ -152,7 +152,7 @@ impl Connection {
         Ok(stream)
     }
 
-    pub(super) fn keep_for_next_dial(&self, stream: Option<TcpStream>) {
+    pub(super) fn keep_for_next_connect(&self, stream: Option<TcpStream>) {
         *lock(&self.spare) = stream;
     }
 }

@@ -54,11 +54,11 @@ async fn handle(run: Arc<Run>, stream: TcpStream, origin: Origin) -> io::Result<
     let mut client = Client::new(stream, connection.clone());
     // A server that speaks first needs its connection before the client says anything.
     let server = match connection.relays_other_protocols() {
-        true => Some(connection.dial().await.inspect_err(|_| client.reset_on_close())?),
+        true => Some(connection.connect().await.inspect_err(|_| client.reset_on_close())?),
         false => None,
     };
     let opening = opening::read(&mut client, server.as_ref()).await?;
-    connection.keep_for_next_dial(server);
+    connection.keep_for_next_connect(server);
     match opening {
         Opening::Tls(hello) => Box::pin(handle_tls(client, &connection, hello)).await,
         Opening::Http { http2 } => {
@@ -66,11 +66,11 @@ async fn handle(run: Arc<Run>, stream: TcpStream, origin: Origin) -> io::Result<
             Box::pin(session::serve(client, connection, upstream)).await
         }
         Opening::Other => {
-            if connection.admit_other_protocol().is_err() {
+            if connection.authorize_other_protocol().is_err() {
                 client.reset_on_close();
                 return Ok(());
             }
-            let server = connection.dial().await?;
+            let server = connection.connect().await?;
             relay(client, server, opening::check_first_line(&connection), UNTOUCHED).await
         }
     }
@@ -83,16 +83,16 @@ async fn handle_tls(
 ) -> io::Result<()> {
     let run = &connection.run;
     let name = hello.name.unwrap_or_else(|| connection.name_for_nameless_tls());
-    if connection.admit(&name).is_err() {
+    if connection.authorize(&name).is_err() {
         return client.write_all(&ACCESS_DENIED).await;
     }
     if !run.inspects(&name) {
-        return relay(client, connection.dial().await?, UNTOUCHED, UNTOUCHED).await;
+        return relay(client, connection.connect().await?, UNTOUCHED, UNTOUCHED).await;
     }
     let offered = upstream::http_protocols(hello.protocols);
     let (Some(authority), Some(offered)) = (&run.authority, offered) else {
         return match connection.not_through_proxy(&name) {
-            Ok(()) => relay(client, connection.dial().await?, UNTOUCHED, UNTOUCHED).await,
+            Ok(()) => relay(client, connection.connect().await?, UNTOUCHED, UNTOUCHED).await,
             Err(_) => client.write_all(&ACCESS_DENIED).await,
         };
     };

@@ -20,9 +20,9 @@ const MAX_HELLO: usize = 80 << 10;
 /// How long a client that is kept waiting by the proxy itself may stay silent.
 const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 /// How long to wait for more of what may or may not be HTTP.
-const DOUBT_LIMIT: Duration = Duration::from_secs(1);
-/// An HTTP/2 server may greet before its client has.
-const GREETING_GRACE: Duration = Duration::from_millis(50);
+const DETECTION_LIMIT: Duration = Duration::from_secs(1);
+/// An HTTP/2 server may send its settings before its client has sent anything.
+const SERVER_FIRST_WAIT: Duration = Duration::from_millis(50);
 
 pub(super) enum Opening {
     Tls(Hello),
@@ -37,12 +37,12 @@ pub(super) struct Hello {
     pub(super) protocols: Vec<Vec<u8>>,
 }
 
-/// Consumes nothing. Fails if the client leaves without a word.
+/// Consumes nothing. Fails if the client closes without sending anything.
 pub(super) async fn read(client: &mut Client, server: Option<&TcpStream>) -> io::Result<Opening> {
     let client_waits = async {
         let Some(server) = server else { return sleep(SILENCE_LIMIT).await };
         let _ = server.peek(&mut [0]).await;
-        sleep(GREETING_GRACE).await;
+        sleep(SERVER_FIRST_WAIT).await;
     };
     let spoke = tokio::select! {
         spoke = client.peek_more() => spoke?,
@@ -59,7 +59,7 @@ pub(super) async fn read(client: &mut Client, server: Option<&TcpStream>) -> io:
         if let Some(opening) = classify(client.peeked()) {
             return Ok(opening);
         }
-        if !timeout(DOUBT_LIMIT, client.peek_more()).await.unwrap_or(Ok(false))? {
+        if !timeout(DETECTION_LIMIT, client.peek_more()).await.unwrap_or(Ok(false))? {
             return Ok(Opening::Other);
         }
     }
@@ -128,7 +128,7 @@ pub(super) fn check_first_line(
     let mut line = FirstLine::default();
     move |chunk| {
         if line.could_name_a_site(chunk) {
-            connection.admit("").map_err(|_| io::ErrorKind::PermissionDenied)?;
+            connection.authorize("").map_err(|_| io::ErrorKind::PermissionDenied)?;
         }
         Ok(())
     }

@@ -20,8 +20,8 @@ pub(super) async fn relay(
 ) -> io::Result<()> {
     let (from_client, to_client) = tokio::io::split(client);
     let (from_server, to_server) = tokio::io::split(server);
-    let mut sending = std::pin::pin!(pump(from_client, to_server, outward));
-    let mut receiving = std::pin::pin!(pump(from_server, to_client, inward));
+    let mut sending = std::pin::pin!(copy(from_client, to_server, outward));
+    let mut receiving = std::pin::pin!(copy(from_server, to_client, inward));
     tokio::select! {
         // What a server said before it hung up must reach the client, so that side goes first.
         biased;
@@ -36,7 +36,7 @@ pub(super) async fn relay(
     }
 }
 
-async fn pump(
+async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut filter: impl FnMut(&mut Vec<u8>) -> io::Result<()>,

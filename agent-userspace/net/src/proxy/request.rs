@@ -58,16 +58,16 @@ pub(super) fn prepare(
     if misdirected {
         connection.not_through_proxy(&name)?;
     } else {
-        connection.admit(&name)?;
+        connection.authorize(&name)?;
     }
     let inspected = run.inspects(&name);
-    settle_framing(&mut head.headers, inspected)?;
+    normalise_framing(&mut head.headers, inspected)?;
     let scheme = if verified.is_some() { "https" } else { "http" };
     let mut path = head.uri.path().to_owned();
     if inspected {
         head.method = head.method.as_str().to_ascii_uppercase().parse().unwrap_or_default();
         let normal = path::normalise(&path);
-        judge(connection, head, scheme, &name, &normal)?;
+        authorize(connection, head, scheme, &name, &normal)?;
         if run.has_http_rules(&name) {
             path = normal;
         }
@@ -120,7 +120,7 @@ fn authority(
 }
 
 /// Keeps the server from seeing requests, in a body or after an upgrade, that the proxy did not.
-fn settle_framing(headers: &mut HeaderMap, inspected: bool) -> Result<(), Rejection> {
+fn normalise_framing(headers: &mut HeaderMap, inspected: bool) -> Result<(), Rejection> {
     if headers.contains_key(header::TRANSFER_ENCODING) {
         if !tokens(headers, header::TRANSFER_ENCODING).eq(["chunked"]) {
             return Err(Rejection::Malformed("only the transfer coding `chunked` is passed on"));
@@ -155,7 +155,7 @@ fn settle_framing(headers: &mut HeaderMap, inspected: bool) -> Result<(), Reject
 }
 
 /// Every way in which a server might read the request must pass.
-fn judge(
+fn authorize(
     connection: &Connection,
     head: &Parts,
     scheme: &str,
@@ -164,7 +164,7 @@ fn judge(
 ) -> Result<(), Rejection> {
     let run = &connection.run;
     let query = path::normalise_escapes(head.uri.query().unwrap_or_default());
-    let judge = |method: &str, path: &str| {
+    let decide = |method: &str, path: &str| {
         let resource = Resource::Http {
             scheme: scheme.to_owned(),
             host: name.to_owned(),
@@ -173,7 +173,7 @@ fn judge(
             path: path.to_owned(),
             query: query.clone(),
         };
-        run.judge(&connection.origin, Action::Http, resource)
+        run.decide(&connection.origin, Action::Http, resource)
     };
     let mut overrides = METHOD_OVERRIDES.iter().flat_map(|name| tokens(&head.headers, *name));
     let (method, replacement) = (head.method.as_str(), overrides.next());
@@ -184,17 +184,17 @@ fn judge(
     let paths = || [path].into_iter().chain(lenient.as_deref());
     let methods = [method].into_iter().chain(replacement.as_deref());
     let readings = methods.flat_map(|method| paths().map(move |path| (method, path))).skip(1);
-    let mut judgement = judge(method, path);
-    for other in readings.map(|(method, path)| judge(method, path)) {
-        if judgement.allowed() && other.allowed() {
-            judgement.decision.gained |= other.decision.gained;
-        } else if judgement.allowed() {
-            judgement = other;
+    let mut pending = decide(method, path);
+    for other in readings.map(|(method, path)| decide(method, path)) {
+        if pending.allowed() && other.allowed() {
+            pending.decision.gained |= other.decision.gained;
+        } else if pending.allowed() {
+            pending = other;
         }
     }
-    run.enact(&judgement)?;
-    if judgement.decision.gained != 0 {
-        connection.admit(name)?;
+    run.enact(&pending)?;
+    if pending.decision.gained != 0 {
+        connection.authorize(name)?;
     }
     Ok(())
 }

@@ -59,7 +59,7 @@ impl Tls {
 
     async fn connect(&self, connection: &Connection) -> io::Result<TlsStream<TcpStream>> {
         let connector = TlsConnector::from(self.config.clone());
-        let handshake = connector.connect(self.server_name.clone(), connection.dial().await?);
+        let handshake = connector.connect(self.server_name.clone(), connection.connect().await?);
         timeout(HANDSHAKE_LIMIT, handshake).await?
     }
 }
@@ -154,7 +154,7 @@ impl Upstream {
 
     async fn connect(&self) -> io::Result<Sender> {
         let Some(tls) = &self.tls else {
-            return self.handshake(self.connection.dial().await?).await;
+            return self.handshake(self.connection.connect().await?).await;
         };
         let stream = tls.connect(&self.connection).await?;
         if (stream.get_ref().1.alpn_protocol() == Some(HTTP2)) != self.is_http2() {
@@ -201,8 +201,8 @@ impl Sender {
     }
 }
 
-/// Many servers end a response by closing without TLS's goodbye, and clients accept that. HTTP's
-/// own framing still shows when a body of known length was cut short.
+/// Many servers end a response by closing without TLS's `close_notify`, and clients accept that.
+/// HTTP's own framing still shows when a body of known length was cut short.
 struct CloseAsEnd(TlsStream<TcpStream>);
 
 impl AsyncRead for CloseAsEnd {

@@ -96,7 +96,7 @@ impl Secrets {
             let real = checked_value(&spec.variable, environment)?;
             // Equal values share a placeholder, so that an echo has one meaning.
             let swap = match secrets.iter().find(|secret| secret.swap.real() == real) {
-                Some(twin) => twin.swap.clone(),
+                Some(equal) => equal.swap.clone(),
                 None => Swap::new(real, &placeholder(real.len())?),
             };
             secrets.push(Secret { spec: spec.clone(), echoes: swap.with_encodings(), swap });
