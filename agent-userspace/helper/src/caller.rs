@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use cerco_enforce_bpf::Entry;
 use cerco_linux::cgroup::{self, Cgroup};
 use cerco_linux::{User, procfs};
 use rustix::net::UCred;
@@ -46,6 +47,10 @@ impl Caller {
             }
         }
         Ok(caller)
+    }
+
+    pub(crate) fn owns(&self, run: &Entry) -> bool {
+        self.has_root || run.uid == self.user.uid
     }
 
     /// Reaches into an attached workload, with no more rights than the caller has.

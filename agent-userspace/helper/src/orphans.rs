@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cerco_enforce_bpf::{Orphan, Runtime};
+use cerco_enforce_bpf::{Entry, Orphan, Runtime};
 use cerco_linux::User;
 use cerco_linux::cgroup::Cgroup;
 use cerco_recorder::Task;
@@ -41,7 +41,18 @@ impl Handover {
 /// Saves what each orphan's ring holds, and cleans up after those with no processes left. The rest
 /// stay under their rules. Only root can do any of it.
 pub fn tend(runtime: &Runtime) {
-    for orphan in Orphan::claim_all(runtime).unwrap_or_default() {
+    tend_those(runtime, |_| true);
+}
+
+/// The same, for those that are the caller's.
+pub(crate) fn tend_for(runtime: &Runtime, caller: &Caller) {
+    tend_those(runtime, |entry| caller.owns(entry));
+}
+
+fn tend_those(runtime: &Runtime, is_wanted: impl Fn(&Entry) -> bool) {
+    let mut orphans = Orphan::claim_all(runtime).unwrap_or_default();
+    orphans.retain(|orphan| is_wanted(orphan.entry()));
+    for orphan in orphans {
         let id = orphan.entry().id.clone();
         if let Err(error) = tend_one(orphan, Handover::left_in(&runtime.run_folder(&id))) {
             log::warn!("the last records of run {id} can't be stored yet: {error:#}");
@@ -79,8 +90,8 @@ pub(crate) fn stop(runtime: &Runtime, id: &str, caller: &Caller) -> Result<()> {
     let Some(entry) = runtime.entries().into_iter().find(|entry| entry.id == id) else {
         return Ok(());
     };
-    ensure!(caller.has_root || entry.uid == caller.user.uid, "run {id} is another user's");
+    ensure!(caller.owns(&entry), "run {id} is another user's");
     let cgroup =
         Cgroup::open(&entry.cgroup).with_context(|| format!("run {id} has no processes left"))?;
-    cgroup.kill().map(|_| tend(runtime))
+    cgroup.kill().map(|_| tend_for(runtime, caller))
 }

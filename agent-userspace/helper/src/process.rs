@@ -7,7 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use cerco_linux::{Answer, Channel, User, build_id, role};
+use cerco_linux::{Answer, Channel, User, build_id, cgroup, role};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{self, Resource, Rlimit};
 
@@ -31,7 +31,10 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     }
     forget_starter()?;
     let peer = socket_peercred(&channel).context("the helper is only for cerco itself to start")?;
-    ensure!(!is_set_user_id || peer.uid == starter, "that socket is another user's");
+    if is_set_user_id {
+        ensure!(peer.uid == starter, "that socket is another user's");
+        leave_cgroup().context("the helper can't leave its caller's cgroup")?;
+    }
 
     let mut is_same_build = false;
     channel.serve(|build: Vec<u8>, _| {
@@ -70,6 +73,13 @@ fn call_back(name: &str) -> Result<Channel> {
             std::process::exit(0)
         }
     }
+}
+
+/// A user may own their cgroup, and could freeze us between a check and what it permits.
+fn leave_cgroup() -> Result<()> {
+    let folder = cgroup::hierarchy()?.join("cerco.helpers");
+    std::fs::create_dir_all(&folder)?;
+    Ok(std::fs::write(folder.join("cgroup.procs"), "0")?)
 }
 
 /// Undoes all that whoever started this process could have chosen.

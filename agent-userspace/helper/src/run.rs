@@ -47,6 +47,18 @@ impl Run {
         cgroup::holds(self.kernel.cgroup().path(), pid)
     }
 
+    /// Gives the run back if cerco made its cgroup.
+    pub(crate) fn if_new(self: &Arc<Self>) -> Result<&Arc<Self>> {
+        ensure!(!self.is_attached(), "the run is attached");
+        Ok(self)
+    }
+
+    /// Gives the run back if it isn't being recorded yet.
+    pub(crate) fn if_unstarted(self: &Arc<Self>) -> Result<&Arc<Self>> {
+        ensure!(*self.stage() == Stage::Unrecorded, "the run has started");
+        Ok(self)
+    }
+
     /// Gives `pid` back if it belongs to the run.
     pub(crate) fn own(&self, pid: u32) -> Result<u32> {
         ensure!(self.contains(pid), "process {pid} isn't in this run");

@@ -62,7 +62,7 @@ impl Server {
 
     /// Serves until the supervisor has gone, and then cleans up.
     pub(crate) fn run(mut self, supervisor: &Channel) -> Result<()> {
-        orphans::tend(&self.runtime);
+        orphans::tend_for(&self.runtime, &self.caller);
         while supervisor.serve(|request, descriptors| self.answer(request, descriptors)).is_ok() {
             self.run.iter_mut().for_each(|(_, watch)| watch.flush_log());
         }
@@ -94,14 +94,7 @@ impl Server {
     fn answer(&mut self, request: Request, descriptors: Descriptors) -> Result<Answer> {
         let current = self.run.as_ref().map(|(run, _)| Arc::clone(run));
         let run = || current.as_ref().context("there is no run yet");
-        let new_run = || {
-            run().and_then(|run| (!run.is_attached()).then_some(run).context("the run is attached"))
-        };
-        let unstarted = || {
-            run().and_then(|run| {
-                (*run.stage() == Stage::Unrecorded).then_some(run).context("the run has started")
-            })
-        };
+        let (new_run, unstarted) = (|| run()?.if_new(), || run()?.if_unstarted());
         match request {
             Request::Prepare(plan) => self.prepare(plan, descriptors),
             Request::SetTable(table) => Answer::of(run()?.kernel.set_table(&table)?),
@@ -110,7 +103,7 @@ impl Server {
             }
             Request::Arm => Answer::of(unstarted()?.kernel.arm()?),
             Request::Admit(pid) => {
-                let run = unstarted().and(new_run())?;
+                let run = unstarted()?.if_new()?;
                 Answer::of(self.caller.with_own_process(pid, || run.kernel.admit(pid))?)
             }
             Request::EndProof(pid) => {
@@ -153,8 +146,7 @@ impl Server {
     }
 
     fn prepare(&mut self, plan: Plan, descriptors: Descriptors) -> Result<Answer> {
-        let is_fresh = self.run.as_ref().is_none_or(|(run, _)| *run.stage() == Stage::Unrecorded);
-        ensure!(is_fresh, "the run has started");
+        self.run.as_ref().map(|(run, _)| run.if_unstarted()).transpose()?;
         self.release()?;
         self.location.check().context("nothing was run, because it can't be recorded")?;
         let Plan { backend, target, audit, deny_on_overflow, ring_size } = plan;
