@@ -102,8 +102,6 @@ fn allow_only(rules: Rules) -> Result<()> {
 
 fn install(rules: Rules, listed: SeccompAction, others: SeccompAction) -> Result<()> {
     let filter = SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?;
-    // rustix asks the kernel for this on first use.
-    let _ = rustix::param::page_size();
     // Other processes of the same user can't read its memory then, and it dumps no core.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)

@@ -147,6 +147,8 @@ impl User {
     /// only one thread.
     pub fn switch_to((uid, gid): Ids, groups: &[u32]) -> Result<()> {
         let (uid, gid, none) = (Uid::from_raw(uid), Gid::from_raw(gid), CapabilitySet::empty());
+        // On first use rustix may read /proc/self/auxv, which is closed to us afterwards.
+        let _ = rustix::param::page_size();
         let switch = || {
             if is_root() {
                 let groups = Vec::from_iter(groups.iter().copied().map(Gid::from_raw));
