@@ -1,5 +1,6 @@
 //! Every check that a change must pass.
 
+mod branches;
 mod lint;
 mod passes;
 mod suite;
@@ -29,8 +30,12 @@ pub(crate) struct Options {
 /// Takes the filters for test names.
 type Check = fn(&[String]) -> Result<()>;
 
-const CHECKS: [(&str, Check); 3] =
-    [("lint", |_| lint::run()), ("object", |_| ebpf::check()), ("unit", unit)];
+const CHECKS: [(&str, Check); 4] = [
+    ("lint", |_| lint::run()),
+    ("object", |_| ebpf::check()),
+    ("unit", unit),
+    ("branches", |_| branches::check()),
+];
 
 /// Whether `only` is `part`, or its first words.
 fn names(only: &str, part: &str) -> bool {

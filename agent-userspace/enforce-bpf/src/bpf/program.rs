@@ -65,8 +65,25 @@ impl Program {
     }
 
     pub(crate) fn info(&self) -> io::Result<bpf_prog_info> {
+        self.info_with(&mut [])
+    }
+
+    /// How many conditional jumps it has, now that the verifier has deleted what it took for dead.
+    pub(crate) fn branches(&self) -> io::Result<usize> {
+        let mut code = vec![0; self.info()?.xlated_prog_len as usize];
+        self.info_with(&mut code)?;
+        // The two classes of jumps, but for `goto`, `call` and `exit`.
+        let is_branch =
+            |opcode: u8| matches!(opcode & 7, 5 | 6) && ![0, 8, 9].contains(&(opcode >> 4));
+        Ok(code.chunks(8).filter(|instruction| is_branch(instruction[0])).count())
+    }
+
+    /// Fills `code` with its instructions too.
+    fn info_with(&self, code: &mut [u8]) -> io::Result<bpf_prog_info> {
         // SAFETY: the structure holds only integers.
         let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+        (info.xlated_prog_insns, info.xlated_prog_len) =
+            (code.as_mut_ptr() as u64, code.len() as u32);
         call(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
             attributes.info.bpf_fd = number(&self.0);
             attributes.info.info_len = size_of_val(&info) as u32;

@@ -12,7 +12,7 @@ use aya_obj::{Function, Object, ProgramSection};
 use cerco_enforce::Backend;
 
 use super::btf::Btf;
-use super::verifier::{in_parallel, refusal};
+use super::verifier::{in_parallel, log_verified, refusal};
 use crate::bpf::{self, Program};
 
 /// Older kernels lack these hooks, and send the same operations through others.
@@ -167,11 +167,6 @@ fn load(
         attempt(&mut log)
             .map_err(|_| refusal(&function.name, &error, &String::from_utf8_lossy(&log)))
     })?;
-    log::debug!(
-        "verified {}: {} steps in {:.0?}",
-        function.name,
-        program.info()?.verified_insns,
-        started.elapsed()
-    );
+    log_verified(&function.name, &program, started)?;
     Ok(program)
 }

@@ -17,7 +17,7 @@ use aya::programs::{Program, ProgramError};
 use crate::bpf;
 use btf::Btf;
 use hooks::Attachment;
-use verifier::{in_parallel, refusal};
+use verifier::{in_parallel, log_verified, refusal};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../agent-ebpf/cerco.bpf.o");
 
@@ -79,11 +79,7 @@ fn load_program(name: &str, program: &mut Program, pins: &Path) -> Result<()> {
         other => anyhow!(other).context(format!("can't load the eBPF program {name}")),
     })?;
     let program = bpf::Program(program.fd()?.as_fd().try_clone_to_owned()?);
-    log::debug!(
-        "verified {name}: {} steps in {:.0?}",
-        program.info()?.verified_insns,
-        started.elapsed()
-    );
+    log_verified(name, &program, started)?;
     bpf::pin(&program.0, &pins.join("programs").join(name))?;
     if TRACEPOINTS.contains(&name) {
         let link = program

@@ -1,8 +1,22 @@
 //! Running the kernel's verifier on many programs, and reporting its refusals.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+
+use crate::bpf::Program;
+
+/// `cargo xtask test` compares the branches between kernels.
+pub(super) fn log_verified(name: &str, program: &Program, started: Instant) -> Result<()> {
+    log::debug!(
+        "verified {name}: {} branches kept, {} steps in {:.0?}",
+        program.branches()?,
+        program.info()?.verified_insns,
+        started.elapsed()
+    );
+    Ok(())
+}
 
 /// The verifier gives its reason at the end of its log.
 pub(super) fn refusal(program: &str, error: &std::io::Error, log: &str) -> anyhow::Error {
