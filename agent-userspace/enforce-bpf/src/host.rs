@@ -4,6 +4,7 @@ use std::fs::read_to_string;
 
 use anyhow::{Result, anyhow, ensure};
 use cerco_enforce::Backend;
+use cerco_linux::lsm::modules_without_bpf;
 
 use crate::load::btf::Btf;
 use crate::load::hooks::Attachment;
@@ -12,7 +13,8 @@ use crate::preemption::{self, Skipped};
 /// Checks the host's settings, which is quick and needs no root.
 pub fn check_settings(backend: Backend) -> Result<()> {
     ensure!(
-        !setting("lockdown").is_some_and(|modes| modes.contains("[confidentiality]")),
+        !read_to_string("/sys/kernel/security/lockdown")
+            .is_ok_and(|modes| modes.contains("[confidentiality]")),
         "the kernel's lockdown keeps eBPF from reading its memory; boot with lockdown=integrity"
     );
     ensure!(
@@ -42,15 +44,4 @@ pub fn boot_option(backend: Backend, problem: &str) -> Option<String> {
         Backend::Lsm => modules_without_bpf().map(|list| format!("lsm={list},bpf")),
         _ => problem.contains(&Skipped.to_string()).then(|| "preempt=voluntary".to_owned()),
     }
-}
-
-fn setting(name: &str) -> Option<String> {
-    read_to_string(format!("/sys/kernel/security/{name}")).ok()
-}
-
-/// The active security modules, if `bpf` isn't one. Where they can't be read, the start-up proof
-/// will tell.
-fn modules_without_bpf() -> Option<String> {
-    let list = setting("lsm")?.trim().to_owned();
-    list.split(',').all(|module| module != "bpf").then_some(list)
 }

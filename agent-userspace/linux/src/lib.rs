@@ -12,6 +12,7 @@ mod front;
 mod heap;
 mod launch;
 mod limits;
+pub mod lsm;
 pub mod procfs;
 pub mod role;
 pub mod signals;

@@ -3,6 +3,7 @@
 use cerco_core::Severity;
 use serde::{Deserialize, Serialize};
 
+/// A rule of a loaded policy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     /// Its `@id`, or else its file and line.
@@ -24,6 +25,7 @@ impl Rule {
     }
 }
 
+/// What a rule does where it applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
@@ -32,6 +34,7 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// As Cedar writes it.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Permit => "permit",

@@ -16,6 +16,8 @@ const ON_ANY_BACKEND: &[&str] = &[
     "limits::",
     "ordinary::a_",
     "runs::the_",
+    "setup::it_",
+    "setup::the_demo",
 ];
 
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.

@@ -1,5 +1,6 @@
 //! Opening, making, removing and changing files.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
@@ -9,7 +10,7 @@ use cerco_core::{Action, Builtin, machine};
 use super::{hook, in_run};
 use crate::authorizer::{Actions, Authorizer, FIRST, just, lowest_bit, quietly};
 use crate::errno::EACCES;
-use crate::memory::{Pointer, Typed, config, offset, user_word};
+use crate::memory::{Pointer, Typed, config, hook_arguments, offset, user_word};
 use crate::naming::{Location, Naming, Owner, magic};
 use crate::task::{self, Caller};
 
@@ -202,14 +203,17 @@ hook! {
     }
 }
 
-hook! {
-    fn inode_setattr(run, first, second, third) {
+/// Newer kernels have one more argument before the two that matter.
+#[lsm]
+pub fn inode_setattr(context: LsmContext) -> i32 {
+    in_run(|run| {
+        let skipped = 8 * config!(setattr_dentry) as usize;
+        let [dentry, change] = hook_arguments(context.as_ptr().wrapping_byte_add(skipped));
         const MODE_OR_OWNER: u32 = 0b111;
         const SIZE: u32 = 1 << 3;
         const TIMES: u32 = 1 << 4 | 1 << 5;
         const FORCED: u32 = 1 << 9;
         const THROUGH_DESCRIPTOR: u32 = 1 << 13;
-        let (dentry, change) = if config!(setattr_dentry) == 0 { (first, second) } else { (second, third) };
         let valid = change.u32(offset!(attributes_valid));
         // A descriptor that can truncate was opened for writing. A forced change is the kernel
         // clearing a set-id bit. Borrowed credentials are overlayfs repeating a judged change.
@@ -221,7 +225,7 @@ hook! {
         }
         let action = if valid & SIZE == 0 { just(SetAttributes) } else { just(Write) };
         judge_file(run, Location::bare(dentry), action)
-    }
+    })
 }
 
 #[inline(always)]

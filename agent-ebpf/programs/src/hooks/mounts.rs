@@ -64,12 +64,13 @@ hook! {
 #[lsm]
 pub fn sb_set_mnt_opts(context: LsmContext) -> i32 {
     let [filesystem] = hook_arguments(context.as_ptr());
-    let kind = read_type(filesystem.follow(offset!(filesystem_type)).follow(offset!(type_name)));
-    let is_fresh = FRESH.contains(&kind);
     // Its address may once have been a private one's.
     let _ = PRIVATE.remove(filesystem.0);
     in_run(|run| {
-        if is_fresh {
+        // VERIFIER: Linux 6.1 deletes this branch if its condition is worked out before `in_run`.
+        let kind =
+            read_type(filesystem.follow(offset!(filesystem_type)).follow(offset!(type_name)));
+        if FRESH.contains(&kind) {
             // Without an entry its files have no name, and are denied.
             let _ = PRIVATE.insert(filesystem.0, run.cgroup, 0);
         }

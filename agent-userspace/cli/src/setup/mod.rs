@@ -80,7 +80,7 @@ impl Args {
             println!("\nNo boot option would turn BPF LSM on here: {error:#}.");
             return Ok(false);
         }
-        let Some(modules) = boot::modules_without_bpf() else { return Ok(true) };
+        let Some(modules) = cerco_linux::lsm::modules_without_bpf() else { return Ok(true) };
         println!("\nThis kernel has BPF LSM, which the strongest backend needs, but it is off.");
         let Some(option) = boot::option(&modules)? else {
             println!("Add lsm={modules},bpf to the kernel's command line, as its last lsm=.");
