@@ -1,6 +1,6 @@
 //! Digests of the files that go into `cerco.bpf.o`.
 //!
-//! `cargo xtask build-ebpf` writes them beside the object, and the guard's build script compares.
+//! `cargo xtask build-ebpf` writes them beside the object, and `enforce-bpf`'s build script compares.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

@@ -36,10 +36,12 @@ pub(crate) struct Route {
 }
 
 impl HostMounts {
+    /// Those that this process sees.
     pub fn read() -> io::Result<Self> {
         fs::read("/proc/self/mountinfo").map(|text| Self::parse(&text))
     }
 
+    /// Those in the text of a `mountinfo`.
     pub fn parse(mountinfo: &[u8]) -> Self {
         let all: Vec<_> = mountinfo.split(|&byte| byte == b'\n').filter_map(parse_line).collect();
         let mut mounts = Self { all, anchors: Vec::new() };
@@ -54,6 +56,7 @@ impl HostMounts {
         mounts
     }
 
+    /// In the order of `mountinfo`.
     pub fn all(&self) -> impl Iterator<Item = &Mount> {
         self.all.iter().map(|(mount, _)| mount)
     }

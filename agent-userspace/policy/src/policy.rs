@@ -45,6 +45,7 @@ pub struct Ruling {
 }
 
 impl Policy {
+    /// Reads, binds and compiles the selected rules.
     pub fn load(selection: &Selection, setting: &Setting) -> Result<Self, Error> {
         with_deep_stack(|| {
             Ok(Self::new(load::load(selection, setting)?, &setting.agent, &setting.user))
@@ -87,10 +88,12 @@ impl Policy {
         &self.table
     }
 
+    /// The built-in ones too.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }
 
+    /// The one with this id.
     pub fn rule(&self, id: &str) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.id == id)
     }
@@ -117,6 +120,7 @@ impl Policy {
         names.into_iter().filter_map(|name| bit(name.as_ref())).fold(0, |bits, bit| bits | 1 << bit)
     }
 
+    /// The names of the marks in `bits`.
     pub fn mark_names(&self, bits: u32) -> Vec<String> {
         let held = self.marks.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1);
         held.map(|(_, name)| name.clone()).collect()
@@ -132,6 +136,7 @@ impl Policy {
         &self.files
     }
 
+    /// The principal that it is bound to.
     pub fn agent(&self) -> &str {
         &self.agent
     }
@@ -141,6 +146,7 @@ impl Policy {
         load::agents_named(&self.text)
     }
 
+    /// The name of the user that it is bound to.
     pub fn user(&self) -> &str {
         &self.user
     }

@@ -20,6 +20,7 @@ pub struct ProcessId {
     pub started: u64,
 }
 
+/// Something that happened in a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Fork {
@@ -51,6 +52,7 @@ pub enum Record {
     },
 }
 
+/// An operation, and what was decided of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub time: i64,
@@ -67,6 +69,7 @@ pub struct Decision {
     pub gained: u32,
 }
 
+/// What became of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
     Allow,
@@ -76,8 +79,10 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// In the order of their numbers.
     pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::WouldDeny];
 
+    /// As traces write it.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Allow => "allow",

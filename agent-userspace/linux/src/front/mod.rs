@@ -125,7 +125,10 @@ impl Front {
 
     /// Continues the front, and whatever stopped because it did.
     fn resume(&self) {
-        let Ok(front) = procfs::stat(self.pid.as_raw_pid()) else { return };
+        let Ok(front) = procfs::stat(self.pid.as_raw_pid()) else {
+            // With `hidepid`, it may be there all the same.
+            return signals::send(self.pid, libc::SIGCONT);
+        };
         let parent = |child: &Stat| procfs::stat(child.ppid).ok();
         let wrappers: Vec<_> = std::iter::successors(parent(&front), parent)
             .take_while(|process| WRAPPERS.contains(&process.comm.as_str()))
