@@ -4,7 +4,6 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use libc::sock_filter;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -13,11 +12,10 @@ use crate::filter::{self, Variant};
 use crate::listener::{FILTER_FLAGS, Listener};
 use crate::{credentials, landlock};
 
-/// Everything that the child needs, prepared so that it has nothing to allocate.
+/// What the child needs.
 pub(crate) struct Confinement {
     ruleset: OwnedFd,
-    ordinary_filter: Vec<sock_filter>,
-    privileged_filter: Vec<sock_filter>,
+    signals_scoped: bool,
     channel: UnixStream,
     supervisor: Pid,
     supervisor_end: RawFd,
@@ -25,12 +23,9 @@ pub(crate) struct Confinement {
 
 impl Confinement {
     pub(crate) fn new(ours: &UnixStream, theirs: UnixStream, scoped: bool) -> anyhow::Result<Self> {
-        let latest_pid = || rustix::thread::gettid().as_raw_pid() as u32;
-        let first_pid = scoped.then(|| std::thread::spawn(latest_pid).join().ok()).flatten();
         Ok(Self {
             ruleset: landlock::build()?,
-            ordinary_filter: filter::assemble(Variant { privileged: false, first_pid }),
-            privileged_filter: filter::assemble(Variant { privileged: true, first_pid }),
+            signals_scoped: scoped,
             channel: theirs,
             supervisor: rustix::process::getpid(),
             supervisor_end: ours.as_raw_fd(),
@@ -50,7 +45,8 @@ impl Confinement {
         checked(unsafe {
             libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0)
         })?;
-        let filter = if privileged { &self.privileged_filter } else { &self.ordinary_filter };
+        let first_pid = self.signals_scoped.then(|| pid.as_raw_pid() as u32 - 1);
+        let filter = filter::assemble(Variant { privileged, first_pid });
         let program =
             libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
         // SAFETY: the kernel only reads `program`, and returns a new descriptor.

@@ -31,7 +31,7 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SYS_PTRACE);
 
 /// Drops what a run may not hold; under `no_new_privs` no `exec` brings it back. Returns whether
-/// the process is still able to change its credentials. Async-signal-safe.
+/// the process is still able to change its credentials.
 pub(crate) fn shed_capabilities() -> Result<bool> {
     let (mut uids, mut gids) = ([0; 3], [0; 3]);
     let ([real, effective, saved], [real_group, effective_group, saved_group]) =

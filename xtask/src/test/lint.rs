@@ -16,6 +16,7 @@ pub(super) fn run() -> Result<()> {
         clippy.args(["--", "-D", "warnings"]).run()?;
     }
     ebpf::lint()?;
+    crate::circles::check()?;
     dependencies()?;
     python()?;
     dashboard()?;
