@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use cerco_enforce::Unavailable;
 use cerco_enforce_bpf::{KernelRun, Runtime, Watch};
-use cerco_linux::cgroup::Cgroup;
+use cerco_linux::cgroup::{self, Cgroup};
 use cerco_linux::{Answer, Channel, Descriptors};
 use cerco_recorder::{Facts, Task};
 use cerco_trace::{Fingerprints, Location};
@@ -32,6 +32,8 @@ pub(crate) struct Server {
     /// What to remove at the end: cgroups that the caller made, and a trace that was never used.
     made: (Vec<OsString>, Vec<PathBuf>),
     recorder: Recorder,
+    /// Held until the command has been moved into its cgroup.
+    before_move: Option<Arc<()>>,
     run: Option<(Arc<Run>, Watch)>,
     container: Option<Entered>,
 }
@@ -51,7 +53,17 @@ impl Server {
         };
         let (id, made, recorder) =
             (cerco_trace::new_run_id(), (cgroups, vec![]), Recorder::start()?);
-        Ok(Self { caller, id, runtime, location, made, recorder, run: None, container: None })
+        Ok(Self {
+            caller,
+            id,
+            runtime,
+            location,
+            made,
+            recorder,
+            before_move: None,
+            run: None,
+            container: None,
+        })
     }
 
     pub(crate) fn welcome(&self) -> Welcome {
@@ -62,6 +74,8 @@ impl Server {
 
     /// Serves until the supervisor has gone, and then cleans up.
     pub(crate) fn run(mut self, supervisor: &Channel) -> Result<()> {
+        let before_move = Arc::downgrade(self.before_move.insert(Arc::new(())));
+        std::thread::spawn(move || cgroup::keep_moves_quick(|| before_move.strong_count() > 0));
         orphans::tend_for(&self.runtime, &self.caller);
         while supervisor.serve(|request, descriptors| self.answer(request, descriptors)).is_ok() {
             self.run.iter_mut().for_each(|(_, watch)| watch.flush_log());
@@ -103,7 +117,7 @@ impl Server {
             }
             Request::Arm => Answer::of(unstarted()?.kernel.arm()?),
             Request::Admit(pid) => {
-                let run = unstarted()?.if_new()?;
+                let (run, _before_move) = (unstarted()?.if_new()?, self.before_move.take());
                 Answer::of(self.caller.with_own_process(pid, || run.kernel.admit(pid))?)
             }
             Request::EndProof(pid) => {

@@ -58,6 +58,19 @@ pub fn of_process(process: impl std::fmt::Display) -> Result<PathBuf> {
     Ok(hierarchy()?.join(path).components().collect())
 }
 
+/// Makes moving a process quick for a short while, until `is_needed` turns false.
+///
+/// The kernel has a move wait for every CPU, unless there has just been another. So this moves us
+/// to where we are, again and again, while the caller is still getting its process ready.
+pub fn keep_moves_quick(is_needed: impl Fn() -> bool) -> Result<()> {
+    let own = Cgroup::open(&of_process("self")?)?;
+    for _ in (0..25).take_while(|_| is_needed()) {
+        own.write("cgroup.procs", "0")?;
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
 /// Whether the cgroup at `path` was made for a run, or is inside one that was.
 pub fn is_in_a_run(path: &Path) -> bool {
     path.iter().any(|part| part.as_encoded_bytes().starts_with(RUN_PREFIX.as_bytes()))
