@@ -259,6 +259,7 @@ impl Server {
         ensure!(self.recorder.process.try_wait()?.is_none(), "the run's recorder has died");
         // If this fails, a driver that has just been loaded stays out of reach a while longer.
         let _ = run.kernel.learn_devices();
+        cerco_linux::trim_heap();
         let skips = watch.new_skips();
         if skips != 0 {
             run.kernel.cgroup().kill()?;

@@ -1,4 +1,4 @@
-//! The supervisor's own memory.
+//! The memory of cerco's own processes.
 
 /// Gives back what has been freed. Compiling a policy and loading the programs take several times
 /// what the rest of a run needs, and glibc would keep it.

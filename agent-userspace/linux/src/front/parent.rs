@@ -27,6 +27,7 @@ pub(crate) fn serve(command: Pid, channel: &Channel, front: Option<Pid>) -> io::
     if has_job_control() { setpgid(None, None) } else { setsid().map(drop) }?;
     let (signals, mut exit) = (Signals::catch()?, None);
     channel.send(&command.as_raw_pid(), &[])?;
+    crate::heap::trim_heap();
     loop {
         wait_for([channel, &signals], None);
         let has_news = std::iter::from_fn(|| signals.receive()).count() > 0;
