@@ -20,6 +20,8 @@ pub struct Pattern {
     root: Root,
     /// Where the first `*` is, or else the end.
     star: usize,
+    /// The [`pairs`] that every path that it covers has.
+    pairs: u128,
 }
 
 /// A path, taken apart once for all the patterns that it is compared with.
@@ -30,7 +32,13 @@ pub(crate) struct Parts<'a> {
     in_home: Option<&'a str>,
     /// The same for the workspace.
     in_workspace: Option<&'a str>,
-    has_hidden_part: bool,
+    pairs: u128,
+}
+
+/// A bit for each two neighbouring bytes of `text`.
+fn pairs(text: &str) -> u128 {
+    let bit = |pair: &[u8]| pair[0].wrapping_mul(37).wrapping_add(pair[1]) % 128;
+    text.as_bytes().windows(2).fold(0, |bits, pair| bits | 1 << bit(pair))
 }
 
 impl<'a> Parts<'a> {
@@ -45,7 +53,7 @@ impl<'a> Parts<'a> {
             name: path.rsplit('/').next().unwrap_or(path),
             in_home,
             in_workspace: below(workspace),
-            has_hidden_part: path.contains("/."),
+            pairs: pairs(path),
         }
     }
 }
@@ -58,7 +66,9 @@ impl Pattern {
             Some(_) => Root::Path,
             None => Root::Name,
         };
-        Self { star: text.find('*').unwrap_or(text.len()), text, root }
+        let written = &text[usize::from(matches!(root, Root::Home | Root::Project))..];
+        let pairs = written.split('*').fold(0, |bits, piece| bits | pairs(piece));
+        Self { star: text.find('*').unwrap_or(text.len()), pairs, text, root }
     }
 
     /// As it was written, which is also how a policy spells it.
@@ -83,12 +93,17 @@ impl Pattern {
         has_start && !self.text.is_empty() && self.text.split('/').skip(1).all(is_step)
     }
 
+    #[inline]
     pub(crate) fn covers(&self, parts: &Parts<'_>) -> bool {
+        // Every recorded path meets dozens of patterns, and this rules out nearly all.
+        self.pairs & !parts.pairs == 0 && self.covers_from_root(parts)
+    }
+
+    fn covers_from_root(&self, parts: &Parts<'_>) -> bool {
         match self.root {
             Root::Name => self.matches(0, parts.name),
             Root::Path => self.matches(0, parts.path),
             Root::Home => parts.in_home.is_some_and(|rest| self.matches(1, rest)),
-            Root::Project if self.text.starts_with("./.") && !parts.has_hidden_part => false,
             // Any folder may be a project, but the same name directly in a home means another thing.
             Root::Project => {
                 let slashes = parts.path.bytes().enumerate().filter(|(_, byte)| *byte == b'/');
@@ -102,13 +117,6 @@ impl Pattern {
 
     /// Compares all but the first `skip` bytes with `text`.
     fn matches(&self, skip: usize, text: &str) -> bool {
-        // Every recorded path meets dozens of patterns, and one byte rules out nearly all.
-        let last = self.star.wrapping_sub(1);
-        self.text.as_bytes().get(last) == text.as_bytes().get(last.wrapping_sub(skip))
-            && self.matches_whole(skip, text)
-    }
-
-    fn matches_whole(&self, skip: usize, text: &str) -> bool {
         let Some(rest) = text.strip_prefix(&self.text[skip..self.star]) else { return false };
         let Some(after_star) = self.text.get(self.star + 1..) else {
             return rest.is_empty() || rest.starts_with('/');
