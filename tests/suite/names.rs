@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpListener;
 
-use cerco_test_servers::{Echo, Resolver};
+use cerco_test_servers::{Echo, Gateway, Resolver, Web};
 use cerco_tests::{
     Actor, Finish, Internet, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied,
     eventually,
@@ -288,4 +288,42 @@ fn the_proxy_checks_names_applies_http_rules_and_adds_secrets() {
     for rule in ["no-delete", "builtin:proxy-only"] {
         assert!(events.iter().any(|event| event.is_denial() && event.names(rule)), "{events:?}");
     }
+}
+
+#[test]
+fn a_corporate_proxy_is_cercos_way_out_and_not_the_runs() {
+    const SCRIPT: &str = r#"
+        each='-s -m 120 -o /dev/null -w %{http_code}\n'
+        curl $each https://docs.example.test/ \
+            -: $each https://docs.example.test:8443/ -k \
+            -: $each https://other.test/ \
+            -: $each -x "$0@127.0.0.1:3128" https://docs.example.test/ \
+            -: $each -x "$0@127.0.0.1:3128" https://other.test/ \
+            -: $each -x "$0@127.0.0.2:3128" https://other.test/
+        env | grep -ci _proxy="#;
+    let mut scene = Scene::new(User::Normal);
+    let [web, _second] =
+        ["127.0.7.1:443", "127.0.7.1:8443"].map(|at| Web::start(at, &Internet::NAMES));
+    let (_resolver, gateway) =
+        (Resolver::at("127.0.0.1:53", &[]), Gateway::start("0.0.0.0:3128", Internet::ADDRESS));
+    scene.write("~/company.pem", &web.root);
+    scene.option(&["--allow-host", "docs.example.test", "--allow-host", "127.0.0.0/8"]);
+    let (command, proxy) =
+        (["sh", "-c", SCRIPT, Gateway::LOGIN], format!("{}@127.0.0.1:3128", Gateway::LOGIN));
+    let roots = scene.path("~/company.pem");
+    let caller =
+        [("https_proxy", &proxy), ("npm_config_proxy", &proxy), ("CURL_CA_BUNDLE", &roots)];
+    assert_eq!(scene.unguarded(&command).envs(caller).succeed(), "200\n".repeat(6) + "2\n");
+    gateway.asked();
+
+    let guarded = scene.guarded(&command).envs(caller).finish().stdout;
+    assert_eq!(guarded, "200\n200\n000\n200\n000\n000\n0\n");
+    assert_eq!(
+        gateway.asked(),
+        [443, 8443, 443].map(|port| format!("CONNECT docs.example.test:{port}"))
+    );
+    let events = scene.events("last");
+    let denials = events.iter().filter(|event| event.is("deny", "resolve", "other.test"));
+    assert!(denials.count() > 0, "{events:?}");
+    assert!(events.iter().any(|event| event.is("deny", "connect", "127.0.0.2:3128")), "{events:?}");
 }

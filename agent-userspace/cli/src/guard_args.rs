@@ -90,6 +90,7 @@ impl GuardArgs {
             },
             dns: self.dns,
             limit: Limit { bytes, refuse: self.on_overflow == Overflow::Deny },
+            ..Options::default()
         };
         Ok(Request { options, selection, setting, secrets })
     }

@@ -1,18 +1,16 @@
 //! The run's certificate authority.
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use crate::host;
 use crate::roots::Roots;
@@ -27,31 +25,17 @@ pub(crate) struct Authority {
     /// All servers' certificates share a key, as they share a process.
     server_key: KeyPair,
     client: ClientConfig,
-    bundle: Vec<u8>,
 }
 
 impl Authority {
     pub(crate) fn new(domains: Option<Vec<String>>, roots: &Roots) -> anyhow::Result<Self> {
         let issuer = issuer(domains.as_deref()).context("can't make the run's certificate")?;
-        let Roots { trusted, others } = roots;
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(trusted.iter().map(|root| CertificateDer::from(&**root)));
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange; docs/network.md says so"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let client = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(store)
-            .with_no_client_auth();
-        let bundle =
-            bundle(trusted.iter().chain(others).map(Vec::as_slice).chain([&**issuer.der()]));
-        Ok(Self { issuer, domains, server_key: KeyPair::generate()?, client, bundle })
+        Ok(Self { issuer, domains, server_key: KeyPair::generate()?, client: roots.client()? })
     }
 
-    pub(crate) fn bundle(&self) -> &[u8] {
-        &self.bundle
+    /// As DER.
+    pub(crate) fn certificate(&self) -> &[u8] {
+        self.issuer.der()
     }
 
     /// Whether it may sign for `domain` and all below it, or with None for every name.
@@ -119,11 +103,4 @@ fn params(names: Vec<String>, subject: &str, days: u32) -> anyhow::Result<Certif
     params.serial_number = Some(serial.into());
     (params.not_before, params.not_after) = (now - DAY, now + DAY * days);
     Ok(params)
-}
-
-/// Each certificate once, as PEM.
-fn bundle<'a>(certificates: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let (mut seen, config) = (HashSet::new(), EncodeConfig::new().set_line_ending(LineEnding::LF));
-    let encode = |der| pem::encode_config(&Pem::new("CERTIFICATE", der), config).into_bytes();
-    certificates.filter(|&der| seen.insert(der)).flat_map(encode).collect()
 }

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::str::FromStr;
 
+use crate::corporate::proxy_variables;
 use crate::credentials::is_credential;
+use crate::roots::TRUST_VARIABLES;
 use crate::secrets::Secrets;
 use crate::variables::{Variables, check_name};
 
@@ -21,20 +23,6 @@ const MINIMAL: [&str; 11] = [
     "LANGUAGE",
     "TZ",
     "TMPDIR",
-];
-
-/// The variables through which common clients find their trusted certificates.
-pub(crate) const TRUST_VARIABLES: [&str; 10] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "DENO_CERT",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
 /// The value of `--env`: `VAR` or `VAR=VALUE`.
@@ -75,10 +63,14 @@ pub fn child_environment(
     secrets: &Secrets,
 ) -> Environment {
     let mut environment = Environment::default();
+    let is_about_the_proxy = proxy_variables(caller);
     for (name, real) in caller {
         let (text, value) = (name.to_string_lossy(), secrets.conceal(real));
         let asked = secrets.is_variable(name) || pass.iter().any(|spec| spec.variable == text);
         if !asked && clear && !MINIMAL.contains(&&*text) && !text.starts_with("LC_") {
+            continue;
+        }
+        if !asked && is_about_the_proxy(&text, real) {
             continue;
         }
         if asked || !is_credential(&text, &value.to_string_lossy()) {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod authority;
+mod corporate;
 mod credentials;
 mod dns;
 mod environment;
@@ -18,12 +19,16 @@ mod proxy;
 mod roots;
 mod run;
 mod secrets;
+mod stream;
 mod variables;
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ring::rand::{SecureRandom, SystemRandom};
 
+pub use corporate::{Proxies, Proxy, Scheme};
+pub use dns::ResolvConf;
 pub use environment::{EnvSpec, Environment, child_environment};
 pub use kernel::{Kernel, Origin};
 pub use network::{Config, Network};
@@ -31,6 +36,10 @@ pub use proxy::normalise_target;
 pub use roots::Roots;
 pub use secrets::{SecretSpec, Secrets};
 pub use variables::Variables;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
     SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no randomness"))

@@ -14,12 +14,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::authority::Authority;
+use crate::corporate::{Corporate, Proxies, Scheme};
+use crate::dns::ResolvConf;
 use crate::listen::Port;
 use crate::run::Run;
-use crate::{Kernel, Roots, Secrets, dns, host, proxy};
+use crate::{Kernel, Roots, Secrets, Variables, dns, host, proxy};
 
 /// How long a stop waits for what the run sent last to be passed on.
 const FLUSH_LIMIT: Duration = Duration::from_millis(200);
+/// The same for a client that may have ended without waiting for an answer, so that its data counts.
+const BLIND_FLUSH_LIMIT: Duration = Duration::from_secs(2);
 const FLUSH_STEP: Duration = Duration::from_millis(1);
 
 /// What a [`Network`] starts with.
@@ -27,12 +31,12 @@ const FLUSH_STEP: Duration = Duration::from_millis(1);
 pub struct Config {
     /// The resolver to forward to, in place of those in `resolv_conf`.
     pub dns: Option<SocketAddr>,
-    /// The text of the run's `/etc/resolv.conf`.
-    pub resolv_conf: String,
+    pub resolv_conf: ResolvConf,
     /// The text of the run's `/etc/hosts`.
     pub hosts: String,
     pub secrets: Secrets,
-    /// Needed only if [`Network::inspects`].
+    pub proxies: Proxies,
+    /// Needed only if [`Network::inspects`] or [`Network::proxies_need_roots`].
     pub roots: Roots,
 }
 
@@ -41,6 +45,7 @@ pub struct Network {
     run: Arc<Run>,
     dns_port: u16,
     proxy_port: u16,
+    bundle: Option<Vec<u8>>,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -48,6 +53,11 @@ impl Network {
     /// Whether a run with this policy and these secrets has the proxy look inside TLS.
     pub fn inspects(policy: &Policy, secrets: &Secrets) -> bool {
         secrets.domains().next().is_some() || Self::has_http_rules(policy)
+    }
+
+    /// Whether a proxy speaks TLS, or may sign with an authority in a file that the run can't read.
+    pub fn proxies_need_roots(proxies: &Proxies, caller: &Variables) -> bool {
+        proxies.all().any(|proxy| proxy.scheme == Scheme::Https || Roots::are_named(caller))
     }
 
     /// Whether an `http` rule could forbid or mark any request.
@@ -58,17 +68,28 @@ impl Network {
     /// Listens, and later connects, in the calling thread's network namespace.
     pub fn start(kernel: Arc<dyn Kernel>, config: Config) -> anyhow::Result<Self> {
         let policy = kernel.policy().0;
-        let domains = inspected_domains(&policy)
-            .map(|ruled| ruled.into_iter().chain(config.secrets.domains().map(Into::into)))
-            .map(Vec::from_iter);
+        let mut domains = inspected_domains(&policy);
+        if let Some(domains) = &mut domains {
+            // Any of these may turn out to share a server with a host that has rules.
+            if !domains.is_empty() {
+                domains.extend(domains_of(policy.permitted_hosts()).into_iter().flatten());
+            }
+            domains.extend(config.secrets.domains().map(Into::into));
+        }
         let inspects = Self::inspects(&policy, &config.secrets);
         let authority = inspects.then(|| Authority::new(domains, &config.roots)).transpose()?;
-        let upstream = dns::Upstream::new(config.dns, &config.resolv_conf);
-        let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream));
+        let bundle = config.roots.bundle(authority.as_ref().map(Authority::certificate));
+        let upstream = dns::Upstream::new(config.dns, config.resolv_conf);
+        let corporate = Corporate::new(config.proxies, &config.hosts, &config.roots)?;
+        let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream, corporate));
         bind_hosts_file(&run, &config.hosts)
             .context("/etc/hosts has more names than a run can hold")?;
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        for proxy in run.corporate.proxies.all() {
+            runtime.block_on(run.locate(proxy)).context("can't keep the run from the proxy")?;
+        }
+        run.corporate.proxies.addresses.iter().try_for_each(|&address| run.steer(address))?;
         let open = |with_udp| {
             let _within = runtime.enter();
             Port::open(with_udp).context("can't listen on 127.0.0.1; is the loopback interface up?")
@@ -89,7 +110,7 @@ impl Network {
         let thread = std::thread::Builder::new()
             .name("cerco-net".into())
             .spawn(move || runtime.block_on(flushing))?;
-        Ok(Self { run, dns_port, proxy_port, thread: Some((stop, thread)) })
+        Ok(Self { run, dns_port, proxy_port, bundle, thread: Some((stop, thread)) })
     }
 
     /// The resolver's port on loopback, for UDP and TCP.
@@ -102,9 +123,14 @@ impl Network {
         self.proxy_port
     }
 
-    /// The certificates that the run must trust, as PEM. None if nothing is inspected.
+    /// The certificates that the run must trust, as PEM. None if it was given no roots.
     pub fn ca_bundle(&self) -> Option<&[u8]> {
-        self.run.authority.as_ref().map(Authority::bundle)
+        self.bundle.as_deref()
+    }
+
+    /// Uses other name servers and search domains from now on.
+    pub fn follow(&self, resolv_conf: ResolvConf) {
+        self.run.upstream.follow(resolv_conf);
     }
 
     /// Refuses a policy that needs certificates which the run's clients would not accept.
@@ -141,18 +167,24 @@ impl Drop for Network {
 
 async fn flush_when(stopped: oneshot::Receiver<()>, run: Arc<Run>) {
     let _ = stopped.await;
-    let deadline = Instant::now() + FLUSH_LIMIT;
+    let start = Instant::now();
     // Lets connections that are still in the backlog be accepted, and counted.
     tokio::task::yield_now().await;
     tokio::task::yield_now().await;
-    while run.has_senders() && Instant::now() < deadline {
+    let awaits = |senders, limit| Arc::strong_count(senders) > 1 && start.elapsed() < limit;
+    while awaits(&run.senders, FLUSH_LIMIT) || awaits(&run.blind_senders, BLIND_FLUSH_LIMIT) {
         tokio::time::sleep(FLUSH_STEP).await;
     }
+    run.record_unexplained(Duration::ZERO);
 }
 
 /// The domains at or below which the hosts with `http` forbids lie. None if any host may have one.
 fn inspected_domains(policy: &Policy) -> Option<Vec<String>> {
-    match policy.inspected_hosts() {
+    domains_of(policy.inspected_hosts())
+}
+
+fn domains_of(hosts: Hosts) -> Option<Vec<String>> {
+    match hosts {
         Hosts::Any => None,
         Hosts::Only { names, domains } => {
             Some(names.iter().chain(&domains).filter_map(|name| host::normalise(name)).collect())

@@ -1,14 +1,30 @@
 //! The certificates that the user trusts.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 use serde::{Deserialize, Serialize};
 
-use crate::environment::TRUST_VARIABLES;
 use crate::variables::{Variables, value_of};
+
+/// The variables through which common clients find their trusted certificates.
+pub(crate) const TRUST_VARIABLES: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
 
 const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -18,24 +34,62 @@ const SYSTEM_BUNDLES: [&str; 3] = [
 
 /// Root certificates, as DER. They are read for the proxy, which can open no file.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Roots {
-    /// What servers are checked against.
-    pub(crate) trusted: Vec<Vec<u8>>,
-    /// What the user's other trust variables name. The run's bundle takes their place.
-    pub(crate) others: Vec<Vec<u8>>,
-}
+pub struct Roots(Vec<Vec<u8>>);
 
 impl Roots {
-    /// Reads those that `environment` names, or else the system's.
+    /// Reads those in `SSL_CERT_FILE`, or else the system's, and any that other trust variables add.
+    /// A company's authority is often named only in the variable of one tool.
     pub fn read(environment: &Variables) -> Result<Self> {
-        let trusted = named(environment, "SSL_CERT_FILE").unwrap_or_else(|| Ok(of_system()))?;
+        let mut roots = named(environment, "SSL_CERT_FILE").unwrap_or_else(|| Ok(of_system()))?;
+        let others = TRUST_VARIABLES.iter().filter_map(|name| named(environment, name)?.ok());
+        roots.extend(others.flatten());
+        let folders = value_of(environment, "SSL_CERT_DIR").into_iter();
+        for folder in folders.flat_map(std::env::split_paths) {
+            let found = rustls_native_certs::load_certs_from_paths(None, Some(&folder));
+            roots.extend(found.certs.iter().map(|root| root.to_vec()));
+        }
         ensure!(
-            !trusted.is_empty(),
-            "secrets and http rules need trusted certificates, and none were found; install \
+            !roots.is_empty(),
+            "cerco needs trusted certificates to check servers with, and none were found; install \
              ca-certificates, or point SSL_CERT_FILE at a PEM file"
         );
-        let others = TRUST_VARIABLES.iter().filter_map(|name| named(environment, name)?.ok());
-        Ok(Self { trusted, others: others.flatten().collect() })
+        let mut seen = HashSet::new();
+        roots.retain(|root| seen.insert(root.clone()));
+        Ok(Self(roots))
+    }
+
+    /// Each of them, as DER.
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(Vec::as_slice)
+    }
+
+    /// Whether `environment` names any certificates of its own.
+    pub(crate) fn are_named(environment: &Variables) -> bool {
+        let mut names = TRUST_VARIABLES.iter().chain(&["SSL_CERT_DIR"]);
+        names.any(|name| value_of(environment, name).is_some_and(|path| !path.is_empty()))
+    }
+
+    /// For connections to servers, which are checked against these.
+    pub(crate) fn client(&self) -> Result<ClientConfig> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.iter().map(CertificateDer::from));
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange; docs/network.md says so"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        Ok(ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(store)
+            .with_no_client_auth())
+    }
+
+    /// These and `own`, as PEM. None if there is nothing to trust.
+    pub(crate) fn bundle(&self, own: Option<&[u8]>) -> Option<Vec<u8>> {
+        let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+        let encode = |der| pem::encode_config(&Pem::new("CERTIFICATE", der), config).into_bytes();
+        let all = self.iter().chain(own);
+        Some(Vec::from_iter(all.flat_map(encode))).filter(|bundle| !bundle.is_empty())
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cerco_core::event::{Decision, Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
@@ -12,8 +13,9 @@ use cerco_policy::Policy;
 use tokio::sync::Semaphore;
 
 use crate::authority::Authority;
-use crate::dns::Upstream;
-use crate::{Kernel, Origin, Secrets};
+use crate::corporate::{Corporate, Proxy};
+use crate::dns::{Searches, Upstream};
+use crate::{Kernel, Origin, Secrets, lock};
 
 /// HTTP/2 requests in progress. Each holds a head and buffers, and a connection can have many.
 const MAX_STREAMS: usize = 1024;
@@ -23,10 +25,15 @@ pub(crate) struct Run {
     pub(crate) secrets: Secrets,
     pub(crate) authority: Option<Authority>,
     pub(crate) upstream: Upstream,
+    pub(crate) corporate: Corporate,
+    pub(crate) searches: Mutex<Searches>,
     pub(crate) streams: Arc<Semaphore>,
     /// A copy of the kernel's bindings, and so as bounded as they are.
     names: Mutex<HashMap<IpAddr, Vec<String>>>,
-    senders: Arc<()>,
+    /// Cloned for as long as a client may have sent something that was not passed on.
+    pub(crate) senders: Arc<()>,
+    /// The same, for the clients that speak neither TLS nor HTTP, and may not wait for an answer.
+    pub(crate) blind_senders: Arc<()>,
 }
 
 /// A decision that has not taken effect yet.
@@ -38,25 +45,25 @@ pub(crate) struct Pending {
 /// Why an operation is refused, in words for the agent.
 pub(crate) struct Refusal(pub(crate) String);
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Run {
     pub(crate) fn new(
         kernel: Arc<dyn Kernel>,
         secrets: Secrets,
         authority: Option<Authority>,
         upstream: Upstream,
+        corporate: Corporate,
     ) -> Self {
         Self {
             kernel,
             secrets,
             authority,
             upstream,
+            corporate,
+            searches: Mutex::default(),
             streams: Semaphore::new(MAX_STREAMS).into(),
             names: Mutex::default(),
             senders: Arc::new(()),
+            blind_senders: Arc::new(()),
         }
     }
 
@@ -76,7 +83,7 @@ impl Run {
         // Held while the policy is asked, so that a reload's `rebind` can't miss this name.
         let mut names = lock(&self.names);
         if !names.get(&address).is_some_and(|known| known.iter().any(|known| known == name)) {
-            self.kernel.bind(address, name, self.inspects(name))?;
+            self.tell_kernel(address, name)?;
             names.entry(address).or_default().push(name.to_owned());
         }
         Ok(())
@@ -84,24 +91,54 @@ impl Run {
 
     pub(crate) fn rebind(&self) -> io::Result<()> {
         for (&address, names) in lock(&self.names).iter() {
-            names
-                .iter()
-                .try_for_each(|name| self.kernel.bind(address, name, self.inspects(name)))?;
+            names.iter().try_for_each(|name| self.tell_kernel(address, name))?;
         }
         Ok(())
     }
 
+    fn tell_kernel(&self, address: IpAddr, name: &str) -> io::Result<()> {
+        let is_steered = self.inspects(name) || self.corporate.needs_steering(name, address);
+        self.kernel.bind(address, name, is_steered)
+    }
+
     pub(crate) fn names_of(&self, address: IpAddr) -> Vec<String> {
-        lock(&self.names).get(&address.to_canonical()).cloned().unwrap_or_default()
+        let mut names = lock(&self.names).get(&address.to_canonical()).cloned().unwrap_or_default();
+        names.retain(|name| !name.is_empty());
+        names
     }
 
-    /// To be held for as long as a client may have sent something that was not passed on.
-    pub(crate) fn sender(&self) -> Arc<()> {
-        self.senders.clone()
+    pub(crate) fn stand_in(&self, name: &str) -> Option<IpAddr> {
+        // In the order in which `bind` takes the two.
+        let names = lock(&self.names);
+        lock(&self.corporate.stand_ins).give(name, |address| names.contains_key(&address))
     }
 
-    pub(crate) fn has_senders(&self) -> bool {
-        Arc::strong_count(&self.senders) > 1
+    /// The addresses of `proxy`. From now on, the run's own connections to them come here.
+    pub(crate) async fn locate(&self, proxy: &Proxy) -> io::Result<Vec<IpAddr>> {
+        let addresses = match self.corporate.fixed_addresses(&proxy.host) {
+            Some(addresses) => addresses,
+            None => self.upstream.addresses(&proxy.host).await,
+        };
+        for address in self.corporate.found_at(proxy, &addresses) {
+            self.steer(address)?;
+        }
+        Ok(addresses)
+    }
+
+    /// Tells the kernel of an address that needs steering, whether or not it has a name.
+    pub(crate) fn steer(&self, address: IpAddr) -> io::Result<()> {
+        match self.names_of(address).first() {
+            Some(name) => self.tell_kernel(address, name),
+            // Rules see it as the bare address that it was.
+            None => self.bind(address, ""),
+        }
+    }
+
+    /// Records the denied lookups that have waited for `age`, and were no step of a search.
+    pub(crate) fn record_unexplained(&self, age: Duration) {
+        for denial in lock(&self.searches).unexplained(age) {
+            self.kernel.state().record(&denial);
+        }
     }
 
     pub(crate) fn decide(&self, origin: &Origin, action: Action, resource: Resource) -> Pending {
@@ -132,6 +169,15 @@ impl Run {
 impl Pending {
     pub(crate) fn allowed(&self) -> bool {
         self.decision.verdict == Verdict::Allow
+    }
+
+    /// Whether it is refused, and yet no rule forbids it.
+    pub(crate) fn lacks_only_a_permit(&self) -> bool {
+        !self.allowed() && !self.is_forbidden()
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        !self.allowed() && self.decision.rules != Rules::Named(Vec::new())
     }
 
     /// The same operation, decided by a built-in rule instead.

@@ -45,6 +45,13 @@ impl Policy {
         Hosts::union(self.http_conditions().map(|formula| Hosts::satisfying(formula, true)))
     }
 
+    /// The hosts that rules permit connections to by name. Rules that don't need a name are left out.
+    pub fn permitted_hosts(&self) -> Hosts {
+        let permits = self.meanings.iter().filter(|rule| rule.flags == leaf::PERMIT);
+        let hosts = permits.map(|rule| Hosts::satisfying(rule.of(Action::Connect), true));
+        Hosts::union(hosts.filter(|hosts| *hosts != Hosts::Any))
+    }
+
     fn http_conditions(&self) -> impl Iterator<Item = &Formula> {
         let matter = |rule: &&Meaning| rule.flags != leaf::PERMIT || rule.mark.is_some();
         self.meanings.iter().filter(matter).map(|rule| rule.of(Action::Http))

@@ -14,12 +14,13 @@ use cerco_helper::Helper;
 use cerco_helper::protocol::{Plan, Prepared, Request, Settings, Target};
 use cerco_linux::cgroup::Cgroup;
 use cerco_linux::{Channel, Child, Front, Limits, wait_for};
-use cerco_net::{Config, Network, Roots, Secrets};
+use cerco_net::{Config, Network, ResolvConf, Roots, Secrets};
 use cerco_policy::{Policy, Setting};
 
 use crate::connection::Connection;
 use crate::network::{self, Listening};
 use crate::request::Options;
+use crate::way_out;
 
 const RING_SIZE: u32 = 8 << 20;
 
@@ -34,6 +35,9 @@ pub(crate) struct Enforcement {
     helper: Arc<Helper>,
     enforcer: Box<dyn Enforcer>,
     network: Option<Arc<Channel>>,
+    has_proxy: bool,
+    /// The host's, as the resolver last heard of it.
+    resolv_conf: Option<ResolvConf>,
 }
 
 /// Checks what `backend` needs of the host's settings, which is quick and needs no root.
@@ -110,6 +114,8 @@ impl Enforcement {
             helper: Arc::clone(helper),
             enforcer,
             network: None,
+            has_proxy: !options.proxies.is_empty(),
+            resolv_conf: None,
         };
         enforcement.enforce(policy).map(|()| enforcement)
     }
@@ -135,15 +141,16 @@ impl Enforcement {
         self.tell_network(network::Request::Check(policy))
     }
 
-    /// Puts `policy` in force as the next version.
+    /// Puts `policy` in force as the next version. Once there is a proxy, [`Self::check`] comes first.
     pub(crate) fn enforce(&mut self, policy: Arc<Policy>) -> Result<()> {
         let mut table = policy.table().to_vec();
         table[header::VERSION] = self.version + 1;
         self.enforcer.set_table(&table)?;
         (self.policy, self.version) = (policy, self.version + 1);
-        let (web, all) = (Network::has_http_rules(&self.policy), self.policy.inspects(""));
+        let web = self.has_proxy || Network::has_http_rules(&self.policy);
+        let all = self.policy.inspects("");
         self.helper.ask::<()>(Request::Inspect { web, all })?;
-        self.tell_network(network::Request::Use(&self.policy, self.version))
+        self.tell_network(network::Request::UseChecked(self.version))
     }
 
     /// Starts the resolver and the proxy: in the container around the process `contained`, if there
@@ -156,22 +163,32 @@ impl Enforcement {
         contained: Option<u32>,
     ) -> Result<()> {
         let entered = contained.map(|pid| self.helper.call(Request::EnterContainer(pid), &[]));
-        let (Settings { resolv_conf, hosts }, network) = match entered.transpose()? {
-            Some((Some(settings), given)) => {
+        let (resolv_conf, hosts, network) = match entered.transpose()? {
+            Some((Some(Settings { resolv_conf, hosts }), given)) => {
                 self.in_container = true;
-                (settings, given.take().map(|[channel]| Arc::new(channel.into()))?)
+                let network = given.take().map(|[channel]| Arc::new(channel.into()))?;
+                (ResolvConf::parse(&resolv_conf), hosts, network)
             }
             _ => {
-                let [resolv_conf, hosts] = ["/etc/resolv.conf", "/etc/hosts"]
-                    .map(|path| std::fs::read_to_string(path).unwrap_or_default());
-                (Settings { resolv_conf, hosts }, Arc::clone(&connection.network))
+                let resolv_conf = way_out::resolv_conf().unwrap_or_else(|| ResolvConf::parse(""));
+                self.resolv_conf = Some(resolv_conf.clone());
+                let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+                (resolv_conf, hosts, Arc::clone(&connection.network))
             }
         };
-        let roots = Network::inspects(&self.policy, secrets)
-            .then(|| Roots::read(&connection.user.environment));
-        let roots = roots.transpose()?.unwrap_or_default();
+        let (caller, proxies) = (&connection.user.environment, options.proxies.clone());
+        let needs_roots = Network::inspects(&self.policy, secrets)
+            || Network::proxies_need_roots(&proxies, caller);
+        let roots = needs_roots.then(|| Roots::read(caller)).transpose()?.unwrap_or_default();
+        if let Some(proxy) = proxies.all().next() {
+            log::warn!(
+                "connecting through the proxy at {proxy}; rules on addresses can't see where a \
+                 name leads that only it can look up"
+            );
+        }
+        let secrets = secrets.clone();
         let config =
-            Config { dns: options.dns, resolv_conf, hosts, secrets: secrets.clone(), roots };
+            Config { dns: options.dns, resolv_conf, hosts, secrets, proxies, roots }.into();
         let [helper] = self.helper.call::<()>(Request::OpenNetwork, &[])?.1.take()?;
         let (ticket, [submit_record, update_marks]) = self.handle.parts();
         let (policy, verbose) = (&*self.policy, log::log_enabled!(log::Level::Debug));
@@ -181,6 +198,17 @@ impl Enforcement {
             network.call(&start, &[helper.as_fd(), submit_record, update_marks])?;
         self.network = Some(network);
         self.helper.ask(Request::Steer { resolver, proxy, certificates })
+    }
+
+    /// Tells the resolver of a change to the host's file. A container's is the workload's to write,
+    /// so it is read only once.
+    pub(crate) fn follow_resolv_conf(&mut self) {
+        let Some(known) = &self.resolv_conf else { return };
+        if let Some(current) = way_out::resolv_conf().filter(|current| current != known) {
+            // If the resolver has died, `check_network` says so.
+            let _ = self.tell_network(network::Request::Follow(current.clone()));
+            self.resolv_conf = Some(current);
+        }
     }
 
     /// Fails if the resolver and the proxy have died. They never speak unasked.

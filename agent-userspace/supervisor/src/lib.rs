@@ -16,6 +16,7 @@ mod orders;
 mod request;
 mod run;
 mod supervisor;
+mod way_out;
 mod workload;
 
 pub use attach::Attachment;

@@ -14,7 +14,7 @@ use cerco_enforce::RunState;
 use cerco_enforce_bpf::{RunHandle, Steered, Ticket};
 use cerco_helper::protocol::NetworkRequest;
 use cerco_linux::{Answer, Channel, Descriptors, User, confine, role};
-use cerco_net::{Config, Kernel, Network, Origin};
+use cerco_net::{Config, Kernel, Network, Origin, ResolvConf};
 use cerco_policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -25,13 +25,15 @@ pub(crate) enum Request<P> {
     Start {
         policy: P,
         version: u32,
-        config: Config,
+        config: Box<Config>,
         ticket: Ticket,
         verbose: bool,
     },
     /// Fails unless this policy could take the place of the one in force.
     Check(P),
-    Use(P, u32),
+    /// Puts the policy that was checked last in force, as this version.
+    UseChecked(u32),
+    Follow(ResolvConf),
     /// Passes on what the run sent last, and stops.
     Stop,
 }
@@ -56,9 +58,9 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let supervisor = role::enter(role::NETWORK)?;
     User::switch_to((uid.parse()?, gid.parse()?), &[])?;
     confine::to_network()?;
-    let mut serving = None;
+    let (mut serving, mut checked) = (None, None);
     while supervisor
-        .serve(|request, descriptors| answer(&mut serving, request, descriptors))
+        .serve(|request, descriptors| answer(&mut serving, &mut checked, request, descriptors))
         .is_ok()
     {}
     Ok(ExitCode::SUCCESS)
@@ -66,6 +68,7 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
 
 fn answer(
     serving: &mut Option<(Network, Arc<Shared>)>,
+    checked: &mut Option<Policy>,
     request: Request<Policy>,
     descriptors: Descriptors,
 ) -> Result<Answer> {
@@ -80,7 +83,7 @@ fn answer(
             let policy = RwLock::new((policy.into(), version));
             let shared = Arc::new(Shared { helper: helper.into(), handle, policy });
             let (network, _) =
-                serving.insert((Network::start(Arc::clone(&shared) as _, config)?, shared));
+                serving.insert((Network::start(Arc::clone(&shared) as _, *config)?, shared));
             let certificates = network.ca_bundle().map(Vec::from);
             Answer::of(Listening {
                 resolver: network.dns_port(),
@@ -88,9 +91,19 @@ fn answer(
                 certificates,
             })
         }
-        Request::Check(policy) => Answer::of(current()?.0.check_policy(&policy)?),
-        Request::Use(policy, version) => {
+        Request::Check(policy) => {
+            *checked = None;
+            current()?.0.check_policy(&policy)?;
+            *checked = Some(policy);
+            Answer::of(())
+        }
+        Request::Follow(resolv_conf) => {
+            current()?.0.follow(resolv_conf);
+            Answer::of(())
+        }
+        Request::UseChecked(version) => {
             let (network, shared) = current()?;
+            let policy = checked.take().context("no policy has been checked")?;
             *shared.policy.write().unwrap_or_else(PoisonError::into_inner) =
                 (policy.into(), version);
             Answer::of(network.rebind()?)

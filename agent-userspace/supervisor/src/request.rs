@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use cerco_enforce::Backend;
-use cerco_net::Secrets;
+use cerco_net::{Proxies, Secrets};
 use cerco_policy::{Selection, Setting};
 use cerco_trace::Limit;
 
@@ -17,6 +17,8 @@ pub struct Options {
     pub backend: Option<Backend>,
     /// The resolver to forward to, in place of the host's.
     pub dns: Option<SocketAddr>,
+    /// Filled in from the caller's environment when the policy is loaded.
+    pub proxies: Proxies,
     pub limit: Limit,
 }
 

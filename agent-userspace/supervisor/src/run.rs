@@ -58,7 +58,9 @@ impl Run {
         let Command { words, mut environment, limits, timeout } = command;
         let (policy, folder) =
             (load_policy(&connection, &mut request)?, connection.helper.folder());
-        if Network::inspects(&policy, &request.secrets) {
+        if Network::inspects(&policy, &request.secrets)
+            || Network::proxies_need_roots(&request.options.proxies, &connection.user.environment)
+        {
             environment.trust(&folder.join(CERTIFICATES));
         }
         environment.variables.retain(|(name, _)| name != SOCKET_VARIABLE);

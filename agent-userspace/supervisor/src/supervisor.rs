@@ -21,6 +21,7 @@ use crate::connection::Connection;
 use crate::control::{self, Order};
 use crate::enforcement::Enforcement;
 use crate::request::Request;
+use crate::way_out;
 
 /// How often to look at what gives no sign when it changes.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -47,6 +48,8 @@ pub(crate) struct Supervisor {
 
 /// Loads the policy, with the run's own files in reach.
 pub(crate) fn load_policy(connection: &Connection, request: &mut Request) -> Result<Arc<Policy>> {
+    request.options.proxies =
+        way_out::add_proxies(&connection.user.environment, &mut request.selection)?;
     let (setting, folder) = (&mut request.setting, connection.helper.folder());
     setting.protected.extend(connection.protected());
     setting.protected.sort();
@@ -142,6 +145,7 @@ impl Supervisor {
                 return Ok(true);
             }
         }
+        self.enforcement.follow_resolv_conf();
         if self.last_check.elapsed() >= 4 * TICK {
             self.check()?;
             self.enforcement.check_network()?;

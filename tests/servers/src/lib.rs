@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "panicking is how a test fails")]
 
 mod echo;
+mod gateway;
 mod pages;
 mod resolver;
 mod state;
@@ -14,6 +15,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::{Builder, Runtime};
 
 pub use echo::Echo;
+pub use gateway::Gateway;
 pub use resolver::Resolver;
 pub use state::Seen;
 pub use tls::trusting;

@@ -2,6 +2,7 @@
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
 mod claude_code;
+mod corporate;
 mod dashboard;
 mod jobs;
 mod network;

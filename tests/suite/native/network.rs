@@ -19,7 +19,7 @@ fetch(process.argv[1], { headers: { "X-Api-Key": process.env.KEY ?? "" } })
 "#;
 
 /// Commands that fetch `url` with `KEY` in a header, and print the response.
-fn clients(url: &str) -> [Vec<&str>; 4] {
+pub(super) fn clients(url: &str) -> [Vec<&str>; 4] {
     [
         vec!["sh", "-c", r#"curl -sSi --http1.1 -H "X-Api-Key: $KEY" $0"#, url],
         vec!["sh", "-c", r#"curl -sSi --http2 -H "X-Api-Key: $KEY" $0"#, url],

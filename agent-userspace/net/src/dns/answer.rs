@@ -1,16 +1,21 @@
 //! Turns one query into its reply.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use cerco_core::event::{Resource, Verdict};
 use cerco_core::{Action, Builtin, Protocol};
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::PTR;
-use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 
+use super::find::Finder;
 use super::framing::MAX_DATAGRAM;
-use crate::run::{Pending, Run};
-use crate::{Origin, host};
+use super::searches::{self, Lookup};
+use super::upstream::{Found, absolute, address};
+use crate::run::{Pending, Refusal, Run};
+use crate::{Origin, host, lock};
 
 /// Other types get an empty reply. HTTPS and SVCB are among them: they carry addresses that would
 /// not be bound, and keys with which a client hides its server name.
@@ -29,11 +34,10 @@ const FORWARDED: [RecordType; 13] = [
     RecordType::TLSA,
     RecordType::TXT,
 ];
-const MAX_ALIASES: usize = 16;
 
 /// None if `bytes` deserve no reply.
 pub(super) async fn answer(
-    run: &Run,
+    run: &Arc<Run>,
     origin: &Origin,
     bytes: &[u8],
     protocol: Protocol,
@@ -77,7 +81,7 @@ pub(super) async fn answer(
 }
 
 async fn look_up(
-    run: &Run,
+    run: &Arc<Run>,
     origin: &Origin,
     question: &Query,
     reply: &mut Message,
@@ -86,46 +90,104 @@ async fn look_up(
         reply.add_answer(record);
         return ResponseCode::NoError;
     }
-    let name = question.name.to_lowercase();
-    let host = &host_of(question);
-    let resource = |addresses| Resource::Name { host: host.to_owned(), addresses };
-    let mut pending = run.decide(origin, Action::Resolve, resource(Vec::new()));
     // A label can hold any byte, even a dot, and so pass for a name that a rule permits.
-    if name.is_root() || !name.iter().all(host::is_label) {
-        pending = pending.by_builtin(Builtin::Unreadable, Verdict::Deny);
+    if question.name.is_root() || !question.name.iter().all(host::is_label) {
+        record_unreadable(run, origin, Some(question));
+        return ResponseCode::NXDomain;
     }
-    if pending.decision.verdict == Verdict::Deny {
-        return record_failure(run, &pending, ResponseCode::NXDomain);
-    }
-    if !FORWARDED.contains(&question.query_type) {
-        return ResponseCode::NoError;
-    }
-    let Some(found) = run.upstream.ask(&Query::query(name.clone(), question.query_type)).await
-    else {
-        return record_failure(run, &pending, ResponseCode::ServFail);
-    };
-    let (aliases, mut records) = follow_aliases(&name, question.query_type, &found.answers);
-    let any_found = !records.is_empty();
-    records.retain(|record| address(record).is_none_or(|ip| run.bind(ip, host).is_ok()));
-    pending.decision.resource = resource(records.iter().filter_map(address).collect());
-    if any_found && records.is_empty() {
-        let full = pending.by_builtin(Builtin::Limit, Verdict::Deny);
-        return record_failure(run, &full, ResponseCode::ServFail);
-    }
-    if run.enact(&pending).is_err() {
-        return ResponseCode::ServFail;
-    }
-    for mut record in aliases.into_iter().chain(records) {
-        if record.name == name {
+    let found = resolve(run, origin, &host_of(question), question.query_type).await;
+    for mut record in found.aliases.into_iter().chain(found.records) {
+        if record.name == question.name {
             // Some clients vary the case of a name, and expect it back.
             record.name = question.name.clone();
         }
         reply.add_answer(record);
     }
-    // Says how long a negative answer may be cached.
-    let zone = found.authorities.into_iter().find(|record| record.record_type() == RecordType::SOA);
-    reply.add_authorities(zone);
-    found.metadata.response_code
+    reply.add_authorities(found.zone);
+    found.code
+}
+
+/// Looks `host` up for a client that leaves that to a proxy, just as if it had asked.
+pub(crate) async fn addresses_for(
+    run: &Arc<Run>,
+    origin: &Origin,
+    host: &str,
+) -> Result<Vec<IpAddr>, Refusal> {
+    let pending = Finder { run, origin }.decide(host);
+    if pending.decision.verdict == Verdict::Deny {
+        run.enact(&pending)?;
+    }
+    let addresses = resolve(run, origin, host, RecordType::A).await.addresses();
+    if !addresses.is_empty() {
+        return Ok(addresses);
+    }
+    Ok(resolve(run, origin, host, RecordType::AAAA).await.addresses())
+}
+
+/// Judges, makes and records one lookup, and binds what it finds.
+async fn resolve(run: &Arc<Run>, origin: &Origin, host: &str, kind: RecordType) -> Found {
+    let (finder, conf) = (Finder { run, origin }, run.upstream.conf());
+    let (mut name, mut pending) = (host.to_owned(), finder.decide(host));
+    // Enforcing would have taken libc on to the short name, so that is what an audit judges.
+    if pending.decision.verdict == Verdict::WouldDeny && pending.lacks_only_a_permit() {
+        let short = conf.stems(host).into_iter().filter(|stem| conf.is_short(stem));
+        let mut judged = short.map(|stem| (finder.decide(&stem), stem));
+        if let Some(permitted) = judged.find(|(pending, _)| pending.allowed()) {
+            (pending, name) = permitted;
+        }
+    }
+    let fail = |pending, code| {
+        record_failure(run, &name, pending);
+        Found::nothing(code)
+    };
+    if pending.decision.verdict == Verdict::Deny {
+        return fail(pending, ResponseCode::NXDomain);
+    }
+    if !FORWARDED.contains(&kind) {
+        return Found::nothing(ResponseCode::NoError);
+    }
+    let Some(mut found) = finder.find(host, kind).await else {
+        return fail(pending, ResponseCode::ServFail);
+    };
+    if found.code == ResponseCode::NXDomain {
+        record_failure(run, &name, pending);
+        return Found { records: Vec::new(), ..found };
+    }
+    let any_found = !found.records.is_empty();
+    found.records.retain(|record| address(record).is_none_or(|ip| run.bind(ip, &name).is_ok()));
+    pending.decision.resource = Resource::Name { host: name.clone(), addresses: found.addresses() };
+    if any_found && found.records.is_empty() {
+        return fail(pending.by_builtin(Builtin::Limit, Verdict::Deny), ResponseCode::ServFail);
+    }
+    match record(run, &name, pending) {
+        Ok(()) => found,
+        Err(_) => Found::nothing(ResponseCode::ServFail),
+    }
+}
+
+fn lookup(run: &Run, name: &str, pending: Pending) -> Lookup {
+    let (stems, decision) = (run.upstream.conf().stems(name), pending.decision);
+    Lookup { name: name.to_owned(), stems, decision, at: Instant::now() }
+}
+
+fn record(run: &Run, name: &str, pending: Pending) -> Result<(), Refusal> {
+    let recorded = run.enact(&pending);
+    lock(&run.searches).note(lookup(run, name, pending));
+    recorded
+}
+
+/// Records a lookup that fails whether or not it can be recorded.
+fn record_failure(run: &Arc<Run>, name: &str, pending: Pending) {
+    let may_be_a_step = !pending.allowed() && !run.upstream.conf().stems(name).is_empty();
+    if !may_be_a_step || !lock(&run.searches).has_room() {
+        let _ = record(run, name, pending);
+    } else if lock(&run.searches).hold(lookup(run, name, pending)) {
+        let run = run.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(searches::WAIT).await;
+            run.record_unexplained(searches::WAIT);
+        });
+    }
 }
 
 fn host_of(question: &Query) -> String {
@@ -140,43 +202,12 @@ pub(super) fn record_unreadable(run: &Run, origin: &Origin, question: Option<&Qu
     let _ = run.enact(&pending.by_builtin(Builtin::Unreadable, Verdict::Deny));
 }
 
-/// Records a lookup that fails whether or not it can be recorded.
-fn record_failure(run: &Run, pending: &Pending, code: ResponseCode) -> ResponseCode {
-    let _ = run.enact(pending);
-    code
-}
-
 /// Answers a reverse lookup of a bound address, which many tools make only to print it.
 fn known_address(run: &Run, question: &Query) -> Option<Record> {
     let network = question.name.parse_arpa_name().ok()?;
     if question.query_type != RecordType::PTR || network.prefix_len() != network.max_prefix_len() {
         return None;
     }
-    let name = Name::from_ascii(format!("{}.", run.names_of(network.addr()).last()?)).ok()?;
+    let name = absolute(run.names_of(network.addr()).last()?)?;
     Some(Record::from_rdata(question.name.clone(), 0, RData::PTR(PTR(name))))
-}
-
-/// The CNAME chain from `name`, and the records of type `wanted` at its end. Any others in
-/// `answers` are about names that the run did not ask for.
-fn follow_aliases<'a>(
-    mut name: &'a Name,
-    wanted: RecordType,
-    answers: &'a [Record],
-) -> (Vec<Record>, Vec<Record>) {
-    let mut aliases = Vec::new();
-    while wanted != RecordType::CNAME && aliases.len() < MAX_ALIASES {
-        let next = answers.iter().find_map(|record| match &record.data {
-            RData::CNAME(target) if record.name == *name => Some((record, &target.0)),
-            _ => None,
-        });
-        let Some((alias, target)) = next else { break };
-        aliases.push(alias.clone());
-        name = target;
-    }
-    let at_end = |record: &&Record| record.name == *name && record.record_type() == wanted;
-    (aliases, answers.iter().filter(at_end).cloned().collect())
-}
-
-fn address(record: &Record) -> Option<IpAddr> {
-    record.data.ip_addr().map(|address| address.to_canonical())
 }

@@ -1,7 +1,10 @@
 //! The run's resolver, over UDP and TCP.
 
 mod answer;
+mod find;
 mod framing;
+mod resolv_conf;
+mod searches;
 mod upstream;
 
 use std::io;
@@ -13,6 +16,9 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use answer::addresses_for;
+pub use resolv_conf::ResolvConf;
+pub(crate) use searches::Searches;
 pub(crate) use upstream::Upstream;
 
 use crate::kernel::Origin;

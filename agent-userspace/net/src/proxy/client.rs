@@ -4,10 +4,12 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::connection::Connection;
 
@@ -25,8 +27,28 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(stream: TcpStream, connection: Arc<Connection>) -> Self {
-        let sender = Some(connection.run.sender());
+        let sender = Some(connection.run.blind_senders.clone());
         Self { stream, connection, peeked: BytesMut::new(), sender, denied: false }
+    }
+
+    /// Notes that it speaks TLS or HTTP, and so waits for its server before it counts anything as sent.
+    pub(super) fn expect_it_to_wait(&mut self) {
+        self.sender = Some(self.connection.run.senders.clone());
+    }
+
+    /// Makes it the client of the connection that it asked a proxy for.
+    pub(super) fn hand_to(&mut self, connection: Arc<Connection>) {
+        self.connection = connection;
+    }
+
+    /// Drops the first `length` of the bytes that were peeked at.
+    pub(super) fn skip(&mut self, length: usize) {
+        self.peeked.advance(length);
+    }
+
+    /// Whether it sends something, or closes, within `patience`.
+    pub(super) async fn speaks_within(&self, patience: Duration) -> bool {
+        !self.peeked.is_empty() || timeout(patience, self.stream.peek(&mut [0])).await.is_ok()
     }
 
     pub(super) fn peeked(&self) -> &[u8] {

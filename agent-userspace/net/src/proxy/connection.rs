@@ -1,37 +1,53 @@
 //! Which names a proxied connection may speak to.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cerco_core::event::{Resource, Verdict};
+use cerco_core::event::{Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin, Protocol};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use cerco_policy::Hosts;
 
-use crate::Origin;
-use crate::run::{Pending, Refusal, Run, lock};
+use crate::run::{Pending, Refusal, Run};
+use crate::stream::Stream;
+use crate::{Origin, host, lock};
 
 /// The names that one connection may use, all of which new marks are checked against.
 const MAX_NAMES: usize = 64;
 /// For a TCP or TLS handshake, with either side.
 pub(super) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 
+/// The rule ids of failures that only this process can see.
+pub(super) const BAD_CERTIFICATE: &str = "builtin:certificate";
+pub(super) const PROXY_REFUSED: &str = "builtin:proxy-refused";
+
+/// An open way to the server.
+pub(super) struct Link {
+    pub(super) stream: Stream,
+    /// The host that a proxy was asked for, if this is a tunnel.
+    pub(super) tunnel: Option<String>,
+}
+
 pub(super) struct Connection {
     pub(super) run: Arc<Run>,
     pub(super) origin: Origin,
+    /// Whether the client takes this for a connection to a proxy.
+    pub(super) is_asked_for: bool,
     /// The inspected names under which the run could be making this connection.
     inspected: Vec<String>,
     authorized: Mutex<Vec<String>>,
     /// The marks with which the authorized names were last judged.
     marks: AtomicU32,
-    spare: Mutex<Option<TcpStream>>,
+    spare: Mutex<Option<Link>>,
 }
 
 impl Connection {
-    pub(super) fn new(run: Arc<Run>, origin: Origin) -> Self {
+    pub(super) async fn new(run: Arc<Run>, mut origin: Origin) -> Self {
+        origin.destination.set_ip(host::reached(origin.destination.ip()));
         let mut connection = Self {
+            is_asked_for: false,
             marks: run.kernel.state().marks().into(),
             inspected: Vec::new(),
             authorized: Mutex::default(),
@@ -40,7 +56,13 @@ impl Connection {
             origin,
         };
         connection.inspected = connection.inspected_names();
+        let unasked = connection.ruled_names_not_looked_up().await;
+        connection.inspected.extend(unasked);
         connection
+    }
+
+    pub(super) fn asked_for(self) -> Self {
+        Self { is_asked_for: true, ..self }
     }
 
     fn inspected_names(&self) -> Vec<String> {
@@ -53,11 +75,35 @@ impl Connection {
         names
     }
 
-    fn decide(&self, name: &str) -> Pending {
+    /// A run could hide that a host with `http` rules lives here, by never looking it up.
+    async fn ruled_names_not_looked_up(&self) -> Vec<String> {
+        let (run, address) = (&self.run, self.origin.destination.ip());
+        let Hosts::Only { names, .. } = run.kernel.policy().0.inspected_hosts() else {
+            return Vec::new();
+        };
+        let mut here = Vec::new();
+        for name in names {
+            if !run.corporate.is_stand_in(address)
+                && !self.inspected.contains(&name)
+                && run.has_http_rules(&name)
+                && self.decide(&name).allowed()
+                && run.upstream.addresses(&name).await.contains(&address)
+            {
+                here.push(name);
+            }
+        }
+        here
+    }
+
+    pub(super) fn decide(&self, name: &str) -> Pending {
+        self.decide_at(name, self.origin.destination)
+    }
+
+    pub(super) fn decide_at(&self, name: &str, destination: SocketAddr) -> Pending {
         let endpoint = Resource::Endpoint {
             host: name.to_owned(),
-            ip: self.origin.destination.ip().to_canonical(),
-            port: self.origin.destination.port(),
+            ip: destination.ip(),
+            port: destination.port(),
             protocol: Protocol::Tcp,
             // Connections to the run's own servers are never steered here.
             same_run: false,
@@ -67,6 +113,8 @@ impl Connection {
 
     /// Judges the name that the client gave in its TLS hello or `Host` header.
     pub(super) fn authorize(&self, name: &str) -> Result<(), Refusal> {
+        let full_name = self.full_name(name);
+        let name = full_name.as_deref().unwrap_or(name);
         let pending = self.decide(name);
         let verdict = pending.decision.verdict;
         let mut authorized = lock(&self.authorized);
@@ -88,17 +136,67 @@ impl Connection {
         Ok(())
     }
 
+    /// The permitted name that libc made of a short one, which the client goes on using.
+    fn full_name(&self, name: &str) -> Option<String> {
+        if name.is_empty() || name.contains('.') || !self.decide(name).lacks_only_a_permit() {
+            return None;
+        }
+        let mut full_names = self.run.upstream.conf().expansions(name).into_iter();
+        // The rules of an inspected one would not see a request under another name.
+        full_names.find(|full| self.resolved_here(full) && !self.run.inspects(full))
+    }
+
+    fn resolved_here(&self, name: &str) -> bool {
+        let bound = self.run.names_of(self.origin.destination.ip());
+        !name.is_empty() && bound.iter().chain(&self.inspected).any(|known| known == name)
+    }
+
+    /// The name of where the client was going, for a proxy to look up. The client's own word counts
+    /// only if it is known to lead there too, since rules have judged that address and no other.
+    pub(super) fn name_of_server(&self, name: &str) -> String {
+        if self.resolved_here(name) { name } else { &self.origin.host }.to_owned()
+    }
+
+    /// Whether a host with `http` rules lives at this address.
+    pub(super) fn is_to_ruled_server(&self) -> bool {
+        self.inspected.iter().any(|name| !name.is_empty() && self.run.has_http_rules(name))
+    }
+
     /// A server gives its main site to a name that it doesn't know. So where a host with `http`
     /// rules lives, only names that resolved to that address are let past them.
     fn evades_http_rules(&self, name: &str) -> bool {
-        self.inspected.iter().any(|inspected| self.run.has_http_rules(inspected))
-            && !self.run.has_http_rules(name)
-            && !self.run.names_of(self.origin.destination.ip()).iter().any(|bound| bound == name)
+        let (to, has_rules) = (self.origin.destination, self.run.has_http_rules(name));
+        let is_carried =
+            self.run.corporate.carries(&self.origin.host, Some(to.ip()), Some(to.port()));
+        let is_guarded = match has_rules {
+            false => self.inspected.iter().any(|inspected| self.run.has_http_rules(inspected)),
+            // A rule for every host is no reason to refuse `http://127.0.0.1`.
+            true => self.is_to_ruled_server() && (!name.is_empty() || is_carried),
+        };
+        is_guarded && !self.resolved_here(name)
+    }
+
+    pub(super) fn is_to_web_port(&self) -> bool {
+        [80, 443].contains(&self.origin.destination.port())
+    }
+
+    /// Whether the kernel would have let it go its way, were it not for the corporate proxy.
+    pub(super) fn is_only_carried(&self) -> bool {
+        let (corporate, to) = (&self.run.corporate, self.origin.destination);
+        let mut names = self.run.names_of(to.ip());
+        names.push(self.origin.host.clone());
+        let is_steered_for_it = names.iter().any(|name| corporate.needs_steering(name, to.ip()));
+        (is_steered_for_it || self.is_asked_for)
+            && self.inspected.is_empty()
+            && !self.is_to_web_port()
+            && !corporate.is_proxy_port(to.port())
     }
 
     /// TLS without a server name is taken to be for an inspected name, else for a bare address.
+    /// On a port where names aren't checked, it keeps the one that the kernel judged.
     pub(super) fn name_for_nameless_tls(&self) -> String {
-        self.inspected.first().cloned().unwrap_or_default()
+        let carried = || self.is_only_carried().then_some(&self.origin.host);
+        self.inspected.first().or_else(carried).cloned().unwrap_or_default()
     }
 
     pub(super) fn relays_other_protocols(&self) -> bool {
@@ -123,6 +221,13 @@ impl Connection {
         let _ = self.run.enact(&self.decide(name).by_builtin(builtin, Verdict::Deny));
     }
 
+    /// Records that the connection failed for the reason that `rule` stands for.
+    pub(super) fn record_failure(&self, name: &str, rule: &str) {
+        let mut pending = self.decide(name).by_builtin(Builtin::ProxyOnly, Verdict::Deny);
+        pending.decision.rules = Rules::Named(vec![rule.to_owned()]);
+        let _ = self.run.enact(&pending);
+    }
+
     /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
     /// alone: it knows the connection under one name, and the client may have given another.
     pub(super) fn check_marks(&self) -> io::Result<()> {
@@ -130,7 +235,8 @@ impl Connection {
         if marks == self.marks.load(Ordering::Relaxed) {
             return Ok(());
         }
-        for name in lock(&self.authorized).iter() {
+        let unknown_to_kernel = self.is_asked_for.then_some(&self.origin.host);
+        for name in lock(&self.authorized).iter().chain(unknown_to_kernel) {
             let pending = self.decide(name);
             if pending.decision.verdict == Verdict::Deny {
                 let _ = self.run.enact(&pending);
@@ -141,18 +247,11 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) async fn connect(&self) -> io::Result<TcpStream> {
-        if let Some(stream) = lock(&self.spare).take() {
-            return Ok(stream);
-        }
-        let (ip, port) = (self.origin.destination.ip(), self.origin.destination.port());
-        let stream =
-            timeout(HANDSHAKE_LIMIT, TcpStream::connect((ip.to_canonical(), port))).await??;
-        stream.set_nodelay(true)?;
-        Ok(stream)
+    pub(super) fn take_spare(&self) -> Option<Link> {
+        lock(&self.spare).take()
     }
 
-    pub(super) fn keep_for_next_connect(&self, stream: Option<TcpStream>) {
-        *lock(&self.spare) = stream;
+    pub(super) fn keep_for_next_connect(&self, link: Option<Link>) {
+        *lock(&self.spare) = link;
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use memchr::memmem;
 use rustls::server::Acceptor;
-use tokio::net::TcpStream;
+use tokio::io::AsyncBufReadExt;
 use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::connection::{Connection, HANDSHAKE_LIMIT};
 use crate::host;
+use crate::stream::Stream;
 
 const TLS_RECORD_TYPES: RangeInclusive<u8> = 20..=24;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -38,21 +39,23 @@ pub(super) struct Hello {
 }
 
 /// Consumes nothing. Fails if the client closes without sending anything.
-pub(super) async fn read(client: &mut Client, server: Option<&TcpStream>) -> io::Result<Opening> {
+pub(super) async fn read(client: &mut Client, server: Option<&mut Stream>) -> io::Result<Opening> {
+    let has_server = server.is_some();
     let client_waits = async {
         let Some(server) = server else { return sleep(SILENCE_LIMIT).await };
-        let _ = server.peek(&mut [0]).await;
+        let _ = server.fill_buf().await;
         sleep(SERVER_FIRST_WAIT).await;
     };
-    let spoke = tokio::select! {
-        spoke = client.peek_more() => spoke?,
-        () = client_waits => return Ok(Opening::Other),
-    };
+    let spoke = !client.peeked().is_empty()
+        || tokio::select! {
+            spoke = client.peek_more() => spoke?,
+            () = client_waits => return Ok(Opening::Other),
+        };
     match client.peeked().first() {
         Some(first) if TLS_RECORD_TYPES.contains(first) => {
             return Ok(Opening::Tls(timeout(HANDSHAKE_LIMIT, read_hello(client)).await??));
         }
-        _ if !spoke && server.is_none() => return Err(io::ErrorKind::UnexpectedEof.into()),
+        _ if !spoke && !has_server => return Err(io::ErrorKind::UnexpectedEof.into()),
         _ => {}
     }
     loop {

@@ -1,5 +1,6 @@
 //! Serves the HTTP requests of one connection.
 
+use std::error::Error;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,13 +18,15 @@ use tokio::time::timeout;
 
 use super::blank_lines::FewBlankLines;
 use super::connection::Connection;
+use super::forward::hide_proxy_password;
 use super::headers::tokens;
 use super::relay::{UNTOUCHED, relay};
 use super::request::{self, Rejection};
+use super::resets::Resets;
 use super::response::{self, Reply};
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
 use super::websocket::FrameScrubber;
-use crate::run::lock;
+use crate::lock;
 use crate::secrets::Scrubber;
 
 /// For a request's head, counted from the end of the last response.
@@ -46,29 +49,34 @@ struct Upgrade {
     scrubber: Option<Scrubber>,
 }
 
+/// `as_proxy` if the client takes this for a proxy, and so may want another server next.
 pub(super) async fn serve(
     client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     connection: Arc<Connection>,
     upstream: Upstream,
+    as_proxy: bool,
 ) -> io::Result<()> {
     let (upgrade, exchanges) = Default::default();
     let session = Arc::new(Session { connection, upstream, upgrade, exchanges });
     let shared = session.clone();
     let service = service_fn(move |request| shared.clone().serve(request));
+    let (reader, writer) = tokio::io::split(client);
     let served = if session.upstream.is_http2() {
+        let shared = session.clone();
+        let writer = Resets::new(writer, move || shared.record_refusal(Builtin::Unreadable));
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .auto_date_header(false)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_BUFFER as u32)
             .max_send_buf_size(MAX_BUFFER);
-        builder.serve_connection(TokioIo::new(client), service).await
+        builder.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service).await
     } else {
-        let (reader, writer) = tokio::io::split(client);
         let reader = FewBlankLines::new(reader, session.connection.clone(), &session.exchanges);
         let (client, mut builder) = (tokio::io::join(reader, writer), http1::Builder::new());
         builder
             .auto_date_header(false)
+            .keep_alive(!as_proxy)
             .preserve_header_case(true)
             // Tools such as netcat stop sending before they read the response. TLS clients don't.
             .half_close(session.upstream.verified_name().is_none())
@@ -80,6 +88,10 @@ pub(super) async fn serve(
     if served.as_ref().is_err_and(hyper::Error::is_parse) {
         let inspected = session.upstream.verified_name().is_some();
         session.record_refusal(if inspected { Builtin::ProxyOnly } else { Builtin::Unreadable });
+    }
+    let cause = served.as_ref().err().and_then(|error| error.source()?.downcast_ref());
+    if session.upstream.is_http2() && cause.is_some_and(h2::Error::is_library) {
+        session.record_refusal(Builtin::Unreadable);
     }
     served.map_err(io::Error::other)?;
     let upgrade = lock(&session.upgrade).take();
@@ -144,7 +156,7 @@ impl Session {
             }
         };
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(match scrubber {
+            return Ok(match hide_proxy_password(&response, scrubber) {
                 Some(scrubber) => response::scrubbed(response, scrubber).unwrap_or_else(|| {
                     let text = "the server used an encoding in which a secret can't be looked for";
                     self.refuse_response(text)

@@ -3,23 +3,28 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::{Request, Response};
+use hyper::{Request, Response, header};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{AlertDescription, ClientConfig, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::connection::{Connection, HANDSHAKE_LIMIT};
+use super::connection::{BAD_CERTIFICATE, Connection, HANDSHAKE_LIMIT};
+use super::dial::{self, Traffic};
+use super::forward;
 use crate::authority::Authority;
+use crate::corporate::Proxy;
+use crate::host;
+use crate::stream::Stream;
 
 const HTTP1: &[u8] = b"http/1.1";
 const HTTP2: &[u8] = b"h2";
@@ -36,11 +41,24 @@ pub(super) fn http_protocols(mut offered: Vec<Vec<u8>>) -> Option<Vec<Vec<u8>>> 
     (!any_offered || !offered.is_empty()).then_some(offered)
 }
 
+/// Whether a handshake failed because one side didn't accept the other's certificate.
+pub(super) fn is_about_a_certificate(error: &io::Error) -> bool {
+    use AlertDescription::{BadCertificate, CertificateUnknown, UnknownCA};
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(
+            rustls::Error::InvalidCertificate(_)
+                | rustls::Error::AlertReceived(BadCertificate | CertificateUnknown | UnknownCA)
+        )
+    )
+}
+
 pub(super) struct Tls {
     /// As the policy sees it: "" for a bare address.
     name: String,
     server_name: ServerName<'static>,
     config: Arc<ClientConfig>,
+    has_failed_check: AtomicBool,
 }
 
 impl Tls {
@@ -54,13 +72,20 @@ impl Tls {
             true => connection.origin.destination.ip().to_canonical().into(),
             false => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
         };
-        Ok(Self { name, server_name, config: authority.client(protocols) })
+        let config = authority.client(protocols);
+        Ok(Self { name, server_name, config, has_failed_check: false.into() })
     }
 
-    async fn connect(&self, connection: &Connection) -> io::Result<TlsStream<TcpStream>> {
-        let connector = TlsConnector::from(self.config.clone());
-        let handshake = connector.connect(self.server_name.clone(), connection.connect().await?);
-        timeout(HANDSHAKE_LIMIT, handshake).await?
+    async fn connect(&self, connection: &Connection) -> io::Result<TlsStream<Stream>> {
+        let stream = dial::connect(connection, &self.name, Traffic::Tls).await?;
+        let handshake =
+            TlsConnector::from(self.config.clone()).connect(self.server_name.clone(), stream);
+        timeout(HANDSHAKE_LIMIT, handshake).await?.inspect_err(|error| {
+            if is_about_a_certificate(error) && !self.has_failed_check.swap(true, Ordering::Relaxed)
+            {
+                connection.record_failure(&self.name, BAD_CERTIFICATE);
+            }
+        })
     }
 }
 
@@ -80,7 +105,8 @@ pub(super) struct Upstream {
     connection: Arc<Connection>,
     tls: Option<Tls>,
     protocol: Option<Vec<u8>>,
-    sender: Mutex<Option<Sender>>,
+    /// With the proxy that it leads to, if it doesn't lead to the server.
+    sender: Mutex<Option<(Sender, Option<Proxy>)>>,
 }
 
 impl Upstream {
@@ -99,7 +125,8 @@ impl Upstream {
         };
         let mut upstream = Self { connection, tls: Some(tls), protocol, sender: Mutex::default() };
         if let Some(stream) = stream {
-            upstream.sender = upstream.handshake(CloseAsEnd(stream)).await.ok().into();
+            let sender = upstream.handshake(CloseAsEnd(stream)).await;
+            upstream.sender = sender.ok().map(|sender| (sender, None)).into();
         }
         upstream
     }
@@ -122,18 +149,26 @@ impl Upstream {
         &self,
         mut request: Request<Incoming>,
     ) -> Result<Response<Incoming>, Failure> {
+        let (connection, name) = (&*self.connection, site_of(&request));
+        let traffic = match self.is_http2() || request.headers().contains_key(header::UPGRADE) {
+            true => Traffic::PlainStream,
+            false => Traffic::Requests,
+        };
+        let is_plain = self.tls.is_none() && traffic == Traffic::Requests;
+        let proxy = is_plain.then(|| dial::forwarder(connection, &name)).flatten();
+        forward::address(&mut request, connection, &name, proxy).map_err(Failure::Unreachable)?;
         let mut may_retry = true;
         loop {
             let mut slot = self.sender.lock().await;
             let sender = match slot.take() {
-                Some(sender) => sender.ready().await,
-                None => None,
+                Some((sender, leads_to)) if leads_to.as_ref() == proxy => sender.ready().await,
+                _ => None,
             };
             let sender = match sender {
                 Some(sender) => sender,
-                None => self.connect().await.map_err(Failure::Unreachable)?,
+                None => self.connect(&name, traffic).await.map_err(Failure::Unreachable)?,
             };
-            let result = match slot.insert(sender) {
+            let result = match &mut slot.insert((sender, proxy.cloned())).0 {
                 Sender::Http1(sender) => sender.try_send_request(request).await,
                 Sender::Http2(sender) => {
                     let response = sender.try_send_request(request);
@@ -142,7 +177,10 @@ impl Upstream {
                 }
             };
             let mut error = match result {
-                Ok(response) => return Ok(response),
+                Ok(response) => {
+                    return forward::accept(response, connection, &name, proxy)
+                        .map_err(Failure::Unreachable);
+                }
                 Err(error) => error,
             };
             match error.take_message() {
@@ -152,9 +190,10 @@ impl Upstream {
         }
     }
 
-    async fn connect(&self) -> io::Result<Sender> {
+    async fn connect(&self, name: &str, traffic: Traffic) -> io::Result<Sender> {
         let Some(tls) = &self.tls else {
-            return self.handshake(self.connection.connect().await?).await;
+            let stream = dial::connect(&self.connection, name, traffic).await?;
+            return self.handshake(CloseAsEnd(stream)).await;
         };
         let stream = tls.connect(&self.connection).await?;
         if (stream.get_ref().1.alpn_protocol() == Some(HTTP2)) != self.is_http2() {
@@ -190,6 +229,13 @@ impl Upstream {
     }
 }
 
+/// The name in a request that has been judged, and so has just one.
+fn site_of(request: &Request<Incoming>) -> String {
+    let header = request.headers().get(header::HOST).and_then(|value| value.to_str().ok());
+    let written = request.uri().host().or_else(|| Some(host::with_port(header?)?.0));
+    written.and_then(host::from_url).unwrap_or_default()
+}
+
 impl Sender {
     /// None if the server has closed the connection.
     async fn ready(mut self) -> Option<Self> {
@@ -203,9 +249,9 @@ impl Sender {
 
 /// Many servers end a response by closing without TLS's `close_notify`, and clients accept that.
 /// HTTP's own framing still shows when a body of known length was cut short.
-struct CloseAsEnd(TlsStream<TcpStream>);
+struct CloseAsEnd<S>(S);
 
-impl AsyncRead for CloseAsEnd {
+impl<S: AsyncRead + Unpin> AsyncRead for CloseAsEnd<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -218,7 +264,7 @@ impl AsyncRead for CloseAsEnd {
     }
 }
 
-impl AsyncWrite for CloseAsEnd {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CloseAsEnd<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

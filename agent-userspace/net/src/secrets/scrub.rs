@@ -123,6 +123,12 @@ impl Scrubber {
         Self { states: vec![0; swaps.len()], swaps, held: VecDeque::new() }
     }
 
+    /// What hides `real`, besides all that `scrubber` hides.
+    pub(crate) fn also(scrubber: Option<Self>, real: &[u8]) -> Self {
+        let known = scrubber.into_iter().flat_map(|scrubber| scrubber.swaps);
+        Self::new(known.chain(Swap::new(real, b"").with_encodings()).collect())
+    }
+
     /// Adds a swap before the others.
     pub(super) fn prefer(&mut self, swap: Swap) {
         self.swaps.insert(0, swap);

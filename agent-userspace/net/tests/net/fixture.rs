@@ -10,7 +10,9 @@ use std::time::Duration;
 use cerco_core::Protocol;
 use cerco_core::event::{Decision, ProcessId, Resource, Rules};
 use cerco_enforce::RunState;
-use cerco_net::{Config, Kernel, Network, Origin, Roots, Secrets, child_environment};
+use cerco_net::{
+    Config, Kernel, Network, Origin, Proxies, ResolvConf, Roots, Secrets, child_environment,
+};
 use cerco_policy::{Policy, Setting};
 use cerco_test_servers::{Resolver, Web};
 use hickory_proto::op::{Message, Query};
@@ -19,6 +21,9 @@ use hickory_proto::rr::{Name, RecordType};
 pub(crate) const KEY: &str = "made-up/key+0123456789-abcdefghijklmnop";
 /// Only a failing test waits it out.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+const SITES: [&str; 4] =
+    ["api.example.test", "docs.example.test", "forge.example.test", "other.test"];
 
 pub(crate) const BY_NAME: &str = r#"
 @id("sites")
@@ -113,10 +118,20 @@ impl Fixture {
 
     /// `secret_hosts` may get [`KEY`]. `hosts` is the hosts file.
     pub(crate) fn with(rules: &[&str], secret_hosts: &str, hosts: &str) -> Self {
-        let names = ["api.example.test", "docs.example.test", "forge.example.test", "other.test"];
+        Self::start(rules, secret_hosts, hosts, &SITES, &[])
+    }
+
+    /// The resolver knows only `names`. cerco is started with the variables `caller`.
+    pub(crate) fn start(
+        rules: &[&str],
+        secret_hosts: &str,
+        hosts: &str,
+        names: &[&str],
+        caller: &[(&str, &str)],
+    ) -> Self {
         let resolver = Resolver::start(&[]);
         names.iter().for_each(|name| resolver.set(&format!("{name} 127.0.0.1")));
-        let web = Web::start("127.0.0.1:0", &names);
+        let web = Web::start("127.0.0.1:0", &SITES);
         let environment = variables(&[("KEY", KEY)]);
         let specs = Vec::from_iter(format!("KEY={secret_hosts}").parse().ok());
         let secrets = Secrets::take(&specs, &environment).unwrap();
@@ -134,12 +149,16 @@ impl Fixture {
         })));
         let roots = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&roots, &web.root).unwrap();
+        let mut caller = variables(caller);
+        caller.push(("SSL_CERT_FILE".into(), roots.path().into()));
+        let needs_roots = Network::inspects(&kernel.policy().0, &secrets);
         let config = Config {
             dns: Some(resolver.address),
-            resolv_conf: String::new(),
+            resolv_conf: ResolvConf::parse(""),
             hosts: hosts.into(),
             secrets,
-            roots: Roots::read(&[("SSL_CERT_FILE".into(), roots.path().into())]).unwrap(),
+            proxies: Proxies::read(&caller).unwrap(),
+            roots: if needs_roots { Roots::read(&caller).unwrap() } else { Roots::default() },
         };
         let network = Network::start(kernel.clone(), config).unwrap();
         Self { network, resolver, web, placeholder, kernel }
@@ -190,6 +209,12 @@ impl Fixture {
         std::mem::take(&mut self.kernel().decisions).iter().map(describe).collect()
     }
 
+    /// [`Fixture::events`], once the run has ended.
+    pub(crate) fn final_events(self) -> Vec<String> {
+        drop(self.network);
+        self.kernel.state().decisions.iter().map(describe).collect()
+    }
+
     /// [`Fixture::events`], without the permitted lookups.
     pub(crate) fn proxy_events(&self) -> Vec<String> {
         self.events().into_iter().filter(|event| !event.starts_with("allow resolve")).collect()
@@ -227,7 +252,7 @@ fn describe(decision: &Decision) -> String {
         Rules::Builtin(builtin) => builtin.id().to_owned(),
         // The id of the rule that permits all HTTP is not this crate's business.
         Rules::Named(ids) => {
-            Vec::from_iter(ids.iter().filter(|id| !id.starts_with("builtin:")).cloned()).join(" ")
+            Vec::from_iter(ids.iter().filter(|id| *id != "builtin:http").cloned()).join(" ")
         }
         other => panic!("{other:?}"),
     };

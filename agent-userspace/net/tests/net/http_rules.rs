@@ -5,7 +5,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::Request;
 
 use crate::client::{Http, block_on, handshake};
-use crate::fixture::{BY_NAME, Fixture};
+use crate::fixture::{BY_NAME, Fixture, policy};
 
 const FORGE: &str = "forge.example.test";
 const DOCS: &str = "docs.example.test";
@@ -84,13 +84,60 @@ fn no_other_name_dodges_a_rule() {
 }
 
 #[test]
-fn a_neighbour_on_the_same_address_is_not_inspected() {
+fn a_neighbour_is_no_front_for_a_host_with_rules_even_if_that_is_never_looked_up() {
     let fixture = Fixture::new(&[BY_NAME, RULES]);
-    fixture.look_up(FORGE);
+    let mut client = fixture.https(DOCS);
+    assert_eq!(client.ask("POST /", DOCS, &[]).status, 200);
+    for host in [FORGE, "other.test"] {
+        assert_eq!(client.ask("POST /", host, &[]).status, 403);
+    }
+    let denials =
+        [FORGE, "other.test"].map(|it| format!(r#"deny connect "{it}" [builtin:proxy-only]"#));
+    assert_eq!((fixture.proxy_events(), fixture.web.seen().len()), (denials.into(), 1));
+}
+
+#[test]
+fn a_neighbour_that_the_authority_was_not_made_for_is_refused() {
+    let fixture = Fixture::new(&[BY_NAME, RULES]);
+    let later = r#"permit (principal, action == Action::"connect", resource) when { resource.host == "other.test" };"#;
+    fixture.kernel().policy = policy(&[BY_NAME, RULES, later]).into();
+    assert!(handshake(fixture.trust(), "other.test", fixture.connect("other.test")).is_err());
+    assert_eq!(fixture.proxy_events(), [r#"deny connect "other.test" [builtin:proxy-only]"#]);
+}
+
+#[test]
+fn a_host_on_another_address_is_not_inspected() {
+    let fixture = Fixture::new(&[BY_NAME, RULES]);
+    fixture.resolver.set("forge.example.test 127.0.0.2");
     let only_the_real_root = || trusting(fixture.web.root.as_bytes());
     let mut client = handshake(only_the_real_root(), DOCS, fixture.connect(DOCS)).unwrap();
     assert_eq!(client.ask("POST /", DOCS, &[]).status, 200);
     assert!(handshake(only_the_real_root(), FORGE, fixture.connect(FORGE)).is_err());
+    let refusal = format!(r#"deny connect "{FORGE}" [builtin:certificate]"#);
+    assert_eq!(fixture.final_events().last(), Some(&refusal));
+}
+
+#[test]
+fn malformed_http2_is_an_event() {
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    // Headers that hold only a method end their stream, and data on stream 0 the connection.
+    let (headers, data) = ([0, 0, 1, 1, 5, 0, 0, 0, 1, 0x82], [0, 0, 1, 0, 0, 0, 0, 0, 0, 7]);
+    let (reset, go_away) = (3, 7);
+    for (frame, reaction) in [(headers, reset), (data, go_away)] {
+        let fixture = Fixture::new(&[BY_NAME, RULES]);
+        let mut config = fixture.trust();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        let mut client = handshake(config, FORGE, fixture.connect(FORGE)).unwrap();
+        client.write([PREFACE, &frame].concat());
+        let mut next_kind = || {
+            let header = client.bytes(9);
+            client.bytes(header[2].into());
+            header[3]
+        };
+        while next_kind() != reaction {}
+        let refusal = format!(r#"deny connect "{FORGE}" [builtin:unreadable]"#);
+        assert_eq!(fixture.final_events()[1..], [refusal]);
+    }
 }
 
 #[test]

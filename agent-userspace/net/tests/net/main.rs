@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
 
 mod client;
+mod corporate;
 mod environment;
 mod fixture;
 #[path = "../../../policy/tests/suite/fuzzing.rs"]
@@ -10,4 +11,5 @@ mod hostile;
 mod http_rules;
 mod names;
 mod resolver;
+mod search;
 mod secrets;

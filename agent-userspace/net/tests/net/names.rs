@@ -159,6 +159,17 @@ fn other_protocols_pass_whoever_speaks_first() {
 }
 
 #[test]
+fn what_a_client_sent_before_the_run_ended_still_arrives() {
+    let (fixture, echo) = (Fixture::new(&[BY_NAME]), Echo::start("127.0.0.1:0"));
+    // It could be the start of a request, so the proxy waits for more.
+    let mut client = Http::new(fixture.connect_to(API, echo.address));
+    client.write("BYE");
+    fixture.look_up(API);
+    drop(fixture);
+    assert_eq!(client.bytes(3), b"BYE");
+}
+
+#[test]
 fn http_in_disguise_is_not_relayed() {
     let fixture = Fixture::new(&[BY_NAME]);
     for start in ["\r\n\r\n", "get", "G"] {

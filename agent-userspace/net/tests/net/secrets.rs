@@ -68,6 +68,11 @@ fn a_server_that_cannot_prove_its_name_gets_nothing() {
     let name = "a.more.example.test";
     assert_eq!(fixture.https(name).ask("GET /", name, &[&header]).status, 502);
     assert_eq!(impostor.seen().len() + fixture.web.seen().len(), 0);
+    let denials = Vec::from_iter(fixture.events().into_iter().filter(|it| it.starts_with("deny")));
+    assert_eq!(
+        denials,
+        [API, name].map(|it| format!(r#"deny connect "{it}" [builtin:certificate]"#))
+    );
 }
 
 #[test]

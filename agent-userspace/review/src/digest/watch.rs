@@ -122,6 +122,7 @@ impl Watch {
             | "proxy-only" | "link-over-rule" | "server-name" | "unreadable" | "unsupported" => {
                 None
             }
+            "certificate" | "proxy-refused" => None,
             // `ps` and `ping` run into these.
             "outside-process" | "raw-socket" => Some(Low),
             "mount" => Some(Medium),

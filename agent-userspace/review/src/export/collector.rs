@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cerco_net::{Proxies, Proxy, Roots, Scheme, Variables};
 use cerco_trace::printable;
 use jiff::Timestamp;
 use prost::Message;
-use ureq::Agent;
 use ureq::http::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use ureq::http::{Request, Response, Uri};
 use ureq::tls::{Certificate, TlsConfig};
+use ureq::{Agent, ProxyProtocol};
 
 use super::protobuf::{ExportLogsServiceResponse, Status};
 use crate::{Error, Result};
@@ -22,8 +23,9 @@ pub(super) struct Collector {
     agent: Agent,
     /// What every request has.
     head: Request<()>,
-    /// The host and any port, for messages.
+    /// The host and any port, and any proxy, for messages.
     address: String,
+    proxy: Option<Proxy>,
 }
 
 impl Collector {
@@ -53,21 +55,32 @@ impl Collector {
             };
             head.headers_mut().insert(name, value);
         }
+        let (environment, is_https) = (Vec::from_iter(std::env::vars_os()), scheme == "https");
+        let proxies = Proxies::read(&environment).map_err(|error| wrong(&format!("{error:#}")))?;
+        let port = url.port_u16().unwrap_or(if is_https { 443 } else { 80 });
+        let proxy = proxies.for_url(is_https, url.host().unwrap_or_default(), port).cloned();
         let config = Agent::config_builder()
             .user_agent(concat!("cerco/", env!("CARGO_PKG_VERSION")))
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
             .max_redirects(0)
-            .proxy(None);
-        let config = if scheme == "https" { config.tls_config(tls()) } else { config };
-        Ok(Self { agent: config.build().into(), head, address })
+            .proxy(proxy.as_ref().map(for_ureq).transpose()?);
+        let uses_tls = is_https || proxy.as_ref().is_some_and(|it| it.scheme == Scheme::Https);
+        let config = if uses_tls { config.tls_config(tls(&environment)?) } else { config };
+        let way = proxy.as_ref().map(|proxy| format!(" through the proxy at {proxy}"));
+        let address = address + &way.unwrap_or_default();
+        Ok(Self { agent: config.build().into(), head, address, proxy })
     }
 
     /// Delivers one request, trying for up to `patience`. Returns how many records were rejected.
     pub(super) fn deliver(&self, body: &[u8], patience: Duration) -> Result<u64> {
         let (start, mut backoff) = (Instant::now(), FIRST_WAIT);
         loop {
-            let (problem, asked) = match self.post(body) {
+            let outcome = self.post(body);
+            if let Some(refusal) = self.refusal_by_proxy(&outcome) {
+                return Err(Error::Export(refusal));
+            }
+            let (problem, asked) = match outcome {
                 Ok(response) if response.status().is_success() => {
                     return Ok(rejected(response.body()));
                 }
@@ -92,20 +105,53 @@ impl Collector {
         }
     }
 
+    /// Trying again wouldn't help, and with a wrong password it could lock the account.
+    fn refusal_by_proxy(&self, outcome: &Result<Response<Vec<u8>>, ureq::Error>) -> Option<String> {
+        let Proxy { variable, .. } = self.proxy.as_ref()?;
+        let login = format!("407; check the user and the password in {variable}");
+        let answer = match outcome {
+            Ok(response) if response.status() == 407 => login,
+            Err(ureq::Error::ConnectProxyFailed(why)) if why.contains("407") => login,
+            Err(ureq::Error::ConnectProxyFailed(why)) if why.contains("403") => "403".into(),
+            _ => return None,
+        };
+        Some(format!("can't reach {}: it answered {answer}", self.address))
+    }
+
     fn post(&self, body: &[u8]) -> Result<Response<Vec<u8>>, ureq::Error> {
         let (head, mut answer) = self.agent.run(self.head.clone().map(|()| body))?.into_parts();
         Ok(Response::from_parts(head, answer.read_to_vec()?))
     }
 }
 
-/// Trusts the system's roots, or those in `SSL_CERT_FILE`.
+fn for_ureq(proxy: &Proxy) -> Result<ureq::Proxy> {
+    let unusable =
+        |why: &str| Error::Export(format!("can't use the proxy in {}: {why}", proxy.variable));
+    let protocol = match proxy.scheme {
+        Scheme::Http => ProxyProtocol::Http,
+        Scheme::Https => ProxyProtocol::Https,
+        Scheme::Socks5 => {
+            let why = "export speaks no SOCKS; name an HTTP proxy, or put the receiver in no_proxy";
+            return Err(unusable(why));
+        }
+    };
+    let host =
+        if proxy.host.contains(':') { format!("[{}]", proxy.host) } else { proxy.host.clone() };
+    let mut builder = ureq::Proxy::builder(protocol).host(&host).port(proxy.port);
+    if let Some((user, password)) = &proxy.login {
+        builder = builder.username(user).password(password);
+    }
+    builder.build().map_err(|error| unusable(&error.to_string()))
+}
+
+/// Trusts what a run's proxy would.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-fn tls() -> TlsConfig {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    TlsConfig::builder()
+fn tls(environment: &Variables) -> Result<TlsConfig> {
+    let roots = Roots::read(environment).map_err(|error| Error::Export(format!("{error:#}")))?;
+    Ok(TlsConfig::builder()
         .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .build()
+        .build())
 }
 
 /// Seconds, or a date.
