@@ -119,7 +119,9 @@ impl Running {
         }
         // Stopped, it starts no process between the look and the kill.
         self.signal(Signal::STOP);
-        let processes = self.processes();
+        let mut processes = self.processes();
+        // It stays for as long as the run has a process.
+        processes.retain(|process| process.name() != "cerco-renames");
         let _ = self.child.kill();
         let _ = self.child.wait();
         eventually("cerco's processes end", || processes.iter().all(|process| process.has_ended()));

@@ -125,7 +125,7 @@ fn operations(scene: &Scene, random: &mut Rng) -> Vec<(String, Action, Resource)
             ],
         );
         scene.files([&file]);
-        let resource = Resource::File { path: scene.path(&file).into() };
+        let resource = Resource::file(scene.path(&file));
         match action {
             Action::Create => std::fs::remove_file(scene.path(&file)).unwrap(),
             _ => operations.push((format!("open {file} O_RDONLY"), Action::Read, resource.clone())),
@@ -151,7 +151,12 @@ fn operations(scene: &Scene, random: &mut Rng) -> Vec<(String, Action, Resource)
     for tool in TOOLS {
         let words = [pick(random, &WORDS), pick(random, &WORDS)];
         let (path, command) = (scene.path(tool).into(), tool.rsplit('/').next().unwrap().into());
-        let resource = Resource::Program { path, command, arguments: words.map(Vec::from).into() };
+        let resource = Resource::Program {
+            context: Default::default(),
+            path,
+            command,
+            arguments: words.map(Vec::from).into(),
+        };
         operations.push((format!("run {tool} {}", words.join(" ")), Action::Exec, resource));
     }
     operations

@@ -26,9 +26,13 @@ mod native;
 mod ordinary;
 mod privilege;
 mod races;
+mod repositories;
 mod runs;
+mod servers;
 mod setup;
+mod shared;
 mod skips;
+mod spelling;
 mod system_calls;
 mod unix_sockets;
 

@@ -49,12 +49,15 @@ builtins! {
     Terminal, "terminal", "A run can't type into the terminal.";
     Dashboard, "dashboard", "A run can't reach cerco's dashboard.";
     UnboundListen, "unbound-listen", "The policy depends on the port, so the socket must be bound before it listens.";
-    ProxyOnly, "proxy-only", "This host has HTTP rules or a secret, so it is reached only through cerco's proxy.";
+    ProxyOnly, "proxy-only", "This host has HTTP rules or a secret, or lies beyond a corporate proxy, so it is reached only through cerco's proxy.";
     Unmediated, "unmediated", "This backend can't judge this system call, so it refuses it.";
     Unsupported, "unsupported", "The portable backend can't judge sandboxes or 32-bit programs. Turn the inner sandbox off, or see `cerco doctor` for the lsm backend.";
     Unreadable, "unreadable", "This message is malformed, or could be read in more than one way.";
     Limit, "limit", "The run reached a resource limit.";
     Privileged, "privileged", "A run that was attached without root can't hold a root or set-id process.";
+    Spelling, "spelling", "This filesystem may take this name for another, so rules can't judge it. Use the file's plain name.";
+    Certificate, "certificate", "The server's certificate didn't pass against the trusted roots.";
+    ProxyRefused, "proxy-refused", "The corporate proxy refused this connection, or its password.";
 }
 
 impl Builtin {

@@ -11,6 +11,7 @@ extern crate alloc;
 mod action;
 mod bounded;
 mod builtin;
+pub mod context;
 mod decide;
 pub mod kernel;
 pub mod machine;
@@ -32,6 +33,12 @@ pub use user::{describe::last_part, event, severity::Severity, tokens::TOKEN_PRE
 
 /// The longest path that can be judged. A longer one is denied.
 pub const MAX_PATH: usize = 4096;
+
+/// The path of the kernel's keyrings.
+pub const KEYRING: &str = "keyring:";
+
+/// The path of any System V IPC object that another process made.
+pub const IPC: &str = "ipc:";
 
 /// The most bytes of arguments that are scanned for an argument rule.
 pub const MAX_ARGUMENT_BYTES: usize = 2 << 20;

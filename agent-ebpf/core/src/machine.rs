@@ -1,11 +1,11 @@
-//! The filesystems, devices and signals that reach past a run. Every backend refuses by these lists.
+//! The filesystems, devices and signals that need care. Every backend goes by these lists.
 
 use crate::{Builtin, index};
 
 /// Defines a test on the number by which the kernel tells filesystems apart, and a list of the
 /// same filesystems by name.
 macro_rules! filesystems {
-    ($(#[$doc:meta])* $test:ident, $names:ident: $($name:literal = $magic:literal,)*) => {
+    ($(#[$doc:meta])* $test:ident, $names:ident: $($($name:literal)|+ = $magic:literal,)*) => {
         $(#[$doc])*
         #[inline(always)]
         pub const fn $test(magic: u32) -> bool {
@@ -14,7 +14,7 @@ macro_rules! filesystems {
 
         $(#[$doc])*
         #[cfg(not(target_arch = "bpf"))]
-        pub const $names: &[&str] = &[$($name),*];
+        pub const $names: &[&str] = &[$($($name),+),*];
     };
 }
 
@@ -42,6 +42,22 @@ filesystems! {
     "smackfs" = 0x4341_5d53,
     "sysfs" = 0x6265_6572,
     "xenfs" = 0xabba_1974,
+}
+
+filesystems! {
+    /// Filesystems that ignore case, or that serve another machine's files and so may.
+    may_ignore_case, IGNORING_CASE:
+    "9p" = 0x0102_1997,
+    "cifs" = 0xff53_4d42,
+    "exfat" = 0x2011_bab0,
+    "fuse" | "fuseblk" | "virtiofs" = 0x6573_5546,
+    "hfs" = 0x4244,
+    "hfsplus" = 0x482b,
+    "msdos" | "vfat" = 0x4d44,
+    "ntfs" = 0x5346_544e,
+    "ntfs3" = 0x7366_746e,
+    "smb3" = 0xfe53_4d42,
+    "vboxsf" = 0x786f_4256,
 }
 
 /// Whether a descriptor may not be set to send `signal`. A terminal sends it to its whole foreground

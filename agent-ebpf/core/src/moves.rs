@@ -30,6 +30,7 @@ pub struct Place {
     beneath: [u32; LANES],
     /// The class that the built-in rules give to the path.
     builtin: u32,
+    same_run: u32,
     turn: u32,
 }
 
@@ -39,6 +40,7 @@ impl Place {
     pub fn survey<T: Table + ?Sized>(&mut self, table: &T, request: &mut Request) {
         const PATH_GROUPS: u32 = Attribute::Path.group() | Attribute::Name.group();
         self.builtin = request.values[Attribute::Path.slot(0)];
+        self.same_run = request.values[slot::SAME_RUN];
         for (right, action) in self.rights.iter_mut().zip(HELD) {
             *right = table.word(header::RIGHTS as u32 + action as u32);
         }
@@ -46,7 +48,10 @@ impl Place {
         repeat((MAX_DEPTH * HELD.len()) as u32, move || {
             let at = &mut self.rights[crate::index::<8>(self.turn)];
             let test = table.word(*at);
-            if *at != 0 && test & node::LEAF == 0 && slot::group(test as usize) & PATH_GROUPS != 0 {
+            // For a socket, the last right, `sameRun` speaks of its listener and not of its name.
+            let is_file = (self.turn as usize) < HELD.len() - 1;
+            let known = PATH_GROUPS | if is_file { slot::group(slot::SAME_RUN) } else { 0 };
+            if *at != 0 && test & node::LEAF == 0 && slot::group(test as usize) & known != 0 {
                 *at = follow(table.node(*at), request);
                 return Step::Next;
             }
@@ -75,10 +80,11 @@ impl Place {
         }
     }
 
-    /// Both surveys of `path`.
+    /// Both surveys of `path`, which has these [`crate::context`] bits.
     #[cfg(not(target_arch = "bpf"))]
-    pub fn of(table: &[u32], path: &[u8]) -> Self {
+    pub fn of(table: &[u32], path: &[u8], context: u8) -> Self {
         let (mut place, mut request) = (Self::default(), Request::default());
+        request.set_context(context);
         request.set_path(table, path);
         place.survey(table, &mut request);
         place.survey_beneath(table, &mut request, path, (0, path.len() as u32));
@@ -106,17 +112,22 @@ impl Place {
     /// Whether something here may be renamed or linked to `new`. In doubt, it may not.
     #[inline(always)]
     pub fn may_move<T: Table + ?Sized>(&self, table: &T, new: &Self, kind: Kind) -> bool {
+        // What remains of a diagram, or lies beneath a folder, may still ask who made it.
+        let changes_maker =
+            (self.same_run ^ new.same_run) & table.word(header::FILES_TEST_SAME_RUN as u32) != 0;
         for (index, action) in HELD.into_iter().enumerate() {
+            let (old, new) = (self.rights[index], new.rights[index]);
+            let is_same = old == new && (action == Action::ConnectUnix || !changes_maker);
             let applies = match action {
                 Action::ConnectUnix => kind == Kind::Socket,
                 Action::Exec => kind == Kind::File,
                 _ => true,
             };
-            if applies && gains(table, self.rights[index], new.rights[index]) {
+            if applies && !is_same && gains(table, old, new) {
                 return false;
             }
         }
-        kind != Kind::Folder || self.same_beneath(new)
+        kind != Kind::Folder || (self.same_beneath(new) && !changes_maker)
     }
 }
 
@@ -124,7 +135,7 @@ impl Place {
 fn gains<T: Table + ?Sized>(table: &T, old: u32, new: u32) -> bool {
     let is_leaf = |at| table.word(at) & node::LEAF != 0;
     let permits = |at| table.word(at + 1) == leaf::PERMIT;
-    if old == new || (is_leaf(new) && !permits(new)) {
+    if is_leaf(new) && !permits(new) {
         return false;
     }
     if !is_leaf(old) || !permits(old) {

@@ -19,6 +19,9 @@
 //! held apart in audit mode. [`Attribute::Argument`] has one lane at most; the class of each
 //! argument is a bit in [`slot::ARGUMENTS`], and class 0 is every argument that no rule names.
 //!
+//! The lanes of the path and the name have a second start, [`header::CASELESS_STARTS`], for a file
+//! whose filesystem ignores case. From there, a pattern that denies matches in every spelling.
+//!
 //! # Diagrams
 //!
 //! A node is four words, `[test, operand, if_false, if_true]`, where `test` is a slot plus one of
@@ -109,6 +112,10 @@ pub mod slot {
     pub const PROTOCOL: usize = FAMILY + LANES;
     /// 0 or 1.
     pub const SAME_RUN: usize = PROTOCOL + LANES;
+    /// 0 or 1.
+    pub const HARMLESS_CONFIG: usize = SAME_RUN + 1;
+    /// No diagram tests it: how far the starts for this path lie past [`super::header::STARTS`].
+    pub const STARTS_SHIFT: usize = SAME_RUN + 2;
     /// A bit per mark.
     pub const MARKS: usize = SAME_RUN + LANES;
     /// From here to the end, a bit per argument class.
@@ -140,8 +147,12 @@ pub mod header {
     pub const ROOTS: usize = STARTS + Attribute::COUNT * LANES;
     /// Per action, the root of its rights; 0 for actions on endpoints.
     pub const RIGHTS: usize = ROOTS + Action::COMPILED * DIAGRAMS;
+    /// The other start states of the path and the name.
+    pub const CASELESS_STARTS: usize = RIGHTS + Action::COMPILED;
+    /// 1 if any rule asks whether the run made a file.
+    pub const FILES_TEST_SAME_RUN: usize = CASELESS_STARTS + 2 * LANES;
     /// The header's length.
-    pub const END: usize = RIGHTS + Action::COMPILED;
+    pub const END: usize = FILES_TEST_SAME_RUN + 1;
 }
 
 /// An inner node or a leaf.

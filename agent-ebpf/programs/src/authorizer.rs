@@ -17,8 +17,10 @@ use crate::scratch::{CACHED_OUTCOMES, Classes, MAX_DECISIONS, Program, Scratch};
 use crate::task::{self, Caller};
 
 /// The slot groups that make up the key of a cached outcome.
-const KEYED_GROUPS: u32 =
-    Attribute::Path.group() | Attribute::Name.group() | slot::group(slot::MARKS);
+const KEYED_GROUPS: u32 = Attribute::Path.group()
+    | Attribute::Name.group()
+    | slot::group(slot::SAME_RUN)
+    | slot::group(slot::MARKS);
 
 const _: () = assert!(Attribute::Name.slot(0) == LANES, "the name's lanes follow the path's");
 
@@ -119,9 +121,10 @@ impl Authorizer {
     /// Classifies the name in `line` as the resource.
     #[inline(never)]
     pub fn classify_path(&mut self, line: u32) {
-        let name = &self.line(line).name;
+        let Line { name, tail, .. } = &self.scratch.lines[index::<2>(line)];
         let (text, start, last) = (Buffer::on(name.text.as_ptr()), name.start, name.last);
         let (table, request) = (self.table, &mut self.scratch.request);
+        request.set_context(tail.context);
         request.classify(table, Attribute::Path, text, (start, MAX_PATH as u32));
         request.classify(table, Attribute::Name, text, (last, MAX_PATH as u32));
     }
@@ -151,14 +154,15 @@ impl Authorizer {
         }
     }
 
-    /// Leaves the table's outcome in the request. It is cached if nothing but the path's classes and
-    /// the marks led to it, so that the next such file needs no walk through the diagrams.
+    /// Leaves the table's outcome in the request. It is cached if nothing but the path's classes,
+    /// `sameRun` and the marks led to it, so that the next such file needs no walk through the diagrams.
     #[inline(never)]
     fn evaluate(&mut self, action: u32) {
         let scratch = &mut *self.scratch;
         let marks = scratch.marks | scratch.gained;
         let version = self.table.word(header::VERSION as u32);
-        let key = u64::from(version << 4 | action) << 32 | u64::from(marks);
+        let same_run = scratch.request.values[slot::SAME_RUN];
+        let key = u64::from(version << 5 | same_run << 4 | action) << 32 | u64::from(marks);
         // SAFETY: the values start a request, which is aligned to words.
         let classes = unsafe { &*scratch.request.values.as_ptr().cast::<Classes>() };
         let mixed = classes[0].wrapping_add(classes[LANES / 2] << 16).wrapping_add(key >> 8);

@@ -18,7 +18,7 @@ impl Authorizer {
         scratch.request.set_endpoint(&endpoint.address, endpoint.port, endpoint.protocol);
         scratch.request.set_same_run(endpoint.same_run);
         let tail = &mut scratch.lines[FIRST as usize].tail;
-        (tail.address, tail.same_run) = (endpoint.address, endpoint.same_run.into());
+        (tail.address, tail.context) = (endpoint.address, endpoint.same_run.into());
         tail.numbers = [endpoint.port.into(), endpoint.protocol as u32];
         (scratch.choice.turn, scratch.choice.gained) = (0, 0);
         scratch.choice.inspected = (self.run.flags & flag::INSPECT_ALL) as u32;

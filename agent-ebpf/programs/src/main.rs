@@ -12,6 +12,7 @@ mod credentials;
 mod endpoint;
 mod errno;
 mod hooks;
+mod made;
 mod maps;
 mod memory;
 mod naming;

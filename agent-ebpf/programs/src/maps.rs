@@ -5,7 +5,8 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use cerco_core::kernel::{
-    Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, Origin, OriginKey, ProcessKey, Run,
+    Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, MadeKey, Maker, Origin, OriginKey,
+    ProcessKey, Run,
 };
 use cerco_core::table::WORDS;
 
@@ -32,9 +33,17 @@ pub static RINGS: ArrayOfMaps<RingBuf<(), { 1 << 16 }>, MAX_RUNS> = ArrayOfMaps:
 #[btf_map]
 pub static ANCHORS: HashMap<AnchorKey, Anchor, { 1 << 17 }, SPARSE> = HashMap::new();
 
-/// From a filesystem that a run mounted afresh to that run's cgroup id.
+/// From a filesystem that a run mounted afresh, or an IPC object that it made, to its cgroup id.
 #[btf_map]
 pub static PRIVATE: LruHashMap<u64, u64, { 1 << 14 }> = LruHashMap::new();
+
+/// The names that runs have made, where that is tracked.
+#[btf_map]
+pub static MADE: HashMap<MadeKey, Maker, { 1 << 18 }, SPARSE> = HashMap::new();
+
+/// Those that are just being made or removed. No hook sees that end, so they leave by age.
+#[btf_map]
+pub static CHANGING: LruHashMap<MadeKey, Maker, { 1 << 11 }> = LruHashMap::new();
 
 /// Each process's program, and the stages of its exec.
 #[btf_map]

@@ -6,13 +6,14 @@
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::btf_map;
-use cerco_core::kernel::Line;
+use cerco_core::kernel::{Line, MadeKey};
 use cerco_core::moves::Place;
 use cerco_core::table::LANES;
 use cerco_core::{Address, Outcome, Protocol, Request, Step, repeat};
 
 use crate::atomic;
 use crate::maps::found;
+use crate::memory::Pointer;
 use crate::naming::{FolderKey, Location, Walk};
 use crate::scan::Scan;
 use crate::task::Caller;
@@ -54,6 +55,10 @@ pub struct Scratch {
     pub request: Request,
     /// The folder of the file being named.
     pub folder: FolderKey,
+    /// The context bits that it gives to what is in it, and the dentry that their search has reached.
+    pub folder_context: u8,
+    pub ancestor: Pointer,
+    pub made: MadeKey,
     /// The object, and a second name or passing text.
     pub lines: [Line; 2],
     /// VERIFIER: it bounds a record's start and length apart, so another line's worth must follow
@@ -126,7 +131,7 @@ pub type Classes = [u64; LANES];
 pub struct CachedOutcome {
     /// The run's secret.
     pub run: u64,
-    /// The table's version, the action and the marks.
+    /// The table's version, `sameRun`, the action and the marks.
     pub key: u64,
     pub classes: Classes,
     pub outcome: Outcome,

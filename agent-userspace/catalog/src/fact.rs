@@ -64,6 +64,8 @@ pub enum Fact {
     EditorTasks,
     /// A repository's hooks and config, which presets guard with rules of their own.
     Repository,
+    /// Programs that make or copy a repository, and write its config in place.
+    RepositoryCopiers,
     /// What CI runs. Presets leave it writable, since editing it is ordinary work.
     Pipelines,
     /// What the system runs. No preset that confines a run lets it write there.
@@ -163,9 +165,8 @@ impl Fact {
         match self {
             Models | Hosts | Registry => Shape::Host,
             Commands | Publishers | ImagePushers | PublishWords | DryRuns | Packages
-            | Generated | Outputs | TemporaryStems | Installers | Compilers | Scripts | Cases => {
-                Shape::Text
-            }
+            | Generated | Outputs | TemporaryStems | Installers | Compilers | RepositoryCopiers
+            | Scripts | Cases => Shape::Text,
             _ => Shape::Place,
         }
     }

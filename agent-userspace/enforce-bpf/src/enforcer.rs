@@ -1,10 +1,16 @@
 //! The supervisor's side of the eBPF programs.
 
+use std::collections::HashSet;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use cerco_enforce::{Backend, Enforcer, Privileged};
+use cerco_core::context::REPOSITORY;
+use cerco_core::last_part;
+use cerco_enforce::{Backend, Enforcer, MadeName, Privileged};
+use cerco_policy::HostMounts;
+use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::mount::MountPropagationFlags;
 
 /// Leaves to the kernel all that a backend's programs judge. The cgroup confines the run.
@@ -47,4 +53,31 @@ impl Enforcer for BpfEnforcer {
         );
         Ok(())
     }
+
+    fn adopt(&self, paths: &[PathBuf]) -> Result<()> {
+        let mounts = HostMounts::read()?;
+        self.helper.adopt(paths.iter().filter_map(|path| name_of(path, &mounts)).collect())
+    }
+
+    fn made_among(&self, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let (made, mounts) = (HashSet::<_>::from_iter(self.helper.made()?), HostMounts::read()?);
+        let last_parts: HashSet<_> = made.iter().map(|made| &made.name[..]).collect();
+        paths.retain(|path| {
+            last_parts.contains(last_part(path.as_os_str().as_encoded_bytes()))
+                && name_of(path, &mounts).is_some_and(|name| made.contains(&name))
+        });
+        Ok(paths)
+    }
+
+    fn has_made_repository(&self) -> Result<bool> {
+        Ok(self.helper.made()?.iter().any(|made| made.name == REPOSITORY))
+    }
+}
+
+fn name_of(path: &Path, mounts: &HostMounts) -> Option<MadeName> {
+    let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
+    let folder = rustix::fs::statx(CWD, path.parent()?, AtFlags::empty(), wanted).ok()?;
+    let device = mounts.all().find(|mount| u64::from(mount.id) == folder.stx_mnt_id)?.device;
+    let name = path.file_name()?.as_encoded_bytes().into();
+    Some(MadeName { device, folder: folder.stx_ino, name })
 }

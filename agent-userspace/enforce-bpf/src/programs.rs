@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Context, Result};
 use aya_obj::generated::bpf_attach_type::{self, *};
 use cerco_core::kernel::{
-    Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, Origin, OriginKey, ProcessKey, Run,
+    Anchor, AnchorKey, Binding, BindingKey, Line, MAX_RUNS, MadeKey, Maker, Origin, OriginKey,
+    ProcessKey, Run,
 };
 
 use crate::bpf::{Map, Mapping, Program};
@@ -42,6 +43,7 @@ pub(crate) struct Programs {
     pub(crate) rings: Map<u32, u32>,
     pub(crate) anchors: Map<AnchorKey, Anchor>,
     pub(crate) processes: Map<ProcessKey, Line>,
+    pub(crate) made: Map<MadeKey, Maker>,
     pub(crate) names: Map<BindingKey, Binding>,
     pub(crate) origins: Map<OriginKey, Origin>,
     pub(crate) learn_host: Program,
@@ -65,6 +67,7 @@ impl Programs {
                 rings: Map::pinned(&map("RINGS"))?,
                 anchors: Map::pinned(&map("ANCHORS"))?,
                 processes: Map::pinned(&map("PROCESSES"))?,
+                made: Map::pinned(&map("MADE"))?,
                 names: Map::pinned(&map("NAMES"))?,
                 origins: Map::pinned(&map("ORIGINS"))?,
                 learn_host: program("learn_host")?,

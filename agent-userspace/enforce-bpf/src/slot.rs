@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result, ensure};
-use cerco_core::kernel::{LEVELS, Line, MAX_RUNS, Run};
+use cerco_core::kernel::{LEVELS, Line, MAX_RUNS, MadeKey, Run};
 use cerco_linux::cgroup::Cgroup;
 
 use crate::programs::Programs;
@@ -161,6 +161,14 @@ impl Slot {
         field!(self, lost).fetch_add(count, Release);
     }
 
+    /// The names that the run made, of those whose makers are tracked.
+    pub(crate) fn made(&self) -> io::Result<Vec<MadeKey>> {
+        let (made, cgroup) = (&self.programs.made, field!(self, cgroup).load(Acquire));
+        let mut keys = made.keys()?;
+        keys.retain(|key| made.get(key).ok().flatten().is_some_and(|it| it.cgroup == cgroup));
+        Ok(keys)
+    }
+
     /// Leaves nothing for the slot's next run to find.
     pub(crate) fn empty(&self) -> io::Result<()> {
         let (programs, number) = (&self.programs, self.number);
@@ -171,6 +179,7 @@ impl Slot {
                 .map(|outer| scope.spawn(move || outer.remove(&number)));
             programs.anchors.remove_where(|key| key.slot == u64::from(number))?;
             programs.processes.remove_where(|key| u32::from(key.slot) == number)?;
+            self.made()?.iter().try_for_each(|key| programs.made.remove(key).map(drop))?;
             programs.names.remove_where(|key| u32::from(key.slot) == number)?;
             programs.origins.remove_where(|key| u32::from(key.slot) == number)?;
             removals

@@ -69,21 +69,8 @@ impl Call<'_> {
         Ok(bytes)
     }
 
-    /// Reads a C string that, with its NUL, takes at most `limit` bytes.
     pub(crate) fn read_string(&self, address: u64, limit: usize) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        while text.len() < limit {
-            let start = text.len();
-            let at = address.wrapping_add(start as u64);
-            let wanted = if start == 0 { 256 } else { limit - start };
-            text.resize(start + wanted.min(limit).min((PAGE - at % PAGE) as usize), 0);
-            self.read_into(at, &mut text[start..])?;
-            if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
-                text.truncate(start + end);
-                return Ok(text);
-            }
-        }
-        Err(Errno::NAMETOOLONG)
+        read_string(|at, buffer| self.read_into(at, buffer), address, limit)
     }
 
     pub(crate) fn read_path(&self, address: u64) -> Result<Vec<u8>> {
@@ -166,7 +153,28 @@ pub(crate) fn probe() -> Result<()> {
     read_memory(std::process::id(), (&raw const byte) as u64, &mut [0])
 }
 
-fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Result<()> {
+/// Reads a C string that, with its NUL, takes at most `limit` bytes.
+pub(crate) fn read_string(
+    copy: impl Fn(u64, &mut [u8]) -> Result<()>,
+    address: u64,
+    limit: usize,
+) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    while text.len() < limit {
+        let start = text.len();
+        let at = address.wrapping_add(start as u64);
+        let wanted = if start == 0 { 256 } else { limit - start };
+        text.resize(start + wanted.min(limit).min((PAGE - at % PAGE) as usize), 0);
+        copy(at, &mut text[start..])?;
+        if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
+            text.truncate(start + end);
+            return Ok(text);
+        }
+    }
+    Err(Errno::NAMETOOLONG)
+}
+
+pub(crate) fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Result<()> {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     let remote = libc::iovec { iov_base: address as _, ..local };
     // SAFETY: `local` covers `buffer`, and the kernel checks `remote`.

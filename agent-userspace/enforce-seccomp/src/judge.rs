@@ -1,11 +1,15 @@
 //! Asks the table about an operation, and records the answer.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cerco_core::event::{ProcessId, Resource, Rules, Verdict};
-use cerco_core::table::{Table, header, slot};
+use cerco_core::event::{FileContext, ProcessId, Resource, Rules, Verdict};
+use cerco_core::table::{LANES, Table, header, slot};
 use cerco_core::{Action, Builtin, Outcome, Request, decide};
 use cerco_enforce::Operation;
+use cerco_linux::is_casefolded;
 use rustix::io::Errno;
 
 use crate::caller::Call;
@@ -71,7 +75,8 @@ impl Call<'_> {
                 continue;
             }
             let path = self.judged_path(action, name)?;
-            let ruling = self.ask_holding(gained, action, Resource::File { path })?;
+            let resource = Resource::File { path, context: name.context };
+            let ruling = self.ask_holding(gained, action, resource)?;
             gained |= ruling.outcome.gained;
             if ruling.verdict == Verdict::Deny {
                 return self.enact(ruling);
@@ -114,6 +119,28 @@ impl Call<'_> {
 
     /// `pending` are marks that the run is about to gain.
     fn ask_holding(&self, pending: u32, action: Action, resource: Resource) -> Result<Ruling> {
+        let ruling = self.ask_as_given(pending, action, resource)?;
+        let (Resource::File { path, context } | Resource::Program { path, context, .. }) =
+            &ruling.resource
+        else {
+            return Ok(ruling);
+        };
+        // Looking for a casefolded folder is slow, and few paths have another spelling's rights.
+        if context.ignores_case
+            || ruling.verdict == Verdict::Deny
+            || !spelling_matters(self.table(), path, *context)
+            || !is_casefolded(Path::new(OsStr::from_bytes(path)))
+        {
+            return Ok(ruling);
+        }
+        let mut resource = ruling.resource;
+        if let Resource::File { context, .. } | Resource::Program { context, .. } = &mut resource {
+            context.ignores_case = true;
+        }
+        self.ask_as_given(pending, action, resource)
+    }
+
+    fn ask_as_given(&self, pending: u32, action: Action, resource: Resource) -> Result<Ruling> {
         let (state, table) = (&self.run.state, self.table());
         if self.run.proving.load(SeqCst) {
             return Err(Errno::ACCESS);
@@ -161,7 +188,7 @@ impl Call<'_> {
 
     pub(crate) fn refuse_file(&self, action: Action, name: &Name, builtin: Builtin) -> Errno {
         let errno = if builtin == Builtin::Move { Errno::XDEV } else { Errno::ACCESS };
-        self.refuse(action, Resource::File { path: name.path.clone() }, builtin, errno)
+        self.refuse(action, name.resource(), builtin, errno)
     }
 
     /// Refuses a new name for the sake of the policy's own rules, which audit mode only reports.
@@ -169,7 +196,7 @@ impl Call<'_> {
         if !self.run.state.audit() {
             return Err(self.refuse_file(Action::Create, name, builtin));
         }
-        let resource = Resource::File { path: name.path.clone() };
+        let resource = name.resource();
         self.enact_builtin(Action::Create, resource, builtin, Verdict::WouldDeny)
     }
 
@@ -198,6 +225,17 @@ impl Call<'_> {
         let policy_version = self.table().word(header::VERSION as u32);
         Operation { process, action, resource, policy_version, marks }
     }
+}
+
+/// Whether any rule would see `path` differently in a folder that ignores case.
+pub(crate) fn spelling_matters(table: &[u32], path: &[u8], context: FileContext) -> bool {
+    let classes = |ignores_case| {
+        let mut request = Request::default();
+        request.set_context(FileContext { ignores_case, ..context }.bits());
+        request.set_path(table, path);
+        request.values.first_chunk::<{ 2 * LANES }>().copied()
+    };
+    classes(false) != classes(true)
 }
 
 /// The entry of a process's or thread's folder that `name` is at or beneath.

@@ -55,6 +55,11 @@ impl Listener {
         self.state().contains(PollFlags::IN)
     }
 
+    /// False once every confined process has gone.
+    pub(crate) fn wait_for_call(&self) -> bool {
+        cerco_linux::wait_for([&self.0], None) && !self.is_unused()
+    }
+
     /// Whether every confined process has gone.
     pub(crate) fn is_unused(&self) -> bool {
         self.state().contains(PollFlags::HUP)

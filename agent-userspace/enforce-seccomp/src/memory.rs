@@ -1,6 +1,6 @@
 //! What one system call leaves for later ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, RwLock};
@@ -17,6 +17,8 @@ pub(crate) struct Memory {
     pub(crate) writers: RwLock<()>,
     pub(crate) loaders: Loaders,
     pub(crate) bound: Mutex<Bound>,
+    /// The System V objects that the run has made, by kind and id.
+    pub(crate) ipc: Mutex<HashSet<(i64, i32)>>,
 }
 
 /// Processes that are starting a dynamic loader as a program, and have yet to open what it loads.

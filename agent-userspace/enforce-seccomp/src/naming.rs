@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cerco_core::MAX_PATH;
+use cerco_core::event::{FileContext, Resource};
 use cerco_core::machine::{HOLDING_SETTINGS, SHOWING_KERNEL};
 use cerco_policy::HostMounts;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,6 +17,7 @@ use rustix::io::Errno;
 use rustix::path::DecInt;
 
 use crate::errno::Result;
+use crate::made::Made;
 use crate::object::{Facts, Object};
 use crate::procfs;
 
@@ -45,13 +47,26 @@ pub(crate) enum Area {
 pub(crate) struct Name {
     pub(crate) path: Vec<u8>,
     pub(crate) area: Area,
+    /// A casefolded folder isn't looked for until that would change a verdict.
+    pub(crate) context: FileContext,
+    /// Whether a file that the run puts there will be noted as its own.
+    pub(crate) is_tracked: bool,
 }
 
 impl Name {
+    fn new(path: Vec<u8>, area: Area) -> Self {
+        Self { path, area, context: FileContext::default(), is_tracked: false }
+    }
+
+    pub(crate) fn resource(&self) -> Resource {
+        Resource::File { path: self.path.clone(), context: self.context }
+    }
+
     pub(crate) fn child(&self, name: &[u8]) -> Self {
         let folder = self.path.strip_suffix(b"/").unwrap_or(&self.path);
         let path = [folder, b"/", name].concat();
-        Self { area: if path.len() > MAX_PATH { Area::Unnameable } else { self.area }, path }
+        let area = if path.len() > MAX_PATH { Area::Unnameable } else { self.area };
+        Self { path, area, ..*self }
     }
 
     /// For [`Area::Process`], what follows the pid.
@@ -73,6 +88,7 @@ pub(crate) struct Namer {
     /// Held only to see when they change.
     mountinfo: OwnedFd,
     mounts: Mutex<Option<Arc<Mounts>>>,
+    pub(crate) made: Made,
 }
 
 impl Namer {
@@ -82,6 +98,7 @@ impl Namer {
             descriptors: open("/proc/self/fd", OFlags::PATH)?,
             mountinfo: open("/proc/self/mountinfo", OFlags::RDONLY)?,
             mounts: Mutex::default(),
+            made: Made::default(),
         };
         namer.mounts()?;
         Ok(namer)
@@ -101,11 +118,11 @@ impl Namer {
         let number = DecInt::new(object.fd.as_raw_fd());
         let mut path = match rustix::fs::readlinkat(&self.descriptors, number, Vec::new()) {
             Ok(path) => path.into_bytes(),
-            Err(Errno::NAMETOOLONG) => return Ok(Name { path: vec![], area: Area::Unnameable }),
+            Err(Errno::NAMETOOLONG) => return Ok(Name::new(vec![], Area::Unnameable)),
             Err(errno) => return Err(errno),
         };
         if !path.starts_with(b"/") {
-            return Ok(Name { path, area: Area::Anonymous });
+            return Ok(Name::new(path, Area::Anonymous));
         }
         let is_literal = || Facts::at(CWD, &path).is_ok_and(|found| found.id == object.facts.id);
         let deleted = path.ends_with(DELETED) && !is_literal();
@@ -116,9 +133,9 @@ impl Namer {
         let Some(&area) = mounts.areas.get(&object.facts.mount) else {
             // The path of a file on a mount that the host lacks says nothing about the host.
             return Ok(if deleted && path.starts_with(b"/memfd:") {
-                Name { path: path.split_off(1), area: Area::Memory }
+                Name::new(path.split_off(1), Area::Memory)
             } else {
-                Name { path, area: Area::Unnameable }
+                Name::new(path, Area::Unnameable)
             });
         };
         if !mounts.principal.contains(&object.facts.mount) {
@@ -134,7 +151,12 @@ impl Namer {
             Area::Proc => split_process(&path).map_or(area, |(pid, _)| Area::Process(pid)),
             _ => area,
         };
-        Ok(Name { path, area })
+        let context = FileContext {
+            same_run: area == Area::Ordinary && self.made.covers(&path, &object.facts),
+            ignores_case: mounts.ignoring_case.contains(&object.facts.mount),
+            harmless_config: false,
+        };
+        Ok(Name { context, ..Name::new(path, area) })
     }
 
     /// The host's mounts, read again if they have changed.
@@ -158,6 +180,7 @@ struct Mounts {
     areas: HashMap<u64, Area>,
     /// The mounts whose paths are already the host's names for their files.
     principal: HashSet<u64>,
+    ignoring_case: HashSet<u64>,
 }
 
 impl Mounts {
@@ -177,6 +200,8 @@ impl Mounts {
         let mut devices = HashSet::new();
         let first_of_each = host.anchors().iter().filter(|mount| devices.insert(mount.device));
         let principal = first_of_each.map(|mount| mount.id.into()).collect();
-        Self { host, areas, principal }
+        let ignoring_case = host.all().filter(|mount| mount.may_ignore_case());
+        let ignoring_case = ignoring_case.map(|mount| mount.id.into()).collect();
+        Self { host, areas, principal, ignoring_case }
     }
 }

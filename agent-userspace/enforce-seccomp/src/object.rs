@@ -40,6 +40,7 @@ pub(crate) struct Facts {
     pub(crate) kind: FileType,
     pub(crate) mode: u32,
     pub(crate) owner: u32,
+    pub(crate) links: u32,
     pub(crate) id: FileId,
     pub(crate) mount: u64,
     /// Major and minor, for a device.
@@ -58,6 +59,7 @@ impl Facts {
         let wanted = StatxFlags::TYPE
             | StatxFlags::MODE
             | StatxFlags::UID
+            | StatxFlags::NLINK
             | StatxFlags::INO
             | StatxFlags::BTIME
             | StatxFlags::MNT_ID;
@@ -80,6 +82,7 @@ impl From<Statx> for Facts {
             kind: FileType::from_raw_mode(stat.stx_mode.into()),
             mode: stat.stx_mode.into(),
             owner: stat.stx_uid,
+            links: stat.stx_nlink,
             id: (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino),
             mount: stat.stx_mnt_id,
             device: (stat.stx_rdev_major, stat.stx_rdev_minor),

@@ -5,12 +5,14 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use cerco_core::context::REPOSITORY;
 use cerco_core::{Action, Builtin};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::caller::Call;
 use crate::errno::Result;
+use crate::made::takes_names;
 use crate::naming::{Area, Name};
 use crate::object::{Facts, Object};
 use crate::procfs;
@@ -123,7 +125,26 @@ impl Call<'_> {
     }
 
     pub(crate) fn name_entry(&self, entry: &Entry) -> Result<Name> {
-        Ok(self.run.namer.name(&entry.folder)?.child(entry.name()))
+        let folder = self.run.namer.name(&entry.folder)?;
+        let mut name = folder.child(entry.name());
+        let is_shared = takes_names(&entry.folder.facts, &folder.path);
+        if is_shared || entry.name() == REPOSITORY {
+            let occupant = entry.occupant()?;
+            name.is_tracked = occupant.is_none_or(|it| self.run.namer.made.is_own(&name.path, &it));
+            // Any name may be taken in a shared folder. A `.git` is the run's only once it is made.
+            name.context.same_run |= name.is_tracked && (is_shared || occupant.is_some());
+        }
+        Ok(name)
+    }
+
+    /// Carries out `make`, which puts a file at `entry`.
+    pub(crate) fn make<T>(
+        &self,
+        (entry, name): (&Entry, &Name),
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let made = &self.run.namer.made;
+        if name.is_tracked { made.note(&entry.folder, entry.name(), make) } else { make() }
     }
 
     pub(crate) fn is_own(&self, pid: u32) -> bool {

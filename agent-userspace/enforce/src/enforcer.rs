@@ -1,6 +1,7 @@
 //! The interface between the supervisor and a backend.
 
 use std::io;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -22,4 +23,13 @@ pub trait Enforcer: Send + Sync {
 
     /// Fails unless it was this enforcer that denied what the process tried.
     fn end_proof(&self, pid: u32) -> Result<()>;
+
+    /// Treats these names in shared folders as if the run had made them.
+    fn adopt(&self, paths: &[PathBuf]) -> Result<()>;
+
+    /// Those of `paths` that the run made, if they are in a shared folder or are called `.git`.
+    fn made_among(&self, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>>;
+
+    /// Whether the run has made any `.git`.
+    fn has_made_repository(&self) -> Result<bool>;
 }

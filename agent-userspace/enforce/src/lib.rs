@@ -9,5 +9,5 @@ mod state;
 
 pub use backend::{Backend, Unavailable};
 pub use enforcer::Enforcer;
-pub use privileged::{Datagram, ExecStage, Privileged};
+pub use privileged::{Datagram, ExecStage, MadeName, Privileged};
 pub use state::{NO_PROCESS, Operation, Refused, RunState};

@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use anyhow::Result;
+use cerco_core::event::FileContext;
 use serde::{Deserialize, Serialize};
 
 /// A program that an `execve` is about to start, or a script on the way to it.
@@ -14,6 +15,17 @@ pub struct ExecStage {
     pub command: Vec<u8>,
     /// How many arguments follow the command. They are the last ones in the final list.
     pub arguments: u32,
+    pub context: FileContext,
+}
+
+/// A name that the kernel saw a run make.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MadeName {
+    /// The filesystem's major and minor numbers, as `mountinfo` has them.
+    pub device: (u32, u32),
+    /// The inode number of its folder.
+    pub folder: u64,
+    pub name: Vec<u8>,
 }
 
 /// A message that a process of the run sends on a Unix socket.
@@ -38,6 +50,12 @@ pub trait Privileged: Send + Sync {
 
     /// Lets the table decide, and gives how many operations the programs have denied until now.
     fn end_proof(&self, pid: u32) -> Result<u64>;
+
+    /// The names whose makers the security hooks track, and that the run has made.
+    fn made(&self) -> Result<Vec<MadeName>>;
+
+    /// Adds to those, unless another run has the name.
+    fn adopt(&self, names: Vec<MadeName>) -> Result<()>;
 
     /// Announces what thread `tid` was permitted to execute: any scripts first, the binary last.
     ///

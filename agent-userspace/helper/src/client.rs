@@ -155,6 +155,14 @@ impl Privileged for Helper {
         self.ask(Request::EndProof(pid))
     }
 
+    fn made(&self) -> Result<Vec<cerco_enforce::MadeName>> {
+        self.ask(Request::Made)
+    }
+
+    fn adopt(&self, names: Vec<cerco_enforce::MadeName>) -> Result<()> {
+        self.ask(Request::Adopt(names))
+    }
+
     fn expect_exec(&self, tid: u32, stages: Vec<ExecStage>) -> Result<()> {
         self.ask(Request::ExpectExec(tid, stages))
     }

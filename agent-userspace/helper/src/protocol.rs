@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 
 use cerco_core::Protocol;
-use cerco_enforce::{Backend, Datagram, ExecStage};
+use cerco_enforce::{Backend, Datagram, ExecStage, MadeName};
 use cerco_enforce_bpf::Ticket;
 use cerco_linux::{Ids, Limits};
 use cerco_trace::Fingerprints;
@@ -91,6 +91,10 @@ pub enum Request {
     Check,
     /// Lifts the rules from an attached cgroup, or ends the processes of a new one.
     End,
+    /// Gives the run's [`MadeName`]s.
+    Made,
+    /// Adds to them. It changes only what the run's own rules say.
+    Adopt(Vec<MadeName>),
     ExpectExec(u32, Vec<ExecStage>),
     /// Gives whether the process may go on.
     ConfirmExec(u32),

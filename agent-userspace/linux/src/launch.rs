@@ -145,7 +145,7 @@ impl Drop for Child {
 }
 
 /// `None` in the child.
-fn fork() -> io::Result<Option<Pid>> {
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: the child takes no lock but the allocator's, which the C library hands over.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),

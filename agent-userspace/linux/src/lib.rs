@@ -16,6 +16,8 @@ pub mod lsm;
 pub mod procfs;
 pub mod role;
 pub mod signals;
+mod spelling;
+mod successor;
 pub mod time;
 mod user;
 
@@ -25,4 +27,6 @@ pub use front::{Exit, Front};
 pub use heap::trim_heap;
 pub use launch::Child;
 pub use limits::{Limits, Usage, available_controllers};
+pub use spelling::is_casefolded;
+pub use successor::Successor;
 pub use user::{Ids, User, is_root, leave_holder};

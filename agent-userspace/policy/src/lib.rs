@@ -25,6 +25,7 @@ pub use error::{Error, Location};
 pub use hosts::Hosts;
 pub use load::source::read_text;
 pub use load::{Preset, Selection, Setting, agent_for_command, default_forbids};
+pub use meaning::special_root;
 pub use mounts::{HostMounts, Mount};
 pub use policy::{Policy, Ruling};
 pub use rule::{Effect, Rule};

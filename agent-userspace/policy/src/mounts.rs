@@ -5,6 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use cerco_core::machine::IGNORING_CASE;
+
 /// The kernel gives up after as many links.
 const MAX_LINKS: usize = 40;
 
@@ -84,7 +86,7 @@ impl HostMounts {
     }
 
     /// Descends from the top mount as the kernel would, so that hidden mounts are passed over.
-    fn mount_of(&self, path: &Path) -> Option<&Mount> {
+    pub fn mount_of(&self, path: &Path) -> Option<&Mount> {
         let on_the_way: Vec<_> = (self.all.iter())
             .filter(|(mount, _)| {
                 let point = mount.mount_point.as_os_str().as_bytes();
@@ -109,6 +111,11 @@ impl HostMounts {
 }
 
 impl Mount {
+    /// Whether its kind of filesystem ignores case, or may.
+    pub fn may_ignore_case(&self) -> bool {
+        self.fs_type.split('.').next().is_some_and(|kind| IGNORING_CASE.contains(&kind))
+    }
+
     fn shows(&self, device: (u32, u32), inner: &Path) -> bool {
         self.device == device && inner.starts_with(&self.root)
     }

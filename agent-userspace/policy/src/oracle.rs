@@ -131,14 +131,17 @@ fn describe(
         entity(uid(kind, "")?, attributes, HashSet::new())
     };
     Some(match resource {
-        Resource::File { path } => (path_entity(path, named)?, Vec::new()),
+        Resource::File { path, context } => {
+            let harmless = ("harmlessConfig", Value::new_bool(context.harmless_config));
+            (path_entity(path, named)?, [same_run(&context.same_run), vec![harmless]].concat())
+        }
         Resource::Socket { path, same_run: value } => (path_entity(path, named)?, same_run(value)),
-        Resource::Program { path, command, arguments } => {
+        Resource::Program { path, command, arguments, context } => {
             let line = [std::slice::from_ref(command), arguments].concat().join(&b' ');
             let args = Value::new_set(arguments.iter().map(text));
-            let context =
+            let call =
                 vec![("command", text(command)), ("args", args), ("commandLine", text(line))];
-            (path_entity(path, named)?, context)
+            (path_entity(path, named)?, [same_run(&context.same_run), call].concat())
         }
         Resource::Endpoint { host, ip, port, protocol, same_run: value } => {
             let ip = Value::new_ip(ip.to_canonical().to_string());

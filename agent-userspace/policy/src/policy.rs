@@ -1,10 +1,12 @@
 //! A loaded policy, and what can be asked of it.
 
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use cerco_core::event::Resource;
 use cerco_core::table::{DIAGRAMS, leaf};
-use cerco_core::{Action, Request};
+use cerco_core::{Action, Builtin, Request};
+use cerco_git::{Leftovers, Survey};
 use serde::{Deserialize, Serialize};
 
 use crate::compile::Space;
@@ -26,6 +28,8 @@ pub struct Policy {
     text: String,
     #[serde(skip)]
     files: Vec<PathBuf>,
+    #[serde(skip)]
+    repositories: Option<(Vec<PathBuf>, Survey)>,
     agent: String,
     user: String,
     #[serde(skip)]
@@ -47,9 +51,35 @@ pub struct Ruling {
 impl Policy {
     /// Reads, binds and compiles the selected rules.
     pub fn load(selection: &Selection, setting: &Setting) -> Result<Self, Error> {
-        with_deep_stack(|| {
+        let policy = with_deep_stack(|| {
             Ok(Self::new(load::load(selection, setting)?, &setting.agent, &setting.user))
-        })
+        })?;
+        let reads = selection.reads.iter().map(|path| (Action::Read, path));
+        for (action, path) in reads.chain(selection.writes.iter().map(|it| (Action::Write, it))) {
+            policy.check_handed_in(action, path)?;
+        }
+        Ok(policy)
+    }
+
+    /// A flag that a forbid would void is refused.
+    fn check_handed_in(&self, action: Action, path: &Path) -> Result<(), Error> {
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let ruling =
+            self.decide(action, &Resource::file(real.into_os_string().into_vec()), b"/", 0);
+        let Some(id) = ruling.rules.first().filter(|_| !ruling.allowed) else { return Ok(()) };
+        let hint = match ruling.builtin {
+            true => "that rule holds for every run".into(),
+            false => format!("if you mean it, add --drop-rule {id}"),
+        };
+        let flag = action.name();
+        Err(Error::new(format!("--{flag} {path:?} would have no effect: `{id}` forbids it"))
+            .hint(hint))
+    }
+
+    /// Starts to watch the repositories that its rules guard, if they guard any.
+    pub fn watch_repositories(&self) -> Option<Leftovers> {
+        let (roots, survey) = self.repositories.clone()?;
+        self.rule("no-planted-repository").map(|_| Leftovers::watch(roots, survey))
     }
 
     /// The rules in `text` and the built-in ones, with no preset.
@@ -64,9 +94,9 @@ impl Policy {
     }
 
     fn new(loaded: load::Loaded, agent: &str, user: &str) -> Self {
-        let load::Loaded { rules, meanings, compiled, marks, files } = loaded;
-        let ids =
-            |set: &Vec<u32>| set.iter().map(|rule| rules[*rule as usize].id.clone()).collect();
+        let load::Loaded { rules, meanings, compiled, marks, files, repositories } = loaded;
+        let id = |rule: &u32| rules.get(*rule as usize).map_or(Builtin::Spelling.id(), |it| &it.id);
+        let ids = |set: &Vec<u32>| set.iter().map(id).map(str::to_owned).collect();
         let mut text = format!("{}{}\n", load::MARKS_LINE, serde_json::json!(marks));
         text.extend(rules.iter().flat_map(|rule| ["\n", &rule.text, "\n"]));
         Self {
@@ -80,6 +110,7 @@ impl Policy {
             marks,
             text,
             files,
+            repositories,
         }
     }
 
@@ -209,7 +240,7 @@ impl std::fmt::Debug for Policy {
 impl Ruling {
     /// For a request that could not be judged.
     pub(crate) fn internal_error() -> Self {
-        let rules = vec![cerco_core::Builtin::InternalError.id().into()];
+        let rules = vec![Builtin::InternalError.id().into()];
         Self { builtin: true, rules, ..Self::default() }
     }
 }

@@ -53,7 +53,7 @@ pub fn narrowest_permit(id: &str, action: Action, resource: &Resource) -> Option
         ),
         (
             _,
-            Resource::File { path }
+            Resource::File { path, .. }
             | Resource::Program { path, .. }
             | Resource::Socket { path, .. },
         ) => (action, path_is("resource", path)?),

@@ -38,6 +38,10 @@ pub(crate) fn summary(trace: &Trace, id: &str, internal_errors: u64) -> Result<S
         if group.targets.len() > TARGETS_SHOWN {
             write!(text, "\n    and {} more", group.targets.len() - TARGETS_SHOWN)?;
         }
+        let first = group.targets.first().filter(|_| group.rules.is_empty());
+        if let Some(flag) = first.and_then(|it| words::flag_for(it.action, &it.resource)) {
+            write!(text, "\n    {} would permit the first", printable(flag.as_bytes()))?;
+        }
     }
     // Programs mostly find a way round these, but one that has failed may not have.
     if run.exit_code != Some(0) {

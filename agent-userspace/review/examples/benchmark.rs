@@ -83,14 +83,12 @@ fn decision(number: u64, time: i64, process: ProcessId, random: &mut fastrand::R
             number / 20 % 20,
             number % 20
         );
-        Resource::File { path: path.into() }
+        Resource::file(path)
     };
     let (action, resource, verdict) = match number {
-        _ if number % 100_000 == 777 => (
-            Action::Read,
-            Resource::File { path: format!("{WORKSPACE}/.env").into() },
-            Verdict::Deny,
-        ),
+        _ if number % 100_000 == 777 => {
+            (Action::Read, Resource::file(format!("{WORKSPACE}/.env")), Verdict::Deny)
+        }
         _ if number % 2000 == 1 => {
             let (host, ip) = (format!("api{}.example.com", number % 7), [192, 0, 2, 1].into());
             let resource = Resource::Endpoint {

@@ -25,9 +25,18 @@ pub fn is_virtual(path: &str) -> bool {
     ["/dev", "/proc", "/sys"].iter().any(|folder| within(path, folder)) && !within(path, "/dev/shm")
 }
 
+/// The shared folders in which programs keep temporary files.
+pub const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// The name directly in a temporary folder that `path` is at or beneath.
+pub fn temporary_entry(path: &str) -> Option<&str> {
+    let rest = TEMPORARY_FOLDERS.iter().find_map(|it| path.strip_prefix(it)?.strip_prefix('/'))?;
+    Some(&path[..path.len() - rest.len() + rest.find('/').unwrap_or(rest.len())])
+}
+
 /// Whether it is a device or a temporary file, rather than something of the user's.
 pub fn is_scratch(path: &str, run: &About) -> bool {
-    let temporary = ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|folder| within(path, folder));
+    let temporary = TEMPORARY_FOLDERS.iter().any(|folder| within(path, folder));
     (temporary || is_virtual(path) || path.starts_with("private:"))
         && !within(path, &run.workspace)
         && !within(path, &run.home)

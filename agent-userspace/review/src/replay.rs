@@ -1,16 +1,17 @@
 //! Judges a recorded run again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use cerco_core::Action;
-use cerco_core::event::Verdict;
+use cerco_core::event::{Resource, Verdict};
 use cerco_policy::{Policy, Setting};
 use cerco_trace::{Event, REDACTED, Run, Trace, unescape};
 use serde::Serialize;
 
+use crate::places::temporary_entry;
 use crate::{Error, Progress, Result, each_event, words};
 
 const MOST_DIFFERENCES: usize = 1000;
@@ -85,7 +86,7 @@ pub fn replay(
             Policy::from_bound(&stored.text, &run.agent, &run.user).map_err(Error::Policy)?,
         );
     }
-    let mut tally = Tally::default();
+    let (mut tally, mut made) = (Tally::default(), HashSet::new());
     let finished = each_event(trace, run, progress, |event| {
         let ruling = &event.ruling;
         tally.result.marks_before.extend(ruling.gained.iter().cloned());
@@ -102,7 +103,19 @@ pub fn replay(
             Some(_) => judge.mark_bits(&tally.result.marks_after),
             None => judge.mark_bits(&ruling.marks),
         };
-        let again = judge.decide(ruling.action, &event.target(), &event.program_path(), marks);
+        let mut target = event.target();
+        // An older trace doesn't say which temporary files are the run's, but it shows them being made.
+        if let Resource::File { context, .. } | Resource::Program { context, .. } = &mut target
+            && let Some(entry) = temporary_entry(&event.resource)
+            && policy.is_some()
+            && !context.same_run
+        {
+            if ruling.action == Action::Create && entry == event.resource && ruling.went_ahead() {
+                made.insert(entry.to_owned());
+            }
+            context.same_run = made.contains(entry);
+        }
+        let again = judge.decide(ruling.action, &target, &event.program_path(), marks);
         tally.add(
             &event,
             Judgement {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cerco_core::{Action, IPC, KEYRING};
 use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -111,6 +112,22 @@ pub fn gap(gap: &Gap) -> String {
 /// The deciding rules, or that there were none.
 pub fn rules(ids: &[String]) -> String {
     if ids.is_empty() { "no rule permits it".to_owned() } else { ids.join(", ") }
+}
+
+/// The option that permits an operation that no rule does, as it is typed.
+pub fn flag_for(action: Action, resource: &str) -> Option<String> {
+    let (flag, value) = match action {
+        _ if [KEYRING, IPC].contains(&resource) => ("--write", resource),
+        Action::Listen => ("--expose", resource.rsplit(':').next()?),
+        Action::Connect | Action::Resolve => ("--allow-host", resource),
+        _ if !resource.starts_with('/') => return None,
+        Action::Read | Action::Exec => ("--read", resource),
+        Action::Write | Action::Create | Action::Delete | Action::SetAttributes => {
+            ("--write", resource)
+        }
+        _ => return None,
+    };
+    Some(shell_words(&[flag, value].map(String::from)))
 }
 
 /// An event's resource, with a program's arguments.

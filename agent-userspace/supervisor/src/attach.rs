@@ -38,6 +38,8 @@ impl Attachment {
     ) -> Result<Self> {
         let signals = Signals::catch()?;
         front.relay_to_self()?;
+        request.setting.in_container = workload.is_container();
+        request.setting.git_config_unread = true;
         let (policy, helper) = (load_policy(&connection, &mut request)?, &connection.helper);
         let mut enforcement = strongest_backend(request.options.backend, |backend| {
             let message = "attach needs lsm or fmod-ret, since seccomp can't be put on a process that is already running";

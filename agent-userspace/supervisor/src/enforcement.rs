@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cerco_core::table::header;
 use cerco_enforce::{Backend, Enforcer, Unavailable};
 use cerco_enforce_bpf::{BpfEnforcer, RunHandle};
-use cerco_enforce_seccomp::SeccompEnforcer;
+use cerco_enforce_seccomp::{SeccompEnforcer, WithConfigReader};
 use cerco_helper::Helper;
 use cerco_helper::protocol::{Plan, Prepared, Request, Settings, Target};
 use cerco_linux::cgroup::Cgroup;
@@ -103,6 +103,11 @@ impl Enforcement {
         if !backend.in_kernel() {
             let (state, path) = (handle.clone(), cgroup.path().to_owned());
             enforcer = Box::new(SeccompEnforcer::start(enforcer, state, helper.clone(), path)?);
+        } else if matches!(target, Target::New(_))
+            && policy.text().contains("harmlessConfig")
+            && WithConfigReader::is_possible()
+        {
+            enforcer = Box::new(WithConfigReader::new(enforcer, handle.clone())?);
         }
         let mut enforcement = Self {
             backend,
@@ -133,6 +138,10 @@ impl Enforcement {
         self.enforcer.admit(child.pid())?;
         child.prove().and_then(|()| self.enforcer.end_proof(child.pid())).context(Unavailable)?;
         Ok(child)
+    }
+
+    pub(crate) fn enforcer(&self) -> &dyn Enforcer {
+        &*self.enforcer
     }
 
     /// Whether `policy` could take the place of the one in force.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cerco_enforce_seccomp::WithConfigReader;
 use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
 use cerco_linux::cgroup::Cgroup;
 use cerco_linux::{Child, Exit, Front, Limits};
@@ -17,6 +18,7 @@ use rustix::process::Signal;
 use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
 use crate::request::Request;
+use crate::shared::hand_in_streams;
 use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
 
 /// Names the socket at which a run hears of its own denials.
@@ -56,6 +58,8 @@ impl Run {
         command: Command,
     ) -> Result<Self> {
         let Command { words, mut environment, limits, timeout } = command;
+        hand_in_streams(&mut request.setting);
+        request.setting.git_config_unread = !WithConfigReader::is_possible();
         let (policy, folder) =
             (load_policy(&connection, &mut request)?, connection.helper.folder());
         if Network::inspects(&policy, &request.secrets)

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use cerco_core::event::{Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
 use cerco_enforce::{NO_PROCESS, Operation, RunState};
+use cerco_git::Leftovers;
 use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
 use cerco_linux::{Channel, Limits, cgroup, confine};
 use cerco_policy::{Effect, Policy};
@@ -21,6 +22,7 @@ use crate::connection::Connection;
 use crate::control::{self, Order};
 use crate::enforcement::Enforcement;
 use crate::request::Request;
+use crate::shared::LeftBehind;
 use crate::way_out;
 
 /// How often to look at what gives no sign when it changes.
@@ -42,6 +44,8 @@ pub(crate) struct Supervisor {
     limits: Limits,
     limit_hits: [u64; 3],
     last_check: Instant,
+    repositories: Option<Leftovers>,
+    left_behind: Option<LeftBehind>,
     /// Last, since dropping it waits for the processes that the others talk to.
     pub(crate) connection: Connection,
 }
@@ -92,6 +96,12 @@ impl Supervisor {
         let (recorder, control) =
             start().context("nothing was run, because it can't be recorded")?;
         let (mounts, last_check) = (File::open("/proc/self/mountinfo")?, Instant::now());
+        // In audit mode nothing is held back, and a container's paths are its own.
+        let on_host = !request.setting.in_container;
+        let repositories =
+            enforcement.policy.watch_repositories().filter(|_| on_host && !request.options.audit);
+        let left_behind = on_host.then(|| LeftBehind::of(&request.setting));
+        left_behind.iter().try_for_each(|left| left.hand_in(enforcement.enforcer()))?;
         confine::without_programs_or_sockets()?;
         Ok(Self {
             request,
@@ -102,6 +112,8 @@ impl Supervisor {
             limits,
             limit_hits: [0; 3],
             last_check,
+            repositories,
+            left_behind,
             connection,
         })
     }
@@ -213,7 +225,13 @@ impl Supervisor {
         let mut summary = None;
         let mut finish = || {
             self.connection.helper.ask::<()>(protocol::Request::End)?;
-            let checked = self.check();
+            let checked = self.repositories.iter().try_for_each(|it| self.check_repositories(it));
+            let checked = checked.and(self.check());
+            if let Some(Err(error)) =
+                self.left_behind.as_ref().map(|it| it.update(self.enforcement.enforcer()))
+            {
+                log::debug!("later runs won't have this one's temporary files: {error:#}");
+            }
             self.enforcement.stop_network();
             summary = Some(self.recorder.ask(&cerco_recorder::Request::Finish(outcome))?);
             checked

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use cerco_core::event::{Resource, Verdict};
+use cerco_core::event::{FileContext, Resource, Verdict};
 use cerco_core::{Action, Protocol};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,14 @@ use serde::{Deserialize, Serialize};
 use crate::{Severity, unescape};
 
 /// Refusals that make a program take another way, which is judged in its turn.
-const ROUTINE: [&str; 4] =
-    ["builtin:move", "builtin:resolver-bypass", "builtin:protocol", "builtin:unmediated"];
+const ROUTINE: [&str; 6] = [
+    "builtin:move",
+    "builtin:resolver-bypass",
+    "builtin:protocol",
+    "builtin:unmediated",
+    "no-outside-command-lines",
+    "no-outside-counters",
+];
 
 /// What many events have in common: the kind of operation, and how it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -61,12 +67,56 @@ impl Ruling {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Detail {
-    Program { command: String, arguments: Vec<String> },
-    Socket { same_run: bool },
-    Endpoint { host: String, ip: IpAddr, port: u16, protocol: Protocol, same_run: bool },
-    Http { scheme: String, host: String, port: u16, method: String, path: String, query: String },
-    Name { addresses: Vec<IpAddr> },
+    File(#[serde(with = "sparse")] FileContext),
+    Program {
+        command: String,
+        arguments: Vec<String>,
+        #[serde(flatten, with = "sparse")]
+        context: FileContext,
+    },
+    Socket {
+        same_run: bool,
+    },
+    Endpoint {
+        host: String,
+        ip: IpAddr,
+        port: u16,
+        protocol: Protocol,
+        same_run: bool,
+    },
+    Http {
+        scheme: String,
+        host: String,
+        port: u16,
+        method: String,
+        path: String,
+        query: String,
+    },
+    Name {
+        addresses: Vec<IpAddr>,
+    },
     Other,
+}
+
+/// Stores only what is true of a file, which is seldom anything.
+mod sparse {
+    use std::collections::HashMap;
+
+    use cerco_core::event::FileContext;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    const NAMES: [&str; 3] = ["same_run", "harmless_config", "ignores_case"];
+
+    pub(super) fn serialize<S: Serializer>(of: &FileContext, to: S) -> Result<S::Ok, S::Error> {
+        let all = NAMES.into_iter().zip([of.same_run, of.harmless_config, of.ignores_case]);
+        to.collect_map(all.filter(|(_, holds)| *holds).collect::<Vec<_>>())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<FileContext, D::Error> {
+        let all = HashMap::<String, bool>::deserialize(from)?;
+        let [same_run, harmless_config, ignores_case] = NAMES.map(|it| all.get(it) == Some(&true));
+        Ok(FileContext { same_run, harmless_config, ignores_case })
+    }
 }
 
 /// One decision of a run, or several identical ones in a row.
@@ -79,7 +129,7 @@ pub struct Event {
     #[serde(flatten)]
     pub ruling: Arc<Ruling>,
     pub resource: String,
-    /// None for a file.
+    /// None for a file of which only the path is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<Arc<Detail>>,
     pub pid: u32,
@@ -93,7 +143,7 @@ pub struct Event {
 impl Event {
     /// The path of the file or program.
     pub fn path(&self) -> Option<&str> {
-        matches!(self.detail.as_deref(), None | Some(Detail::Program { .. }))
+        matches!(self.detail.as_deref(), None | Some(Detail::File(_) | Detail::Program { .. }))
             .then_some(&self.resource)
     }
 
@@ -116,6 +166,14 @@ impl Event {
         )
     }
 
+    /// Whether the run made the file or program, as far as that is tracked.
+    pub fn is_own_file(&self) -> bool {
+        matches!(
+            self.detail.as_deref(),
+            Some(Detail::File(context) | Detail::Program { context, .. }) if context.same_run
+        )
+    }
+
     /// The caller's program, as the bytes that were judged.
     pub fn program_path(&self) -> Vec<u8> {
         unescape(&self.program).into_owned()
@@ -127,8 +185,10 @@ impl Event {
         let string = |text: &String| String::from_utf8_lossy(&unescape(text)).into_owned();
         let resource = &self.resource;
         match self.detail.as_deref() {
-            None => Resource::File { path: bytes(resource) },
-            Some(Detail::Program { command, arguments }) => Resource::Program {
+            None => Resource::file(bytes(resource)),
+            Some(&Detail::File(context)) => Resource::File { path: bytes(resource), context },
+            Some(Detail::Program { command, arguments, context }) => Resource::Program {
+                context: *context,
                 path: bytes(resource),
                 command: bytes(command),
                 arguments: arguments.iter().map(bytes).collect(),

@@ -10,7 +10,7 @@ pub use config::{Config, HEAD, Offsets, SYSCALLS, Syscall};
 pub use record::{Attempt, Kind, Line, Name, Tail, verdict};
 pub use state::{
     Anchor, AnchorKey, AnchorRole, Binding, BindingKey, LEVELS, MAX_NAMES, MAX_RUNS, MAX_STAGES,
-    Origin, OriginKey, ProcessKey, Run, flag,
+    MadeKey, Maker, Origin, OriginKey, ProcessKey, Run, flag,
 };
 
 /// The dashboard sets this `TCP_USER_TIMEOUT`, in milliseconds, on its listening socket. The hooks

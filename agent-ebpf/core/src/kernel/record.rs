@@ -129,7 +129,8 @@ pub struct Tail {
     /// A [`crate::Builtin`], or 0 if `rule_sets` decided.
     pub builtin: u8,
     pub attempt: u8,
-    pub same_run: u8,
+    /// The [`crate::context`] bits. Of a socket or an endpoint, only the first.
+    pub context: u8,
     pub unused: [u8; 4],
 }
 

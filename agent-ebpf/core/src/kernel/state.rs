@@ -119,6 +119,26 @@ impl Anchor {
     }
 }
 
+/// A name in a folder.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct MadeKey {
+    /// The kernel's number for the filesystem, and the folder's inode number.
+    pub device: u64,
+    pub folder: u64,
+    /// Padded with zeros.
+    pub name: [u64; 32],
+}
+
+/// The run that made a name.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Maker {
+    pub cgroup: u64,
+    /// When an open began that makes it unless it exists. 0 once it is made.
+    pub opened: u64,
+}
+
 /// A process, or with `stage` from 1, one stage of its exec.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -8,14 +8,18 @@ impl Request {
     /// Sets whatever a table can test of `resource`. False for a kind that tables don't judge.
     pub fn set_resource(&mut self, table: &[u32], resource: &Resource) -> bool {
         match resource {
-            Resource::File { path } => self.set_path(table, path),
-            Resource::Program { path, command, arguments } => {
+            Resource::File { path, context } => {
+                self.set_context(context.bits());
+                self.set_path(table, path);
+            }
+            Resource::Program { path, command, arguments, context } => {
+                self.set_context(context.bits());
                 self.set_path(table, path);
                 self.set_command(table, command, arguments);
             }
             Resource::Socket { path, same_run } => {
+                self.set_context((*same_run).into());
                 self.set_path(table, path);
-                self.set_same_run(*same_run);
             }
             Resource::Endpoint { host, ip, port, protocol, same_run } => {
                 self.set_text(table, Attribute::Host, host.as_bytes());

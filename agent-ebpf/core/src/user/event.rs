@@ -9,7 +9,7 @@ use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::table::DIAGRAMS;
-use crate::{Action, Builtin, Protocol};
+use crate::{Action, Builtin, Protocol, context};
 
 /// A process. A pid can be reused, but not with the same start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -112,12 +112,14 @@ pub enum Rules {
 pub enum Resource {
     File {
         path: Vec<u8>,
+        context: FileContext,
     },
     /// `arguments` are those after the command.
     Program {
         path: Vec<u8>,
         command: Vec<u8>,
         arguments: Vec<Vec<u8>>,
+        context: FileContext,
     },
     Socket {
         path: Vec<u8>,
@@ -147,6 +149,39 @@ pub enum Resource {
     Other {
         text: String,
     },
+}
+
+impl Resource {
+    /// A file of which nothing is known but its path.
+    pub fn file(path: impl Into<Vec<u8>>) -> Self {
+        Self::File { path: path.into(), context: FileContext::default() }
+    }
+}
+
+/// A file's [`context`] bits, by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileContext {
+    pub same_run: bool,
+    pub harmless_config: bool,
+    pub ignores_case: bool,
+}
+
+impl FileContext {
+    /// Any other bits are ignored.
+    pub fn from_bits(bits: u8) -> Self {
+        Self {
+            same_run: bits & context::SAME_RUN != 0,
+            harmless_config: bits & context::HARMLESS_CONFIG != 0,
+            ignores_case: bits & context::IGNORES_CASE != 0,
+        }
+    }
+
+    /// The inverse of [`Self::from_bits`].
+    pub fn bits(self) -> u8 {
+        (u8::from(self.same_run) * context::SAME_RUN)
+            | (u8::from(self.harmless_config) * context::HARMLESS_CONFIG)
+            | (u8::from(self.ignores_case) * context::IGNORES_CASE)
+    }
 }
 
 /// Serialises an enum as its name. Those that the eBPF programs share can't derive that.

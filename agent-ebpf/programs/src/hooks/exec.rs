@@ -11,6 +11,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{lsm, raw_tracepoint};
 use aya_ebpf::programs::{LsmContext, RawTracePointContext};
+use cerco_core::context::SAME_RUN;
 use cerco_core::kernel::{Kind, Line, MAX_STAGES, Run, Syscall};
 use cerco_core::table::slot;
 use cerco_core::{Action, Builtin, MAX_PATH, Step, index, repeat};
@@ -35,7 +36,9 @@ hook! {
         Authorizer::with(run, caller, |authorizer| {
             let is_first = exec.u64(offset!(exec_interpreter)) == exec.u64(offset!(exec_filename));
             let vector = proposed_vector();
-            authorizer.name(FIRST, Location::of_file(exec.follow(offset!(exec_file))));
+            let location = Location::of_file(exec.follow(offset!(exec_file)));
+            authorizer.name(FIRST, location);
+            authorizer.find_context(FIRST, location.dentry);
             authorizer.name_command(exec);
             if authorizer.program_has_name() {
                 authorizer.start_scan(Source::proposed(vector));
@@ -331,6 +334,10 @@ impl Authorizer {
             self.scratch.walk.naming = Naming::Named;
         } else {
             self.name(FIRST, Location::of_file(mm.follow(offset!(mm_program))));
+            self.line(FIRST).tail.context = 0;
+            if let Some(kept) = stage(self.run, pid, number) {
+                self.take_context(kept);
+            }
             if !exec.is_null() {
                 self.name_command(exec);
             } else if let Some(kept) = stage(self.run, pid, number) {
@@ -343,6 +350,29 @@ impl Authorizer {
         self.start_scan(Source::last(&self.scratch.scan.received, wanted));
         self.authorize_stage();
         if self.scratch.turn == 0 || self.denied() { Step::Stop } else { Step::Next }
+    }
+
+    /// Gives the first line the context of `kept`, if they have one path. On the portable backend
+    /// only the supervisor knows who made a file.
+    #[inline(never)]
+    fn take_context(&mut self, kept: &Line) {
+        let scratch = &mut *self.scratch;
+        let line = &mut scratch.lines[FIRST as usize];
+        line.tail.context = kept.tail.context;
+        if kept.tail.context & SAME_RUN == 0 {
+            return;
+        }
+        scratch.spare = kept.name.start.min(line.name.start).into();
+        repeat(MAX_PATH as u32, move || {
+            let (line, at) = (&mut scratch.lines[FIRST as usize], scratch.spare as u32);
+            let byte = index::<MAX_PATH>(at);
+            if kept.name.start != line.name.start || kept.name.text[byte] != line.name.text[byte] {
+                line.tail.context &= !SAME_RUN;
+                return Step::Stop;
+            }
+            scratch.spare += 1;
+            if at + 1 < MAX_PATH as u32 { Step::Next } else { Step::Stop }
+        });
     }
 
     /// Keeps and records the binary in the first line as the process's program.
@@ -367,7 +397,9 @@ impl Authorizer {
         self.open_pieces(Priority::Process);
         self.scratch.scan.received = Received::of_program(mm, 0);
         self.send_received_arguments();
-        self.name(FIRST, Location::of_file(file));
+        let location = Location::of_file(file);
+        self.name(FIRST, location);
+        self.find_context(FIRST, location.dentry);
         self.command_from_name();
         self.start_scan(Source::passed_on(&self.scratch.scan.received));
         self.authorize_stage();

@@ -4,6 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
+use cerco_core::context::SAME_RUN;
 use cerco_core::kernel::{Run, Syscall};
 use cerco_core::{Action, Builtin, machine};
 
@@ -11,7 +12,7 @@ use super::{hook, in_run};
 use crate::authorizer::{Actions, Authorizer, FIRST, just, lowest_bit, quietly};
 use crate::errno::EACCES;
 use crate::memory::{Pointer, Typed, config, hook_arguments, offset, user_word};
-use crate::naming::{Location, Naming, Owner, magic};
+use crate::naming::{Location, Naming, OWN_NAME, Owner, TRACKED, magic};
 use crate::task::{self, Caller};
 
 pub mod mode {
@@ -32,6 +33,12 @@ const O_TRUNC: u32 = 0o1000;
 const FOR_EXEC: u32 = 0x20;
 /// In a file's mode: this open has just made it.
 const CREATED: u32 = 1 << 20;
+
+/// 0 if there is no such file.
+#[inline(always)]
+pub fn file_type(dentry: Pointer) -> u32 {
+    (dentry.follow(offset!(dentry_inode)).u16(offset!(inode_mode)) & mode::TYPE).into()
+}
 
 #[inline(always)]
 fn rights_to_open(flags: u32) -> Actions {
@@ -67,6 +74,32 @@ impl Authorizer {
         self.refuse(line, lowest_bit(if changing == 0 { actions } else { changing }), builtin);
         false
     }
+
+    /// Notes what `actions` do to the run's own name in `line`, if they go ahead.
+    #[inline(always)]
+    pub fn track_name(&mut self, line: u32, dentry: Pointer, actions: Actions) {
+        if self.is_own_tracked(line) && actions & (just(Create) | just(Delete)) != 0 {
+            self.track_own_name(line, dentry, actions);
+        }
+    }
+
+    #[inline(always)]
+    fn is_own_tracked(&mut self, line: u32) -> bool {
+        !self.denied() && self.line(line).tail.context & OWN_NAME != 0
+    }
+
+    #[inline(never)]
+    fn track_own_name(&mut self, line: u32, dentry: Pointer, actions: Actions) {
+        self.scratch.select_name(dentry);
+        if actions & just(Create) == 0 {
+            // Removing a folder often fails, and it must then still be the run's.
+            if file_type(dentry) != mode::FOLDER.into() {
+                self.scratch.note_removed(self.run);
+            }
+        } else if !self.scratch.note_made(self.run) {
+            self.refuse(line, Create as u32, Builtin::Limit);
+        }
+    }
 }
 
 #[inline(never)]
@@ -76,6 +109,7 @@ pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -
         authorizer.name_and_classify(location);
         if authorizer.passes_builtins(FIRST, actions) {
             authorizer.authorize(FIRST, actions);
+            authorizer.track_name(FIRST, location.dentry, actions);
         }
     })
 }
@@ -97,8 +131,8 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
         {
             return;
         }
-        let is_new =
-            file.load::<u32>(offset!(file_mode)) & CREATED | flags & config!(tmpfile_flag) != 0;
+        let created = file.load::<u32>(offset!(file_mode)) & CREATED;
+        let is_new = created | flags & config!(tmpfile_flag) != 0;
         let actions = rights_to_open(flags);
         authorizer.name_and_classify_open(file);
         if let Some(builtin) = device_refusal(authorizer.run, file.follow(offset!(file_inode))) {
@@ -106,6 +140,13 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
             return authorizer.refuse(FIRST, action as u32, builtin);
         }
         if authorizer.passes_builtins(FIRST, actions) {
+            if created != 0 && authorizer.line(FIRST).tail.context & TRACKED != 0 {
+                authorizer.line(FIRST).tail.context |= SAME_RUN | OWN_NAME;
+                authorizer.scratch.request.set_same_run(true);
+                let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
+                let dentry = dentry.untyped(&mut authorizer.scratch.spare);
+                authorizer.track_name(FIRST, dentry, just(Create));
+            }
             if is_new {
                 authorizer.authorize(FIRST, just(Create));
             }
@@ -140,7 +181,7 @@ fn is_layer(file: Pointer) -> bool {
 hook! {
     /// For an open, the kernel may ask before it has looked whether the file exists, and ignores the
     /// answer if it does. So `file_open` records what was really made, and nothing ever is in `/proc`.
-    fn path_mknod(run, folder, dentry, mode, device) {
+    fn path_mknod(run, folder, dentry, mode, device) makes(1) {
         let kind = mode.0 as u16 & mode::TYPE;
         // A character device numbered 0 is an overlay's whiteout, and opens nothing.
         let is_device = kind == mode::BLOCK || (kind == mode::CHARACTER && device.0 as u32 != 0);
@@ -156,8 +197,13 @@ hook! {
             } else if authorizer.passes_builtins(FIRST, just(Create)) {
                 authorizer.authorize(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
                 authorizer.authorize(FIRST, quietly(opening));
-                if opening != 0 {
-                    authorizer.reserve_record();
+                if opening == 0 {
+                    return authorizer.track_name(FIRST, dentry, just(Create));
+                }
+                authorizer.reserve_record();
+                if authorizer.is_own_tracked(FIRST) {
+                    authorizer.scratch.select_name(dentry);
+                    authorizer.scratch.note_opening(authorizer.run);
                 }
             }
         })
@@ -186,7 +232,7 @@ fn rights_of_coming_open(kind: u16) -> Actions {
 }
 
 hook! {
-    fn path_mkdir(run, folder, dentry) {
+    fn path_mkdir(run, folder, dentry) makes(1) {
         judge_file(run, Location::beside(folder, dentry), just(Create))
     }
 }

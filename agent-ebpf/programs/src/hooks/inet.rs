@@ -37,8 +37,9 @@ pub struct Socket {
     /// The run's [`epoch`] when `endpoint` was last judged, and whether that cut the connection.
     pub epoch: u64,
     pub cut: u64,
-    /// A digest of the last datagram that was allowed.
-    pub sent: u64,
+    /// Digests of the last datagram or visitor that was allowed, and of the last visitor that wasn't.
+    pub allowed: u64,
+    pub refused: u64,
     /// The peer or, for a server, the bound address; and the action to judge it by, or 0.
     pub endpoint: Endpoint,
     pub action: u32,
@@ -46,6 +47,8 @@ pub struct Socket {
     pub origin: Origin,
     /// Whether the resolver or the proxy has yet to be told of `origin`.
     pub unannounced: u64,
+    /// For [`crate::memory::Typed::untyped`].
+    pub sock: u64,
 }
 
 /// aya's `SkStorage` can't ask for accepted sockets to inherit their listener's value.

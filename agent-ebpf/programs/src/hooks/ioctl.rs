@@ -9,14 +9,16 @@ use cerco_core::{Action, Builtin};
 use super::files::judge_file;
 use super::in_run;
 use crate::authorizer::just;
-use crate::memory::hook_arguments;
+use crate::memory::{Pointer, hook_arguments, offset};
 use crate::naming::Location;
 use crate::ring::refuse;
+use crate::{made, run};
 
 #[inline(always)]
 fn judge_ioctl(context: &LsmContext) -> i32 {
     const TIOCSTI: u32 = 0x5412;
     const TIOCLINUX: u32 = 0x541c;
+    const TIOCSPTLCK: u32 = 0x4004_5431;
     const FIOSETOWN: u32 = 0x8901;
     const SIOCSPGRP: u32 = 0x8902;
     // These make and remove btrfs subvolumes past the path hooks. A snapshot is a second name for
@@ -47,9 +49,25 @@ fn judge_ioctl(context: &LsmContext) -> i32 {
                 judge_file(run, Location::of_file(file), just(Action::SetAttributes))
             });
         }
+        TIOCSPTLCK => {
+            let [file] = hook_arguments(context.as_ptr());
+            note_terminal(file);
+            return 0;
+        }
         _ => return 0,
     };
     in_run(|run| refuse(run, builtin, Attempt::Ioctl, request, 0))
+}
+
+/// A pseudo-terminal can't be opened until its maker has unlocked it, through the other end.
+#[inline(never)]
+fn note_terminal(other_end: Pointer) {
+    const PTMX: u32 = 5 << 20 | 2;
+    if other_end.follow(offset!(file_inode)).u32(offset!(inode_device)) == PTMX {
+        let own = other_end.follow(offset!(file_private)).follow(offset!(terminal_file_terminal));
+        let dentry = own.follow(offset!(terminal_peer)).follow(offset!(terminal_private));
+        made::set_maker(dentry, run::containing_current().as_deref());
+    }
 }
 
 #[lsm]

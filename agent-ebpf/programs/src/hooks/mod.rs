@@ -9,6 +9,7 @@ mod exec;
 mod files;
 mod inet;
 mod ioctl;
+mod ipc;
 mod lifetimes;
 mod listeners;
 mod mounts;
@@ -20,14 +21,23 @@ mod processes;
 mod supervisor;
 mod unix;
 
+use aya_ebpf::EbpfContext;
+use aya_ebpf::programs::LsmContext;
+
 use crate::errno::EPERM;
+use crate::made;
+use crate::memory::{Typed, hook_arguments};
 
 /// Defines the program for the security hook `$name`. Its body runs only for a task in a run, with
 /// the hook's first arguments, and gives 0 or an error number.
 ///
-/// The loader attaches it as an LSM program, or to the hook's `security_*` wrapper.
+/// The loader attaches it as an LSM program, or to the hook's `security_*` wrapper. `makes` lists the
+/// arguments that are dentries to be made, whose maker is forgotten if the task is in no run.
 macro_rules! hook {
-    ($(#[$doc:meta])* fn $name:ident($run:ident $(, $argument:pat)*) { $($body:tt)* }) => {
+    (
+        $(#[$doc:meta])*
+        fn $name:ident($run:ident $(, $argument:pat)*) $(makes($($made:literal),+))? { $($body:tt)* }
+    ) => {
         $(#[$doc])*
         #[aya_ebpf::macros::lsm]
         pub fn $name(context: aya_ebpf::programs::LsmContext) -> i32 {
@@ -39,7 +49,10 @@ macro_rules! hook {
                 let [$($argument),*] = $crate::memory::hook_arguments(context);
                 $($body)*
             }
-            $crate::hooks::in_run(|run| body(run, aya_ebpf::EbpfContext::as_ptr(&context)))
+            $crate::hooks::in_run_or(
+                |run| body(run, aya_ebpf::EbpfContext::as_ptr(&context)),
+                || { $($($crate::hooks::forget_maker::<$made>(&context);)+)? },
+            )
         }
     };
 }
@@ -49,8 +62,28 @@ use hook;
 /// A security hook's result: that of `body`, if the current task is under a run's rules.
 #[inline(always)]
 fn in_run(body: impl FnOnce(&'static mut cerco_core::kernel::Run) -> u32) -> i32 {
-    let Some(run) = crate::run::current() else { return 0 };
+    in_run_or(body, || {})
+}
+
+/// [`in_run`], with something to note of any other task.
+#[inline(always)]
+fn in_run_or(
+    body: impl FnOnce(&'static mut cerco_core::kernel::Run) -> u32,
+    outside: impl FnOnce(),
+) -> i32 {
+    let Some(run) = crate::run::current() else {
+        outside();
+        return 0;
+    };
     negated(if crate::credentials::kills_current(run) { EPERM } else { body(run) })
+}
+
+#[inline(always)]
+fn forget_maker<const ARGUMENT: usize>(context: &LsmContext) {
+    if made::may_be_tracked(Typed(context.arg(ARGUMENT))) {
+        let [dentry] = hook_arguments(context.as_ptr().wrapping_byte_add(8 * ARGUMENT));
+        made::set_maker(dentry, None);
+    }
 }
 
 /// A hook's result for an error number.

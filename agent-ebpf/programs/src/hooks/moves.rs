@@ -1,25 +1,19 @@
 //! Giving a file another name: renames, hard links and symbolic links.
 
 use cerco_core::Action::{Create, Delete, Write};
-use cerco_core::kernel::Run;
+use cerco_core::kernel::{Line, Run};
 use cerco_core::moves::{Kind, UNMENTIONED_NAME};
 use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
 
-use super::files::mode;
+use super::files::{file_type, mode};
 use super::hook;
 use crate::authorizer::{Authorizer, Buffer, FIRST, just};
-use crate::memory::{Pointer, offset};
 use crate::naming::{Location, Naming};
 use crate::scratch::MoveName;
 use crate::task::Caller;
 
-#[inline(always)]
-fn file_type(dentry: Pointer) -> u32 {
-    (dentry.follow(offset!(dentry_inode)).u16(offset!(inode_mode)) & mode::TYPE).into()
-}
-
 hook! {
-    fn path_rename(run, old_folder, old, new_folder, new, flags) {
+    fn path_rename(run, old_folder, old, new_folder, new, flags) makes(1, 3) {
         const EXCHANGE: u64 = 2;
         let replace = just(Create) | just(Write) | just(Delete);
         let exchange = flags.0 & EXCHANGE != 0;
@@ -40,7 +34,7 @@ hook! {
 }
 
 hook! {
-    fn path_link(run, old, folder, new) {
+    fn path_link(run, old, folder, new) makes(2) {
         judge_move(run, |move_names| {
             move_names[0] = MoveName { location: Location::beside(folder, old), actions: 0, leaving: file_type(old) };
             move_names[1] = MoveName { location: Location::beside(folder, new), actions: just(Create), leaving: 0 };
@@ -49,13 +43,14 @@ hook! {
 }
 
 hook! {
-    fn path_symlink(run, folder, dentry) {
+    fn path_symlink(run, folder, dentry) makes(1) {
         let caller = Caller::current(run);
         Authorizer::with(run, caller, |authorizer| {
             authorizer.name_and_classify(Location::beside(folder, dentry));
             if authorizer.passes_builtins(FIRST, just(Create)) {
                 authorizer.authorize(FIRST, just(Create));
                 authorizer.check_link(FIRST);
+                authorizer.track_name(FIRST, dentry, just(Create));
             }
         })
     }
@@ -68,16 +63,20 @@ fn judge_move(run: &'static mut Run, describe: impl FnOnce(&mut [MoveName; 2])) 
         describe(&mut authorizer.scratch.move_names);
         // VERIFIER: a loop is checked once, where two calls would be checked twice.
         authorizer.scratch.turn = 0;
-        repeat(6, || {
+        repeat(8, || {
             let (phase, line) = (authorizer.scratch.turn / 2, authorizer.scratch.turn % 2);
             authorizer.scratch.turn += 1;
             match phase {
                 0 => authorizer.authorize_move_name(line),
                 1 => authorizer.check_new_name(line),
-                _ if authorizer.move_name(line).leaving == mode::LINK.into() => {
+                2 if authorizer.move_name(line).leaving == mode::LINK.into() => {
                     authorizer.check_link(line ^ 1)
                 }
-                _ => {}
+                2 => {}
+                _ => {
+                    let MoveName { location, actions, .. } = *authorizer.move_name(line);
+                    authorizer.track_name(line, location.dentry, actions);
+                }
             }
             if authorizer.denied() { Step::Stop } else { Step::Next }
         });
@@ -98,6 +97,7 @@ impl Authorizer {
             return self.refuse(line, Create as u32, Builtin::Unnameable);
         }
         if self.passes_builtins(line, if actions == 0 { just(Create) } else { actions }) {
+            self.find_context(line, location.dentry);
             self.classify_path(line);
             // A name that is replaced is deleted first, and created last.
             self.authorize(line, actions & !just(Create));
@@ -111,7 +111,8 @@ impl Authorizer {
     #[inline(never)]
     fn survey_beneath(&mut self, place: u32, line: u32, sibling: bool) {
         let scratch = &mut *self.scratch;
-        let name = &mut scratch.lines[index::<2>(line)].name;
+        let Line { name, tail, .. } = &mut scratch.lines[index::<2>(line)];
+        scratch.request.set_context(tail.context);
         let first_byte = &raw mut name.text[index::<MAX_PATH>(name.last)];
         let end = if sibling { name.last + 1 } else { MAX_PATH as u32 };
         // SAFETY: the byte is in the buffer, which only this call uses.

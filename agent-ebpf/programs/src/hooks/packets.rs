@@ -1,6 +1,7 @@
-//! Judging datagrams as they leave, and cutting connections that new marks or rules forbid.
+//! Judging datagrams as they leave and other hosts' packets as they reach a server, and cutting
+//! connections that new marks or rules forbid.
 
-use aya_ebpf::bindings::{__sk_buff, BPF_SK_STORAGE_GET_F_CREATE};
+use aya_ebpf::bindings::{__sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_TCP_LISTEN, bpf_sock};
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
@@ -13,6 +14,7 @@ use super::inet::{
 use super::listeners::{Listener, is_loopback};
 use crate::authorizer::{Authorizer, FIRST, Fault, fail};
 use crate::maps::{ORIGINS, RUNS};
+use crate::memory::{Typed, offset, volatile};
 use crate::ring::refuse;
 use crate::run;
 use crate::scratch::Endpoint;
@@ -28,6 +30,17 @@ type Header = [u32; 11];
 struct Route {
     source: OriginKey,
     destination: Endpoint,
+}
+
+impl Route {
+    #[inline(always)]
+    fn blank(run: &Run) -> Self {
+        let (address, protocol) = (Address([0; 4]), Protocol::Tcp);
+        Self {
+            source: OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() },
+            destination: Endpoint { address, port: 0, protocol, same_run: false },
+        }
+    }
 }
 
 /// `None` if the packet has IP options or extension headers. They can send it by way of another host.
@@ -69,15 +82,17 @@ fn run_of(packet: *mut __sk_buff) -> Option<&'static mut Run> {
 }
 
 #[inline(always)]
-fn socket_of(packet: *mut __sk_buff, flags: u32) -> Option<&'static mut Socket> {
+fn sock_of(packet: *mut __sk_buff) -> *mut bpf_sock {
     // SAFETY: the kernel passes a valid context, and the helper takes its socket.
-    let sock = unsafe {
+    unsafe {
         let common = (*packet).__bindgen_anon_2.sk;
-        if common.is_null() {
-            return None;
-        }
-        helper::bpf_sk_fullsock(common)
-    };
+        if common.is_null() { common } else { helper::bpf_sk_fullsock(common) }
+    }
+}
+
+#[inline(always)]
+fn socket_of(packet: *mut __sk_buff, flags: u32) -> Option<&'static mut Socket> {
+    let sock = sock_of(packet);
     if sock.is_null() { None } else { storage(sock, flags) }
 }
 
@@ -93,10 +108,7 @@ fn judge_egress(packet: *mut __sk_buff) -> i32 {
     let Some(socket) = socket_of(packet, BPF_SK_STORAGE_GET_F_CREATE) else {
         return verdict(fail(run, Fault::NoSocket));
     };
-    let source = OriginKey { slot: run.slot as u16, ..bytemuck::zeroed() };
-    let destination =
-        Endpoint { address: Address([0; 4]), port: 0, protocol: Protocol::Tcp, same_run: false };
-    let mut route = Route { source, destination };
+    let mut route = Route::blank(run);
     if read_route(packet, &mut route).is_none() {
         return verdict(refuse(run, Builtin::Protocol, Attempt::Route, 0, 0));
     }
@@ -136,11 +148,55 @@ fn judge_leftover(packet: *mut __sk_buff) -> i32 {
 
 #[cgroup_skb(ingress)]
 pub fn ingress(context: SkBuffContext) -> i32 {
-    let packet = context.skb.skb;
-    let Some(socket) = socket_of(packet, 0).filter(|socket| socket.action != 0) else {
+    bounded(judge_ingress(context.skb.skb))
+}
+
+#[inline(always)]
+fn judge_ingress(packet: *mut __sk_buff) -> i32 {
+    const LOOPBACK: u32 = 1;
+    let sock = sock_of(packet);
+    if sock.is_null() {
         return ALLOW;
-    };
-    bounded(run_of(packet).map_or(ALLOW, |run| judge_connection(run, socket)))
+    }
+    let Some(socket) = storage(sock, 0) else { return ALLOW };
+    // SAFETY: the kernel passes a valid context, and the socket is not null.
+    let (device, state) =
+        unsafe { (volatile(&(*packet).ingress_ifindex), volatile(&(*sock).state)) };
+    let is_visit =
+        device != LOOPBACK && (state == BPF_TCP_LISTEN || socket.action == Action::Listen as u32);
+    if socket.action == 0 && !is_visit {
+        return ALLOW;
+    }
+    let Some(run) = run_of(packet) else { return ALLOW };
+    // Who can reach another network namespace is up to whoever set it up.
+    if is_visit
+        && Typed(sock.cast()).untyped(&mut socket.sock).u64(offset!(sock_net)) == run.host_net
+    {
+        judge_visit(packet, run, socket)
+    } else {
+        judge_connection(run, socket)
+    }
+}
+
+/// Another host's packet needs `listen` at the address that it came to, whatever was bound.
+#[inline(always)]
+fn judge_visit(packet: *mut __sk_buff, run: &'static mut Run, socket: &mut Socket) -> i32 {
+    let mut route = Route::blank(run);
+    if read_route(packet, &mut route).is_none() {
+        return DENY;
+    }
+    let seed = run.secret ^ epoch(run);
+    let digest = digest_of(seed, socket.owner, &route.destination, Listener::Other);
+    if digest != socket.allowed && digest != socket.refused {
+        let error = Authorizer::with(run, socket.owner, |authorizer| {
+            authorizer.scratch.choice.endpoint = route.destination;
+            authorizer.decide_endpoint(Action::Listen);
+            authorizer.add_decision(FIRST, Action::Listen as u32);
+        });
+        *if error == 0 { &mut socket.allowed } else { &mut socket.refused } = digest;
+        return verdict(error);
+    }
+    if digest == socket.allowed { ALLOW } else { DENY }
 }
 
 /// Judges an open connection again if the marks or the policy have changed. Only a cut is recorded.
@@ -189,7 +245,7 @@ fn judge_datagram(
         );
         // One word, so that threads sharing the socket can't mix parts of two destinations.
         digest = digest_of(seed, caller, &authorizer.scratch.choice.endpoint, listener);
-        if digest == socket.sent {
+        if digest == socket.allowed {
             return;
         }
         authorizer.decide_endpoint(Action::Connect);
@@ -203,7 +259,7 @@ fn judge_datagram(
         }
     });
     if error == 0 {
-        socket.sent = digest;
+        socket.allowed = digest;
         return ALLOW;
     }
     // A server that answers a client of the run, which has just gone, must not get an error.

@@ -31,7 +31,7 @@ fn judge_peer(run: &'static mut Run, peer: Pointer) -> u32 {
     let caller = Caller::current(run);
     let same_run = run::holds_socket(run, peer);
     Authorizer::with(run, caller, |authorizer| {
-        authorizer.line(FIRST).tail.same_run = same_run.into();
+        authorizer.line(FIRST).tail.context = same_run.into();
         let location = Location::of_path(peer.at(offset!(unix_path)));
         if location.dentry.is_null() {
             authorizer.name_abstract(peer.follow(offset!(unix_address)));
@@ -41,7 +41,6 @@ fn judge_peer(run: &'static mut Run, peer: Pointer) -> u32 {
                 return;
             }
         }
-        authorizer.scratch.request.set_same_run(same_run);
         authorizer.classify_path(FIRST);
         authorizer.authorize(FIRST, just(Action::ConnectUnix));
     })

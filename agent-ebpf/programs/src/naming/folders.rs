@@ -1,11 +1,12 @@
 //! A cache of folders, since naming and scanning a folder is most of the cost of judging a file in
-//! it. An entry holds the path, and where its scan ended.
+//! it. An entry holds the path, its context, and where its scan ended.
 //!
 //! The kernel counts renames, all of them, in `rename_lock`. While that count stands still no
 //! dentry has moved, so a folder has the path that it had.
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
+use cerco_core::kernel::Line;
 use cerco_core::table::{Attribute, LANES, Table, header};
 use cerco_core::{MAX_PATH, index};
 
@@ -31,6 +32,7 @@ pub struct Folder {
     renames: u32,
     length: u32,
     magic: u32,
+    context: u8,
     /// Ends with the path, without its last `/`.
     text: [u64; LONGEST / 8],
 }
@@ -94,9 +96,10 @@ impl Authorizer {
             let before = renames();
             self.note_folder_of(dentry);
             self.name(FIRST, location);
+            self.find_folder_context(Pointer(self.scratch.folder.dentry));
             self.scan_and_cache(before);
         }
-        self.classify_last_part();
+        self.classify_last_part(dentry);
     }
 
     /// [`Self::name_and_classify`] for the hot path, which has typed pointers.
@@ -110,9 +113,10 @@ impl Authorizer {
             let before = renames();
             self.note_typed_folder_of(dentry);
             self.name_open_file(file);
+            self.find_folder_context(Pointer(self.scratch.folder.dentry));
             self.scan_and_cache(before);
         }
-        self.classify_last_part();
+        self.classify_last_part(here);
     }
 
     #[inline(always)]
@@ -167,6 +171,7 @@ impl Authorizer {
             name.start -= folder.length;
             scratch.request.values[..LANES].copy_from_slice(&folder.states);
             (scratch.walk.naming, scratch.walk.magic) = (Naming::Named, folder.magic);
+            scratch.folder_context = folder.context;
         }
         folder.release();
         is_known
@@ -176,6 +181,7 @@ impl Authorizer {
     #[inline(never)]
     fn scan_and_cache(&mut self, before: u32) {
         let scratch = &mut *self.scratch;
+        scratch.request.set_context(scratch.folder_context);
         let name = &scratch.lines[FIRST as usize].name;
         let text = Buffer::on(name.text.as_ptr());
         scratch.request.begin(self.table, Attribute::Path);
@@ -188,7 +194,7 @@ impl Authorizer {
         }
         let Some(folder) = scratch.folder.claim() else { return };
         (folder.key, folder.renames, folder.length) = (scratch.folder, before, length);
-        folder.magic = scratch.walk.magic;
+        (folder.magic, folder.context) = (scratch.walk.magic, scratch.folder_context);
         folder.states.copy_from_slice(&scratch.request.values[..LANES]);
         let start = index::<MAX_PATH>(name.last.wrapping_sub(1 + LONGEST as u32));
         Pointer::to(&name.text[start]).copy_to(folder.text.as_mut_ptr().cast(), LONGEST);
@@ -196,8 +202,10 @@ impl Authorizer {
     }
 
     #[inline(always)]
-    fn classify_last_part(&mut self) {
-        let name = &self.scratch.lines[FIRST as usize].name;
+    fn classify_last_part(&mut self, dentry: Pointer) {
+        self.find_file_context(FIRST, dentry);
+        let Line { name, tail, .. } = &self.scratch.lines[FIRST as usize];
+        self.scratch.request.set_context(tail.context);
         let (text, last) = (Buffer::on(name.text.as_ptr()), (name.last, MAX_PATH as u32));
         let (table, request) = (self.table, &mut self.scratch.request);
         request.feed(table, Attribute::Path, text, last);

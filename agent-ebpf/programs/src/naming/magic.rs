@@ -1,6 +1,7 @@
 //! The numbers by which the kernel tells kinds of filesystem apart.
 
 pub const PROC: u32 = 0x9fa0;
+pub const DEVPTS: u32 = 0x1cd1;
 pub const SYSFS: u32 = 0x6265_6572;
 pub const MQUEUE: u32 = 0x1980_0202;
 pub const CGROUP: u32 = 0x0027_e0eb;

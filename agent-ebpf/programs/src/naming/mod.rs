@@ -1,5 +1,6 @@
 //! Finding a file's real path on the host.
 
+mod context;
 mod folders;
 mod location;
 pub mod magic;
@@ -8,5 +9,6 @@ mod state;
 mod text;
 mod walk;
 
+pub use context::{OWN_NAME, TRACKED};
 pub use location::Location;
 pub use state::{FolderKey, Naming, Owner, Walk};

@@ -4,7 +4,7 @@ use cerco_core::kernel::Name;
 use cerco_core::{MAX_PATH, index};
 
 use super::Naming;
-use crate::authorizer::Authorizer;
+use crate::authorizer::{Authorizer, FIRST};
 use crate::memory::Pointer;
 
 impl Authorizer {
@@ -20,6 +20,15 @@ impl Authorizer {
         (self.scratch.walk.line, self.scratch.walk.naming) = (line, Naming::Climbing);
         let name = &mut self.line(line).name;
         (name.start, name.last) = (MAX_PATH as u32, 0);
+    }
+
+    /// Names in the first line something that is no file.
+    #[inline(always)]
+    pub fn name_plainly(&mut self, path: &'static str) {
+        self.start_name(FIRST);
+        self.prepend(Pointer::to(path), path.len() as u32);
+        let line = self.line(FIRST);
+        (line.name.last, line.tail.context) = (line.name.start, 0);
     }
 
     #[inline(always)]

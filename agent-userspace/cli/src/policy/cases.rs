@@ -137,8 +137,8 @@ fn parse(line: &str) -> Result<Option<Line>> {
 fn load(given: &PolicyArgs, own: &PolicyArgs, file: &Path) -> Result<(Policy, Setting)> {
     let (caller, folder) = (Caller::current()?, file.parent().unwrap_or(Path::new("")));
     let mut selection = Selection::default();
-    given.add_to(&mut selection, &caller.folder);
-    own.add_to(&mut selection, &caller.folder.join(folder));
+    given.add_to(&mut selection, &caller.folder, Path::new(HOME));
+    own.add_to(&mut selection, &caller.folder.join(folder), Path::new(HOME));
     let agent = own.agent().or(given.agent()).unwrap_or(PolicyArgs::UNNAMED_AGENT);
     let workspace =
         (own.workspace.as_ref().map(|named| folder.join(named))).or(given.workspace.clone());

@@ -189,10 +189,18 @@ fn check_words(witness: &Witness, agent: Option<&str>) -> Vec<String> {
         }
         _ => {}
     }
-    if let Resource::Endpoint { same_run: true, .. } | Resource::Socket { same_run: true, .. } =
-        witness.resource
-    {
-        words.push("--same-run".into());
-    }
+    let (same_run, harmless_config) = match witness.resource {
+        Resource::Endpoint { same_run, .. } | Resource::Socket { same_run, .. } => {
+            (same_run, false)
+        }
+        Resource::File { context, .. } | Resource::Program { context, .. } => {
+            (context.same_run, context.harmless_config)
+        }
+        _ => (false, false),
+    };
+    // Before a program's arguments.
+    let flags = [("--same-run", same_run), ("--harmless-config", harmless_config)];
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    words.splice(end..end, flags.iter().filter(|flag| flag.1).map(|flag| flag.0.into()));
     words
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cerco_core::{IPC, KEYRING};
 use cerco_policy::{Policy, Selection, Setting, agent_for_command};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -23,6 +24,15 @@ pub(crate) struct PolicyArgs {
     /// Allow connections to a name, *.domain, address or range
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub(super) allow_hosts: Vec<String>,
+    /// Let the run read and run a file or folder
+    #[arg(long = "read", value_name = "PATH")]
+    pub(super) reads: Vec<PathBuf>,
+    /// Let the run read, run and change a file or folder
+    #[arg(long = "write", value_name = "PATH")]
+    pub(super) writes: Vec<PathBuf>,
+    /// Let other hosts reach the run's server at this TCP port
+    #[arg(long = "expose", value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    pub(super) exposed: Vec<u16>,
     /// Leave out the rule with this id
     #[arg(long = "drop-rule", value_name = "ID")]
     pub(super) drop_rules: Vec<String>,
@@ -84,7 +94,10 @@ impl PolicyArgs {
             )
         };
         let mut selection = Selection { standing_folders: true, ..Selection::default() };
-        self.add_to(&mut selection, &caller.folder);
+        self.add_to(&mut selection, &caller.folder, &caller.home);
+        if let Some(path) = selection.reads.iter().find(|it| it.is_absolute() && !it.exists()) {
+            bail!("can't hand in {}: there is no such file or folder", path.display());
+        }
         // An empty policy is valid, but a save that failed leaves one too.
         let is_empty =
             |path: &&PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
@@ -116,7 +129,16 @@ impl PolicyArgs {
     }
 
     /// Adds these options to `selection`, with paths taken from `folder`.
-    pub(super) fn add_to(&self, selection: &mut Selection, folder: &Path) {
+    pub(super) fn add_to(&self, selection: &mut Selection, folder: &Path, home: &Path) {
+        // A shell leaves the `~` of `--read=~/data` alone.
+        let place = |path: &PathBuf| match path.strip_prefix("~") {
+            _ if [KEYRING, IPC].map(Path::new).contains(&&**path) => path.clone(),
+            Ok(rest) => home.join(rest).components().collect(),
+            Err(_) => folder.join(path).components().collect(),
+        };
+        selection.reads.extend(self.reads.iter().map(place));
+        selection.writes.extend(self.writes.iter().map(place));
+        selection.exposed.extend_from_slice(&self.exposed);
         selection.presets.extend_from_slice(&self.presets);
         selection.paths.extend(self.paths.iter().map(|path| folder.join(path)));
         selection.allow_hosts.extend_from_slice(&self.allow_hosts);

@@ -3,12 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cerco_core::event::Resource;
+use cerco_core::context::is_shared;
+use cerco_core::event::{FileContext, Resource};
 use cerco_core::{Action, Builtin, MAX_PATH, Protocol, last_part};
-use cerco_policy::{HostMounts, Policy, Ruling, Setting};
+use cerco_policy::{HostMounts, Mount, Policy, Ruling, Setting, special_root};
 
 /// Stands for a name's address, which is never looked up. It is public, and nobody's.
 const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
@@ -31,9 +33,15 @@ pub(super) struct Question {
     /// A mark that the run already holds
     #[arg(long = "mark", value_name = "NAME")]
     marks: Vec<String>,
-    /// The listener belongs to the same run
+    /// The run itself made the file, or listens there
     #[arg(long)]
     same_run: bool,
+    /// The file is a git config whose new content names nothing to run
+    #[arg(long)]
+    harmless_config: bool,
+    /// The file's folder ignores case [default: as it does here]
+    #[arg(long)]
+    ignores_case: bool,
     /// The address that HOST resolves to [default: a public one]
     #[arg(long, value_name = "ADDRESS")]
     ip: Option<IpAddr>,
@@ -84,7 +92,9 @@ impl Question {
             policy.decide(action, resource, &program, policy.mark_bits(&self.marks))
         };
         let ruling = match &resource {
-            Resource::File { path } | Resource::Program { path, .. } if path.len() > MAX_PATH => {
+            Resource::File { path, .. } | Resource::Program { path, .. }
+                if path.len() > MAX_PATH =>
+            {
                 let rules = vec![Builtin::Unnameable.id().into()];
                 Ruling { builtin: true, rules, ..Ruling::default() }
             }
@@ -103,10 +113,12 @@ impl Question {
         let written = self.resource.as_os_str();
         ensure!(!written.is_empty(), "the resource is empty");
         let text = || written.to_str().context("the resource is not UTF-8");
+        let file = |path: Vec<u8>| Resource::File { context: self.context(&path, paths), path };
         Ok(match self.action {
-            Action::Create | Action::Delete => Resource::File { path: paths.name(written) },
+            Action::Create | Action::Delete => file(paths.name(written)),
             Action::Exec => Resource::Program {
                 path: paths.program(written)?,
+                context: self.context(&paths.program(written)?, paths),
                 command: last_part(self.command.as_deref().unwrap_or(written).as_bytes()).into(),
                 arguments: self.arguments.iter().map(|each| each.as_bytes().into()).collect(),
             },
@@ -126,8 +138,21 @@ impl Question {
             Action::Resolve => {
                 Resource::Name { host: host_and_port(text()?)?.0, addresses: vec![] }
             }
-            _ => Resource::File { path: paths.target(written) },
+            _ => file(paths.target(written)),
         })
+    }
+
+    fn context(&self, path: &[u8], paths: &Paths) -> FileContext {
+        let path = Path::new(OsStr::from_bytes(path));
+        let is_shared = |folder: &Path| folder.metadata().is_ok_and(|it| is_shared(it.mode()));
+        let is_new = self.action == Action::Create && path.symlink_metadata().is_err();
+        FileContext {
+            same_run: self.same_run || (is_new && path.parent().is_some_and(is_shared)),
+            harmless_config: self.harmless_config,
+            ignores_case: self.ignores_case
+                || paths.mounts.mount_of(path).is_some_and(Mount::may_ignore_case)
+                || cerco_linux::is_casefolded(path),
+        }
     }
 
     fn endpoint(&self, host: &str, port: u16, protocol: Protocol) -> Resource {
@@ -188,10 +213,9 @@ struct Paths<'a> {
 impl Paths<'_> {
     /// None for what has no path on the host.
     fn absolute(&self, written: &OsStr) -> Option<PathBuf> {
-        let special = ["private:", "memfd:", "@"].map(str::as_bytes);
         let path = Path::new(written);
         match path.strip_prefix("~") {
-            _ if special.iter().any(|root| written.as_bytes().starts_with(root)) => None,
+            _ if special_root(&written.to_string_lossy()).is_some() => None,
             Ok(rest) => Some(self.setting.home.join(rest)),
             Err(_) => Some(self.setting.workspace.join(path)),
         }
@@ -231,7 +255,7 @@ impl Paths<'_> {
 pub(super) fn describe(resource: &Resource) -> String {
     let text = |bytes: &[u8]| cerco_trace::printable(bytes).into_owned();
     match resource {
-        Resource::File { path }
+        Resource::File { path, .. }
         | Resource::Socket { path, .. }
         | Resource::Program { path, .. } => text(path),
         Resource::Endpoint { host, ip, port, .. } if host.is_empty() => {

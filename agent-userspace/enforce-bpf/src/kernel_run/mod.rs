@@ -3,6 +3,7 @@
 mod anchors;
 mod bindings;
 mod container;
+mod made;
 mod names;
 mod processes;
 mod run;

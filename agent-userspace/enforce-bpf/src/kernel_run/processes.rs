@@ -71,6 +71,7 @@ impl KernelRun {
                 command_length: command.len() as u32,
                 ..line(&stage.path)?
             };
+            line.tail.context = stage.context.bits();
             line.command[..command.len()].copy_from_slice(command);
             processes.insert(&self.key(pid, number), &line)?;
         }

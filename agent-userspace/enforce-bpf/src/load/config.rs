@@ -76,6 +76,7 @@ const NATIVE: Roles = &[
     (Syscall::Ioctl, &[libc::SYS_ioctl]),
     (Syscall::Kill, &[libc::SYS_kill]),
     (Syscall::OpenByHandle, &[libc::SYS_open_by_handle_at]),
+    (Syscall::Keys, &[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl]),
     (
         Syscall::Administer,
         &[
@@ -109,6 +110,7 @@ mod architecture {
         (Syscall::Mount, &[21, 22, 52, 217]),
         (Syscall::Kill, &[37]),
         (Syscall::OpenByHandle, &[342]),
+        (Syscall::Keys, &[286, 287, 288]),
         (Syscall::Administer, &[357, 336, 346, 87, 115, 74, 121]),
         (Syscall::Ioctl, &[54]),
     ];
@@ -141,6 +143,7 @@ mod architecture {
         (Syscall::Mount, &[21, 52, 218]),
         (Syscall::Kill, &[37]),
         (Syscall::OpenByHandle, &[371]),
+        (Syscall::Keys, &[309, 310, 311]),
         (Syscall::Administer, &[386, 364, 375, 87, 115, 74, 121]),
         (Syscall::Ioctl, &[54]),
     ];

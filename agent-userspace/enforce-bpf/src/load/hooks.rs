@@ -15,9 +15,14 @@ use super::btf::Btf;
 use super::verifier::{in_parallel, log_verified, refusal};
 use crate::bpf::{self, Program};
 
-/// Older kernels lack these hooks, and send the same operations through others.
-const NEWER: [&str; 4] =
-    ["inode_set_acl", "inode_remove_acl", "file_ioctl_compat", "inode_file_setattr"];
+/// A kernel that lacks one of these sends the same operations through another, or has no keyrings.
+const OPTIONAL: [&str; 5] = [
+    "inode_set_acl",
+    "inode_remove_acl",
+    "file_ioctl_compat",
+    "inode_file_setattr",
+    "key_permission",
+];
 
 /// Tests whether programs can be skipped, which LSM programs never are.
 const PREEMPTION_PROBE: &str = "task_prctl";
@@ -43,7 +48,7 @@ impl Attachment {
         match (self, hook) {
             (Self::Lsm, _) => format!("bpf_lsm_{hook}"),
             (Self::ModifyReturn, "bprm_check_security") => "security_bprm_check".to_owned(),
-            (Self::ModifyReturn, _) => format!("security_{hook}"),
+            (Self::ModifyReturn, _) => format!("security_{}", hook.trim_end_matches("_security")),
         }
     }
 
@@ -119,7 +124,7 @@ pub(crate) fn attach_all(
     in_parallel(hooks, |(hook, program)| {
         let function = attachment.function(hook);
         let Some(target) = btf.function(&function) else {
-            return if NEWER.contains(&hook.as_str()) {
+            return if OPTIONAL.contains(&hook.as_str()) {
                 Ok(())
             } else {
                 bail!("this kernel has no {function}")

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
+use cerco_core::event::{Decision, FileContext, ProcessId, Record, Resource, Rules, Verdict};
 use cerco_core::kernel::{Kind, Tail, verdict};
 use cerco_core::{Action, Builtin, MAX_ARGUMENT_BYTES, Protocol};
 
@@ -107,14 +107,15 @@ impl Decoder {
     }
 
     fn resource(&self, tail: &Tail, text: &[u8]) -> Option<Resource> {
-        let (path, same_run) = (text.to_vec(), tail.same_run != 0);
+        let (path, context) = (text.to_vec(), FileContext::from_bits(tail.context));
+        let same_run = context.same_run;
         Some(match Action::ALL.get(usize::from(tail.action))? {
             Action::Exec => {
                 let none = Arc::default();
                 let pieces = self.execs.get(&tail.pid).unwrap_or(&none);
                 let mut arguments = split_arguments(&pieces.arguments);
                 arguments.drain(..arguments.len().min(tail.numbers[0] as usize));
-                Resource::Program { path, command: pieces.command.clone(), arguments }
+                Resource::Program { path, command: pieces.command.clone(), arguments, context }
             }
             Action::Connect | Action::Listen => Resource::Endpoint {
                 host: String::from_utf8_lossy(text).into_owned(),
@@ -125,7 +126,7 @@ impl Decoder {
             },
             Action::ConnectUnix => Resource::Socket { path, same_run },
             Action::System => Resource::Other { text: super::system::describe(tail) },
-            _ => Resource::File { path },
+            _ => Resource::File { path, context },
         })
     }
 }
@@ -165,7 +166,12 @@ mod tests {
         let arguments = vec![b"fast".to_vec(), Vec::new()];
         assert_eq!(
             script.resource,
-            Resource::Program { path: b"/w/go".into(), command: b"go".into(), arguments }
+            Resource::Program {
+                path: b"/w/go".into(),
+                command: b"go".into(),
+                arguments,
+                context: FileContext::default()
+            }
         );
         let Some(Record::Exec { arguments, folder, .. }) =
             decoder.decode(&record(Kind::Exec, b"/bin/sh", 0), 0)

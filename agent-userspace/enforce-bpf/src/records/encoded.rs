@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use cerco_core::Protocol;
-use cerco_core::event::{Decision, Resource, Rules};
+use cerco_core::event::{Decision, FileContext, Resource, Rules};
 use cerco_core::kernel::{Kind, Tail};
 
 /// The kernel takes records of under 8 KiB. Fields past that are cut short, so those that must be
@@ -61,9 +61,9 @@ pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
         .collect();
     fields.put([named.len() as u8]).put_all(named);
     match &decision.resource {
-        Resource::File { path } => fields.put("f").put(path),
-        Resource::Program { path, command, arguments } => {
-            fields.put("x").put(path).put(command).put_all(arguments)
+        Resource::File { path, context } => fields.put("f").put([context.bits()]).put(path),
+        Resource::Program { path, command, arguments, context } => {
+            fields.put("x").put([context.bits()]).put(path).put(command).put_all(arguments)
         }
         Resource::Socket { path, same_run } => fields.put("s").put([u8::from(*same_run)]).put(path),
         Resource::Endpoint { host, ip, port, protocol, same_run } => fields
@@ -94,8 +94,11 @@ pub(super) fn decode(mut bytes: &[u8]) -> Option<(Resource, Option<Vec<String>>)
     let count = *fields.next()?.first()?;
     let named = (count != 0).then(|| fields.by_ref().take(count.into()).map(text).collect());
     let resource = match fields.collect::<Vec<_>>().as_slice() {
-        [b"f", path] => Resource::File { path: path.to_vec() },
-        [b"x", path, command, arguments @ ..] => Resource::Program {
+        [b"f", [bits], path] => {
+            Resource::File { path: path.to_vec(), context: FileContext::from_bits(*bits) }
+        }
+        [b"x", [bits], path, command, arguments @ ..] => Resource::Program {
+            context: FileContext::from_bits(*bits),
             path: path.to_vec(),
             command: command.to_vec(),
             arguments: arguments.iter().map(|argument| argument.to_vec()).collect(),
@@ -173,11 +176,12 @@ mod tests {
     fn every_resource_comes_back_whole() {
         let ip: IpAddr = "2001:db8::1".parse().unwrap();
         for resource in [
-            Resource::File { path: vec![0xff; 4096] },
+            Resource::File { path: vec![0xff; 4096], context: FileContext::from_bits(5) },
             Resource::Program {
                 path: b"/a".into(),
                 command: b"a".into(),
                 arguments: vec![Vec::new(), b"b".into()],
+                context: FileContext::from_bits(1),
             },
             Resource::Socket { path: b"@\0".into(), same_run: true },
             Resource::Endpoint {

@@ -37,10 +37,12 @@ fn list<T>(random: &mut Rng, item: impl Fn(&mut Rng) -> T) -> Vec<T> {
 
 fn decision(random: &mut Rng) -> Decision {
     let ip = |random: &mut Rng| IpAddr::from(random.u128(..).to_be_bytes());
+    let context = cerco_core::event::FileContext::from_bits(random.u8(..));
     let (port, same_run) = (random.u16(..), random.bool());
     let resource = match random.u8(..7) {
-        0 => Resource::File { path: bytes(random) },
+        0 => Resource::File { path: bytes(random), context },
         1 => Resource::Program {
+            context,
             path: bytes(random),
             command: bytes(random),
             arguments: list(random, bytes),

@@ -93,13 +93,15 @@ fn format(call: &Call, file: &Object) -> Result<Option<Format>> {
 
 /// Judges one stage, and records it only if it is denied. An empty `command` is the file's name.
 fn prejudge(call: &Call, file: &Object, command: &[u8], list: &[Vec<u8>]) -> Result<ExecStage> {
-    let path = call.judged_path(Action::Exec, &call.run.namer.name(file)?)?;
+    let name = call.run.namer.name(file)?;
+    let (path, context) = (call.judged_path(Action::Exec, &name)?, name.context);
     let command = if command.is_empty() { last_part(&path) } else { command }.to_vec();
-    let stage = ExecStage { path, command, arguments: list.len() as u32 };
+    let stage = ExecStage { path, command, arguments: list.len() as u32, context };
     let resource = || Resource::Program {
         path: stage.path.clone(),
         command: stage.command.clone(),
         arguments: list.to_vec(),
+        context,
     };
     let ruling = call.ask(Action::Exec, resource())?;
     let length: usize = list.iter().map(|argument| argument.len() + 1).sum();
@@ -169,7 +171,8 @@ pub(super) fn check_loaded(call: &Call, file: &Object, name: &Name) -> Result<()
     if loading.program != Some(file.facts.id) {
         let path = call.judged_path(Action::Exec, name)?;
         let command = last_part(&path).to_vec();
-        let program = Resource::Program { path, command, arguments: Vec::new() };
+        let program =
+            Resource::Program { path, command, arguments: Vec::new(), context: name.context };
         call.enact(call.ask(Action::Exec, program)?)?;
     }
     loaders.change(|all| all.remove(&call.process));

@@ -4,6 +4,7 @@ mod attributes;
 mod binary;
 mod control;
 mod exec;
+mod ipc;
 mod names;
 pub(crate) mod numbers;
 mod open;

@@ -1,13 +1,22 @@
 //! Making, removing and moving names.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use cerco_core::context::IGNORES_CASE;
+use cerco_core::event::FileContext;
 use cerco_core::moves::{Kind, Place, UNMENTIONED_NAME};
 use cerco_core::{Action, Builtin, last_part};
+use cerco_linux::is_casefolded;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::reply::{DONE, Reply};
 use crate::caller::Call;
 use crate::errno::Result;
+use crate::git_config::{Harmless, is_commit};
+use crate::judge::spelling_matters;
 use crate::naming::{Area, Name};
 use crate::object::Facts;
 use crate::procfs;
@@ -31,7 +40,8 @@ pub(super) fn make_folder(call: &Call, location: Location, mode: u32) -> Result<
     call.permit(Action::Create, &name)?;
     call.adopt_umask()?;
     let _making = call.run.memory.names.read();
-    rustix::fs::mkdirat(&entry.folder, entry.name(), Mode::from_bits_truncate(mode))?;
+    let mode = Mode::from_bits_truncate(mode);
+    call.make((&entry, &name), || rustix::fs::mkdirat(&entry.folder, entry.name(), mode))?;
     Ok(DONE)
 }
 
@@ -49,7 +59,8 @@ pub(super) fn make_node(call: &Call, location: Location, mode: u32) -> Result<Re
     call.permit(Action::Create, &name)?;
     call.adopt_umask()?;
     let _making = call.run.memory.names.read();
-    rustix::fs::mknodat(&entry.folder, entry.name(), kind, Mode::from_bits_truncate(mode), 0)?;
+    let mode = Mode::from_bits_truncate(mode);
+    call.make((&entry, &name), || rustix::fs::mknodat(&entry.folder, entry.name(), kind, mode, 0))?;
     Ok(DONE)
 }
 
@@ -61,7 +72,7 @@ pub(super) fn make_link(call: &Call, target: u64, location: Location) -> Result<
     let (entry, name) = vacancy(call, &location, false)?;
     call.permit_all(&[(Action::Create, &name)], || check_link(call, &name))?;
     let _making = call.run.memory.names.read();
-    rustix::fs::symlinkat(target, &entry.folder, entry.name())?;
+    call.make((&entry, &name), || rustix::fs::symlinkat(target, &entry.folder, entry.name()))?;
     Ok(DONE)
 }
 
@@ -71,8 +82,9 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
     }
     let entry = call.entry(&location)?;
     // The kernel removes no `.` or `..`, and has the right error for each.
-    if !entry.is_nameless() {
-        let occupant = entry.occupant()?.ok_or(Errno::NOENT)?;
+    let removed = (!entry.is_nameless()).then(|| entry.occupant()?.ok_or(Errno::NOENT));
+    let removed = removed.transpose()?;
+    if let Some(occupant) = removed {
         match (occupant.is_folder(), flags == libc::AT_REMOVEDIR) {
             (true, false) => return Err(Errno::ISDIR),
             (false, true) => return Err(Errno::NOTDIR),
@@ -80,6 +92,7 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
         }
     }
     rustix::fs::unlinkat(&entry.folder, &entry.spelled, AtFlags::from_bits_retain(flags as u32))?;
+    removed.inspect(|file| call.run.namer.made.forget(entry.name(), file));
     Ok(DONE)
 }
 
@@ -100,7 +113,9 @@ pub(super) fn link(call: &Call, start: i32, path: u64, to: Location, flags: i32)
     call.permit_all(&[(Action::Create, &new)], || check_move(call, &old, &new, &file.facts))?;
     let _making = call.run.memory.names.read();
     let flags = AtFlags::SYMLINK_FOLLOW;
-    rustix::fs::linkat(CWD, procfs::path_to(&file), &entry.folder, entry.name(), flags)?;
+    let link =
+        || rustix::fs::linkat(CWD, procfs::path_to(&file), &entry.folder, entry.name(), flags);
+    call.make((&entry, &new), link)?;
     Ok(DONE)
 }
 
@@ -127,7 +142,10 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         None if exchange => return Err(Errno::NOENT),
         _ => {}
     }
-    let (old, new) = (call.name_entry(&from)?, call.name_entry(&to)?);
+    let (old, mut new) = (call.name_entry(&from)?, call.name_entry(&to)?);
+    let config = (flags.is_empty() && is_commit(&old.path, &new.path)).then(|| new.path.clone());
+    let config = config.as_ref().and_then(|path| Harmless::read(&to.folder, path));
+    new.context.harmless_config = config.is_some();
     let mut rights = vec![(Action::Delete, &old)];
     if replaced.is_some() {
         rights.extend([(Action::Write, &new), (Action::Delete, &new)]);
@@ -140,10 +158,13 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         check_move(call, &old, &new, &moved)?;
         replaced.filter(|_| exchange).map_or(Ok(()), |other| check_move(call, &new, &old, &other))
     })?;
+    if let Some(config) = config {
+        return call.make((&to, &new), || config.install()).map(|()| DONE);
+    }
     let attempt = |flags| {
         rustix::fs::renameat_with(&from.folder, &from.spelled, &to.folder, &to.spelled, flags)
     };
-    match replaced {
+    call.make((&to, &new), || match replaced {
         Some(_) => attempt(flags),
         // Nor may it replace what something outside has just put there, if the filesystem can tell.
         None => attempt(RenameFlags::NOREPLACE).or_else(|errno| match errno {
@@ -152,7 +173,14 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
             Errno::EXIST if flags.is_empty() => Err(Errno::INTR),
             _ => Err(errno),
         }),
-    }?;
+    })?;
+    if exchange {
+        call.make((&from, &old), || Ok(()))?;
+    }
+    if replaced.is_none_or(|other| other.id != moved.id) {
+        call.run.namer.made.forget(from.name(), &moved);
+        replaced.inspect(|file| call.run.namer.made.forget(to.name(), file));
+    }
     Ok(DONE)
 }
 
@@ -167,7 +195,11 @@ fn check_move(call: &Call, old: &Name, new: &Name, object: &Facts) -> Result<()>
         _ => Kind::File,
     };
     let table = call.table();
-    let (from, to) = (Place::of(table, &old.path), Place::of(table, &new.path));
+    let place = |name: &Name| {
+        let needed = kind == Kind::Folder || spelling_matters(table, &name.path, name.context);
+        Place::of(table, &name.path, if needed { with_spelling(name) } else { name.context.bits() })
+    };
+    let (from, to) = (place(old), place(new));
     if old.area == Area::Unnameable || !from.builtins_let_move(&to, kind) {
         Err(call.refuse_file(Action::Create, new, Builtin::Move))
     } else if !from.may_move(table, &to, kind) {
@@ -177,11 +209,23 @@ fn check_move(call: &Call, old: &Name, new: &Name, object: &Facts) -> Result<()>
     }
 }
 
+/// Its context bits, once a casefolded folder has been looked for.
+fn with_spelling(name: &Name) -> u8 {
+    let is_folded = || is_casefolded(Path::new(OsStr::from_bytes(&name.path)));
+    FileContext { ignores_case: name.context.ignores_case || is_folded(), ..name.context }.bits()
+}
+
 /// Refuses a symbolic link that would stand in for paths that a rule names.
 fn check_link(call: &Call, name: &Name) -> Result<()> {
     let folder = &name.path[..name.path.len() - last_part(&name.path).len()];
-    let sibling = Place::of(call.table(), &[folder, &[UNMENTIONED_NAME]].concat());
-    let place = Place::of(call.table(), &name.path);
+    let unmentioned = [folder, &[UNMENTIONED_NAME]].concat();
+    let places =
+        |context| [&name.path, &unmentioned].map(|path| Place::of(call.table(), path, context));
+    let [mut place, mut sibling] = places(IGNORES_CASE);
+    // No spelling is mentioned in most cases, and then this one isn't.
+    if !place.same_beneath(&sibling) {
+        [place, sibling] = places(with_spelling(name));
+    }
     if !place.same_builtins_beneath(&sibling) {
         Err(call.refuse_file(Action::Create, name, Builtin::LinkOverRule))
     } else if !place.same_beneath(&sibling) {

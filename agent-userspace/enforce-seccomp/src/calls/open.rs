@@ -24,6 +24,8 @@ const NOWHERE: i32 = -1;
 
 /// /dev/tty.
 const OWN_TERMINAL: (u32, u32) = (5, 0);
+/// /dev/ptmx.
+const NEW_TERMINAL: (u32, u32) = (5, 2);
 const PSEUDO_TERMINALS: u32 = 136;
 
 pub(super) fn open(call: &Call, start: i32, path: u64, flags: i32, mode: u32) -> Result<Reply> {
@@ -140,6 +142,9 @@ fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd>
         _ if facts.kind == FileType::CharacterDevice && facts.device == OWN_TERMINAL => {
             open_terminal(call, object, flags)
         }
+        _ if facts.kind == FileType::CharacterDevice && facts.device == NEW_TERMINAL => {
+            reopen().and_then(|other_end| namer.made.note_terminal(&other_end).map(|()| other_end))
+        }
         _ => reopen(),
     }
 }
@@ -246,7 +251,7 @@ fn create(call: &Call, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Owned
     call.adopt_umask()?;
     let _making = call.run.memory.names.read();
     let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
-    rustix::fs::openat(&entry.folder, entry.name(), flags, mode)
+    call.make((entry, &name), || rustix::fs::openat(&entry.folder, entry.name(), flags, mode))
 }
 
 /// The file has no name to be judged by until it exists, and no effect until it is handed over.

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::attributes::{self, Subject};
 use super::numbers::*;
 use super::reply::Reply;
-use super::{control, exec, names, open, processes, send, sockets};
+use super::{control, exec, ipc, names, open, processes, send, sockets};
 use crate::caller::Call;
 use crate::errno::Result;
 use crate::hold;
@@ -157,6 +157,22 @@ pub(crate) const MEDIATED: &[Mediated] = &[
     on(libc::SYS_listen, sockets::listen),
     on(libc::SYS_sendmsg, send::sendmsg),
     on(libc::SYS_sendmmsg, send::sendmmsg),
+
+    on(libc::SYS_add_key, ipc::keys),
+    on(libc::SYS_request_key, ipc::keys),
+    on(libc::SYS_keyctl, ipc::keys),
+    on(libc::SYS_shmget, |c| ipc::get(c, ipc::MEMORY)),
+    on(libc::SYS_shmat, |c| ipc::operate(c, ipc::MEMORY)),
+    on(libc::SYS_shmctl, |c| ipc::control(c, ipc::MEMORY)),
+    on(libc::SYS_semget, |c| ipc::get(c, ipc::SEMAPHORES)),
+    on(libc::SYS_semop, |c| ipc::operate(c, ipc::SEMAPHORES)),
+    on(libc::SYS_semtimedop, |c| ipc::operate(c, ipc::SEMAPHORES)),
+    on(libc::SYS_semctl, |c| ipc::control(c, ipc::SEMAPHORES)),
+    on(libc::SYS_msgget, |c| ipc::get(c, ipc::QUEUE)),
+    on(libc::SYS_msgsnd, |c| ipc::operate(c, ipc::QUEUE)),
+    on(libc::SYS_msgrcv, |c| ipc::operate(c, ipc::QUEUE)),
+    on(libc::SYS_msgctl, |c| ipc::control(c, ipc::QUEUE)),
+    on(libc::SYS_mq_open, ipc::open_queue),
 
     on(libc::SYS_clone, processes::clone).only(When::UnusualClone),
     on(libc::SYS_clone3, processes::clone3),

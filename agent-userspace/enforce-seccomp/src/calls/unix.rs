@@ -143,7 +143,8 @@ fn bind_path(call: &Call, socket: &Socket, path: &[u8]) -> Result<()> {
         _ => rustix::process::fchdir(&entry.folder).map(|()| entry.name()),
     };
     let mut bound = bound(call);
-    let result = spelling.and_then(|spelling| socket.bind(&[&FAMILY, spelling].concat()));
+    let bind = || socket.bind(&[&FAMILY, spelling?].concat());
+    let result = call.make((&entry, &name), bind);
     // Staying would keep the folder's filesystem busy.
     let _ = rustix::process::chdir("/");
     result?;

@@ -20,8 +20,8 @@ const MAX_NAMES: usize = 64;
 pub(super) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 
 /// The rule ids of failures that only this process can see.
-pub(super) const BAD_CERTIFICATE: &str = "builtin:certificate";
-pub(super) const PROXY_REFUSED: &str = "builtin:proxy-refused";
+pub(super) const BAD_CERTIFICATE: &str = Builtin::Certificate.id();
+pub(super) const PROXY_REFUSED: &str = Builtin::ProxyRefused.id();
 
 /// An open way to the server.
 pub(super) struct Link {

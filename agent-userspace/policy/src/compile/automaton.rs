@@ -8,6 +8,7 @@ use crate::limits;
 use crate::meaning::Pattern;
 
 pub(crate) type State = u32;
+type Edges = Vec<(u8, State)>;
 
 /// Starts in state 0.
 #[derive(Clone)]
@@ -130,6 +131,34 @@ impl Automaton {
             automaton.end_row(dead, 0);
         }
         automaton
+    }
+
+    /// Accepts as `language`. Each row is its edges in order, its default, and whether it accepts.
+    pub(super) fn of_rows(rows: Vec<(Edges, State, bool)>, language: u32) -> Self {
+        let mut automaton = Self::with_classes(vec![Vec::new(), vec![language]]);
+        for (edges, default, accepts) in rows {
+            automaton.edges.extend(edges);
+            automaton.end_row(default, accepts.into());
+        }
+        automaton
+    }
+
+    /// Like this one, but a first byte of 0 is passed over, and `other` then takes its place if it
+    /// is given. Both have the same classes.
+    pub(super) fn with_second_start(&self, other: Option<&Self>) -> Self {
+        let mut both = Self::with_classes(self.classes.clone());
+        let second = 1 + other.map_or(0, |_| self.len() as State);
+        both.edges.push((0, second));
+        let edges = self.edges(0).iter().filter(|edge| edge.0 != 0);
+        both.edges.extend(edges.map(|&(byte, to)| (byte, to + 1)));
+        both.end_row(self.default(0) + 1, self.class(0));
+        for (part, first) in [(self, 1)].into_iter().chain(other.map(|other| (other, second))) {
+            for state in part.states() {
+                both.edges.extend(part.edges(state).iter().map(|&(byte, to)| (byte, to + first)));
+                both.end_row(part.default(state) + first, part.class(state));
+            }
+        }
+        both
     }
 
     /// Runs all of `parts` at once, unless that takes more than `most_words`.

@@ -18,6 +18,7 @@ pub(crate) enum Variable {
     Address(usize),
     Protocol,
     SameRun,
+    HarmlessConfig,
     Mark(usize),
     Port,
     CommandLine(usize),

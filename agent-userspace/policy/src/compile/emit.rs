@@ -2,11 +2,14 @@
 
 use std::rc::Rc;
 
-use cerco_core::table::{Attribute, SETTLED, VACANT, WORDS, entry, header, node, slot, symbol};
+use cerco_core::table::{
+    Attribute, LANES, SETTLED, VACANT, WORDS, entry, header, node, slot, symbol,
+};
 use rustc_hash::FxHashMap;
 
 use super::automaton::{Automaton, State};
 use super::diagram::{Diagrams, Id, Node, Variable};
+use super::spelling::CASELESS;
 use crate::meaning::Field;
 
 /// How far behind the latest row a search for room starts.
@@ -47,6 +50,7 @@ pub(super) fn place(variable: Variable) -> Option<(usize, Option<usize>)> {
         Variable::Address(word) => (slot::ADDRESS + word, None),
         Variable::Protocol => (slot::PROTOCOL, None),
         Variable::SameRun => (slot::SAME_RUN, None),
+        Variable::HarmlessConfig => (slot::HARMLESS_CONFIG, None),
         Variable::Port => (slot::PORT, None),
         Variable::Mark(bit) => (slot::MARKS, Some(bit)),
         Variable::Argument(class) => (slot::ARGUMENTS + class / 32, Some(class % 32)),
@@ -95,6 +99,9 @@ impl Emitter {
             }
         }
         self.words[header::STARTS + slot] = target(0);
+        if slot < Attribute::Name.slot(LANES) {
+            self.words[header::CASELESS_STARTS + slot] = target(automaton.next(0, CASELESS));
+        }
         Some(())
     }
 

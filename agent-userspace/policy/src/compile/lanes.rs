@@ -7,6 +7,7 @@ use cerco_core::table::WORDS;
 use super::automaton::Automaton;
 use super::overflow::{Overflow, Resource};
 use super::pack::{Part, pack};
+use super::spelling::Spelling;
 use crate::limits;
 use crate::meaning::Pattern;
 
@@ -18,6 +19,7 @@ const ATTEMPTS: [(usize, bool); 3] = [(16 << 10, false), (16 << 10, true), (110 
 pub(super) struct Language<'a> {
     pub(super) number: u32,
     pub(super) patterns: &'a [Pattern],
+    pub(super) spelling: Spelling,
     pub(super) rule: usize,
     /// Shared by languages whose rules are alike in all else.
     pub(super) family: Option<u32>,
@@ -34,7 +36,8 @@ pub(super) struct Lanes {
 impl Language<'_> {
     fn automata(&self, anchored: bool) -> impl Iterator<Item = Automaton> {
         let patterns = self.patterns.iter().filter(move |each| each.is_anchored() == anchored);
-        patterns.map(|pattern| Automaton::of_pattern(pattern, self.number))
+        let special = (!anchored).then(|| self.spelling.special(self.number)).flatten();
+        patterns.map(|pattern| self.spelling.automaton(pattern, self.number)).chain(special)
     }
 }
 

@@ -8,11 +8,12 @@ mod lanes;
 mod overflow;
 mod pack;
 mod space;
+mod spelling;
 
 use std::collections::BTreeMap;
 
 use cerco_core::Action;
-use cerco_core::table::{Attribute, DIAGRAMS, WORDS, header, slot};
+use cerco_core::table::{Attribute, DIAGRAMS, WORDS, header, leaf, slot};
 pub(crate) use space::Space;
 
 use self::automaton::{Automaton, Numbering};
@@ -21,11 +22,11 @@ use self::emit::{Emitter, attribute, place};
 use self::overflow::{Overflow, Resource};
 use self::pack::{Part, pack};
 use crate::limits;
-use crate::meaning::{COMPILED, Field, Meaning, Pattern, Test};
+use crate::meaning::{ACTIONS, COMPILED, Field, Formula, Meaning, Pattern, Test};
 
 pub(crate) struct Compiled {
     pub(crate) table: Vec<u32>,
-    /// By number, the places of the rules in each set.
+    /// By number, the places of the rules in each set. One past the last is `builtin:spelling`.
     pub(crate) rule_sets: Vec<Vec<u32>>,
     /// Per rule, whether some request with tables may satisfy it.
     pub(crate) satisfiable: Vec<bool>,
@@ -50,7 +51,18 @@ struct Compiler<'a> {
 }
 
 pub(crate) fn compile(rules: &[Meaning], marks: &[String]) -> Result<Compiled, Overflow> {
-    let space = Space::with_families(rules, COMPILED, marks, &families::families(rules))?;
+    let (ambiguous, never) = (Formula::from(Test::Ambiguous), Formula::from(false));
+    let formula = |action: &Action| if *action <= Action::Exec { &ambiguous } else { &never };
+    let formulas = ACTIONS.iter().map(formula).cloned().collect();
+    let spelling = Meaning { formulas, flags: leaf::FORBID | leaf::BUILTIN, mark: None };
+    let rules = [rules, &[spelling]].concat();
+    // With no room for other spellings, every file is refused that could have one.
+    compile_for(&rules, marks, true).or_else(|_| compile_for(&rules, marks, false))
+}
+
+fn compile_for(rules: &[Meaning], marks: &[String], caseless: bool) -> Result<Compiled, Overflow> {
+    let families = families::families(rules);
+    let space = Space::with_families(rules, COMPILED, marks, &families, caseless)?;
     let mut compiler = Compiler { rules, space, conditions: Vec::new(), rights: Vec::new() };
     COMPILED.iter().try_for_each(|action| compiler.add(*action))?;
     let emitter = compiler.emit(Naming::Every).or_else(|_| compiler.emit(Naming::First))?;
@@ -191,6 +203,11 @@ impl Compiler<'_> {
                 emitter.words[header::RIGHTS + action] = offset;
             }
         }
+        let on_files =
+            Vec::from_iter(self.rights[..=Action::Exec as usize].iter().flatten().copied());
+        let mut tests = self.space.diagrams.branches(&on_files);
+        emitter.words[header::FILES_TEST_SAME_RUN] =
+            tests.any(|(variable, _)| variable == Variable::SameRun).into();
         Some(emitter)
     }
 

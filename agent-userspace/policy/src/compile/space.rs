@@ -11,10 +11,11 @@ use super::diagram::{Diagrams, Id, Leaf, NO, Node, Operation, Variable, YES};
 use super::families::Families;
 use super::lanes::{Lanes, Language, lanes};
 use super::overflow::{Overflow, Resource};
+use super::spelling::Spelling;
 use crate::meaning::{Field, Formula, Meaning, Members, Network, Pattern, Shape, Test};
 
-/// A string, whether the built-in lane scans it, and the patterns.
-type LanguageKey<'a> = (Field, bool, &'a [Pattern]);
+/// A string, whether the built-in lane scans it, and the patterns and their spelling.
+type LanguageKey<'a> = (Field, bool, &'a [Pattern], Spelling);
 
 pub(crate) struct Space<'a> {
     pub(crate) diagrams: Diagrams,
@@ -24,12 +25,32 @@ pub(crate) struct Space<'a> {
     pub(crate) marks: &'a [String],
     /// Whether any lane made use of families.
     pub(super) by_family: bool,
+    /// Whether patterns follow the spellings of a filesystem that ignores case.
+    caseless: bool,
     argument_classes: FxHashMap<&'a str, usize>,
     languages: FxHashMap<LanguageKey<'a>, Id>,
 }
 
-fn is_builtin(field: Field, rule: &Meaning) -> bool {
-    field == Field::Path && rule.flags & leaf::BUILTIN != 0
+/// The language that a test asks about. `holds` is whether it counts towards satisfying its rule.
+fn language<'a>(
+    test: &'a Test,
+    holds: bool,
+    rule: &Meaning,
+    caseless: bool,
+) -> Option<LanguageKey<'a>> {
+    let (field, patterns) = match test {
+        Test::Text(field, patterns) => (*field, patterns),
+        Test::Ambiguous if caseless => return Some((Field::Path, false, &[], Spelling::Ambiguous)),
+        Test::Ambiguous => return Some((Field::Path, true, &[], Spelling::Every)),
+        _ => return None,
+    };
+    let denies = holds == (rule.flags & leaf::FORBID != 0);
+    let spelling = match field {
+        Field::Path | Field::Name if caseless && (denies || rule.mark.is_some()) => Spelling::Any,
+        Field::Path | Field::Name if caseless => Spelling::Exact,
+        _ => Spelling::Unused,
+    };
+    Some((field, field == Field::Path && rule.flags & leaf::BUILTIN != 0, patterns, spelling))
 }
 
 impl<'a> Space<'a> {
@@ -39,7 +60,7 @@ impl<'a> Space<'a> {
         actions: &[Action],
         marks: &'a [String],
     ) -> Result<Self, Overflow> {
-        Self::with_families(rules, actions, marks, &Families::default())
+        Self::with_families(rules, actions, marks, &Families::default(), false)
     }
 
     /// A rule in a family may then seem unsatisfied where another of that family is satisfied.
@@ -48,6 +69,7 @@ impl<'a> Space<'a> {
         actions: &[Action],
         marks: &'a [String],
         families: &Families<'a>,
+        caseless: bool,
     ) -> Result<Self, Overflow> {
         let mut space = Self {
             diagrams: Diagrams::new(),
@@ -55,18 +77,20 @@ impl<'a> Space<'a> {
             arguments: Vec::new(),
             marks,
             by_family: false,
+            caseless,
             argument_classes: FxHashMap::default(),
             languages: FxHashMap::default(),
         };
         let mut languages: BTreeMap<(Field, bool), Vec<Language>> = BTreeMap::new();
         for (rule, meaning) in rules.into_iter().enumerate() {
-            let mut note = |test: &'a Test| match test {
-                Test::Text(field, patterns) => {
-                    let builtin = is_builtin(*field, meaning);
-                    if space.languages.insert((*field, builtin, patterns), NO).is_none() {
-                        let known = languages.entry((*field, builtin)).or_default();
-                        let family = families.get(&(*field, &patterns[..])).copied().flatten();
-                        known.push(Language { number: known.len() as u32, patterns, rule, family });
+            let mut note = |test: &'a Test, holds| match test {
+                _ if let Some(key) = language(test, holds, meaning, caseless) => {
+                    let (field, builtin, patterns, spelling) = key;
+                    if space.languages.insert(key, NO).is_none() {
+                        let known = languages.entry((field, builtin)).or_default();
+                        let family = families.get(&(field, patterns)).copied().flatten();
+                        let number = known.len() as u32;
+                        known.push(Language { number, patterns, spelling, rule, family });
                     }
                 }
                 Test::Has(Members::Arguments, text) => space.note_argument(text),
@@ -77,7 +101,7 @@ impl<'a> Space<'a> {
             };
             let mut formulas: Vec<_> = actions.iter().map(|action| meaning.of(*action)).collect();
             formulas.dedup_by(|a, b| a.is_same(b));
-            formulas.into_iter().for_each(|formula| formula.each_test(&mut note));
+            formulas.into_iter().for_each(|formula| formula.each_signed(true, &mut note));
             if space.arguments.len() >= MAX_ARGUMENT_CLASSES {
                 return Err(Overflow { resource: Resource::Arguments, rule });
             }
@@ -131,7 +155,7 @@ impl<'a> Space<'a> {
             }
         }
         for (language, test) in languages.iter().zip(tests) {
-            self.languages.insert((field, builtin, language.patterns), test);
+            self.languages.insert((field, builtin, language.patterns, language.spelling), test);
         }
         self.lanes.entry(field).or_default().extend(automata);
         Ok(())
@@ -139,36 +163,37 @@ impl<'a> Space<'a> {
 
     /// Where `rule`, one of those that the space was made for, is satisfied.
     pub(crate) fn condition(&mut self, rule: &'a Meaning, action: Action) -> Option<Id> {
-        self.formula(rule.of(action), rule)
+        self.formula(rule.of(action), true, rule)
     }
 
-    fn formula(&mut self, formula: &'a Formula, rule: &Meaning) -> Option<Id> {
+    fn formula(&mut self, formula: &'a Formula, holds: bool, rule: &Meaning) -> Option<Id> {
         match formula.shape() {
             Shape::Constant(value) => Some(if *value { YES } else { NO }),
-            Shape::Test(test) => self.test(test, rule),
+            Shape::Test(test) => self.test(test, holds, rule),
             Shape::Not(inner) => {
-                let inner = self.formula(inner, rule)?;
+                let inner = self.formula(inner, !holds, rule)?;
                 self.diagrams.apply(Operation::Without, YES, inner)
             }
             Shape::Any(parts) => {
-                let parts = parts.iter().map(|part| self.formula(part, rule));
+                let parts = parts.iter().map(|part| self.formula(part, holds, rule));
                 let parts = parts.collect::<Option<Vec<_>>>()?;
                 self.diagrams.fold(Operation::Or, &parts)
             }
         }
     }
 
-    fn test(&mut self, test: &'a Test, rule: &Meaning) -> Option<Id> {
+    fn test(&mut self, test: &'a Test, holds: bool, rule: &Meaning) -> Option<Id> {
         let (variable, range) = match test {
             Test::Principal(holds) => return Some(if *holds { YES } else { NO }),
-            Test::Text(field, patterns) => {
-                return self.languages.get(&(*field, is_builtin(*field, rule), patterns)).copied();
+            Test::Text(..) | Test::Ambiguous => {
+                return self.languages.get(&language(test, holds, rule, self.caseless)?).copied();
             }
             Test::AddressIn(network) => return Some(self.network(*network)),
             Test::Within(set, texts) => return self.only(*set, texts),
             Test::PortAtLeast(port) => (Variable::Port, ((*port).into(), u32::MAX)),
             Test::Protocol(protocol) => (Variable::Protocol, (*protocol as u32, *protocol as u32)),
             Test::SameRun => (Variable::SameRun, (1, u32::MAX)),
+            Test::HarmlessConfig => (Variable::HarmlessConfig, (1, u32::MAX)),
             Test::Has(set, text) => match self.member(*set, text) {
                 Some(variable) => (variable, (1, u32::MAX)),
                 None => return Some(NO),

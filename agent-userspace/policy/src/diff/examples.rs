@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use cerco_core::{IPC, KEYRING};
 use rustc_hash::FxHashSet;
 
 use crate::compile::Space;
@@ -111,7 +112,11 @@ pub(super) fn examples(space: &Space, field: Field, sockets: bool) -> Examples {
         Field::Path | Field::ProgramPath => {
             let name = if field == Field::Path { Field::Name } else { Field::ProgramName };
             let unplaced = if sockets && field == Field::Path { "@" } else { "memfd:" };
-            (Some(name), [&path_starts[..], &[(unplaced, Form::Free)]].concat())
+            let mut starts = [&path_starts[..], &[(unplaced, Form::Free)]].concat();
+            if field == Field::Path && !sockets {
+                starts.extend([(KEYRING, Form::Root), (IPC, Form::Root)]);
+            }
+            (Some(name), starts)
         }
         Field::CommandLine => (Some(Field::Command), vec![("", Form::Empty)]),
         Field::Scheme => (None, vec![("https", Form::Free), ("http", Form::Free)]),
@@ -141,7 +146,7 @@ pub(super) fn examples(space: &Space, field: Field, sockets: bool) -> Examples {
         if at.form.may_end() && combinations.insert(classes.clone()) {
             found.push(Example { text: text.clone(), classes });
         }
-        if field == Field::Scheme || text == b"private:" {
+        if field == Field::Scheme || (at.form == Form::Root && text.ends_with(b":")) {
             continue;
         }
         let plain = reader

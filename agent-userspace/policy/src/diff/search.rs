@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::rc::Rc;
 
-use cerco_core::event::Resource;
+use cerco_core::event::{FileContext, Resource};
 use cerco_core::{Action, Protocol};
 use rustc_hash::FxHashSet;
 
@@ -157,6 +157,14 @@ impl<'a> Search<'a> {
         self.texts.get(&field).cloned().unwrap_or_else(|| otherwise.into())
     }
 
+    fn context(&self) -> FileContext {
+        FileContext {
+            same_run: self.value(Variable::SameRun) == 1,
+            harmless_config: self.value(Variable::HarmlessConfig) == 1,
+            ignores_case: false,
+        }
+    }
+
     /// The requests that might take the current route.
     fn candidates(&self) -> Vec<Witness> {
         let string =
@@ -188,7 +196,7 @@ impl<'a> Search<'a> {
                 path: string(Field::UrlPath, "/"),
                 query: string(Field::Query, ""),
             }],
-            _ => vec![Resource::File { path }],
+            _ => vec![Resource::File { path, context: self.context() }],
         };
         let marks = self.space.marks.iter().enumerate();
         let marks = marks.filter(|(bit, _)| self.value(Variable::Mark(*bit)) == 1);
@@ -223,6 +231,7 @@ impl<'a> Search<'a> {
             path: path.into(),
             command: command.into(),
             arguments: list.into_iter().map(Vec::from).collect(),
+            context: self.context(),
         };
         lists.into_iter().map(program).collect()
     }

@@ -4,9 +4,10 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use cerco_catalog::{Catalog, Fact};
+use cerco_core::{IPC, KEYRING};
 
 use super::places::{Host, utf8};
-use super::selection::Setting;
+use super::selection::{Selection, Setting};
 use super::template::one_of;
 use crate::meaning::Network;
 use crate::{Error, write};
@@ -19,14 +20,16 @@ const RESOLVER_SOCKETS: [&str; 3] = [
 ];
 
 fn entity(path: &Path) -> Result<String, Error> {
-    Ok(format!("Path::{}", write::string(utf8(&absolute(path)?)?)))
+    let is_special = [KEYRING, IPC].map(Path::new).contains(&path);
+    let path = if is_special { path.into() } else { absolute(path)? };
+    Ok(format!("Path::{}", write::string(utf8(&path)?)))
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(path).map_err(|error| Error::new(format!("can't place {path:?}: {error}")))
 }
 
-fn entities(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<String, Error> {
+pub(super) fn entities(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<String, Error> {
     let entities = paths.into_iter().map(|path| entity(path.as_ref()));
     Ok(format!("[{}]", entities.collect::<Result<Vec<_>, _>>()?.join(", ")))
 }
@@ -82,6 +85,19 @@ when {{ resource in {} }};
 permit (principal, action == Action::"http", resource);"#,
         entities(RESOLVER_SOCKETS)?
     );
+    // Programs open `/dev/stdout` and their terminal again by name.
+    for (name, action, paths) in
+        [("input", "read", &setting.inputs), ("output", "write", &setting.outputs)]
+    {
+        if !paths.is_empty() {
+            _ = writeln!(
+                text,
+                r#"@id("builtin:own-{name}")
+permit (principal, action == Action::"{action}", resource) when {{ {}.contains(resource) }};"#,
+                entities(paths)?
+            );
+        }
+    }
     if let Some(binary) = &setting.own_binary {
         _ = writeln!(
             text,
@@ -116,6 +132,31 @@ when {{
         one_of(Catalog::get().all(Fact::ProjectFiles), "resource.name").concat(),
         directly_in.take(8).collect::<Result<Vec<_>, Error>>()?.join(" ||\n    ")
     ))
+}
+
+const EVERY_RIGHT: &str = r#"[Action::"read", Action::"modify", Action::"exec"]"#;
+
+/// The permits of `--read`, `--write` and `--expose`.
+pub(super) fn handed_in(selection: &Selection) -> Result<String, Error> {
+    let mut rules = std::collections::BTreeSet::new();
+    let reads =
+        selection.reads.iter().map(|it| ("read", r#"[Action::"read", Action::"exec"]"#, it));
+    for (flag, actions, path) in
+        reads.chain(selection.writes.iter().map(|it| ("write", EVERY_RIGHT, it)))
+    {
+        let id = write::string(&format!("{flag}:{}", utf8(path)?.replace(char::is_control, "?")));
+        let place = entity(path)?;
+        rules.insert(format!(
+            "@id({id})\npermit (principal, action in {actions}, resource in {place});\n"
+        ));
+    }
+    rules.extend(selection.exposed.iter().map(|port| {
+        format!(
+            "@id(\"expose:{port}\")\npermit (principal, action == Action::\"listen\", resource)\n\
+             when {{ resource.port == {port} }};\n"
+        )
+    }));
+    Ok(rules.into_iter().collect())
 }
 
 /// One `--allow-host`.

@@ -3,6 +3,7 @@
 mod bind;
 mod diagnostics;
 mod generated;
+mod guarded;
 mod links;
 mod markers;
 mod parse;
@@ -26,6 +27,7 @@ pub(crate) use set::Loaded;
 pub(crate) use tokens::agents_named;
 
 use self::generated::AllowedHost;
+use self::guarded::Guarded;
 use self::places::Host;
 use self::set::RuleSet;
 use self::source::{Origin, Source, cedar_files, too_large_once_bound};
@@ -120,7 +122,13 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
     let files = Files::of(selection, &setting.home)?;
     let builtins = generated::builtins(setting, &files.named)?;
     let mut sources = vec![Source::new("built-in rules", &builtins, Origin::Cerco)];
-    sources.extend(presets::sources(&selection.presets, &setting.agent, &host, &allowed)?);
+    let guarded = Guarded::new(&host, &selection.writes, setting.git_config_unread);
+    sources.extend(presets::sources(selection, setting, &host, &allowed, &guarded)?);
+    sources.push(Source::new(
+        "--read and --write",
+        &generated::handed_in(selection)?,
+        Origin::Cerco,
+    ));
     let permits: String = allowed.iter().map(AllowedHost::permit).collect();
     sources.push(Source::new("--allow-host", &permits, Origin::Cerco));
     sources.extend(files.sources);
@@ -132,7 +140,8 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
     }
     let mut set = RuleSet::new(Some(&host), &setting.agent, &setting.user, &selection.drop_rules);
     sources.into_iter().try_for_each(|source| set.add(source))?;
-    set.finish(setting.marks.clone(), files.real_paths)
+    let loaded = set.finish(setting.marks.clone(), files.real_paths)?;
+    Ok(Loaded { repositories: guarded.into_survey(), ..loaded })
 }
 
 pub(crate) fn from_bound(text: &str, agent: &str, user: &str) -> Result<Loaded, Error> {

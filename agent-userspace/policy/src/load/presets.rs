@@ -1,11 +1,11 @@
 //! The presets in `policies/` and in the catalog, and which of them a selection means.
 
-use std::path::Path;
-
 use cerco_catalog::{Catalog, Fact};
 
 use super::generated::{AllowedHost, workspace_parents};
+use super::guarded::Guarded;
 use super::places::Host;
+use super::selection::{Selection, Setting};
 use super::source::{Origin, Source};
 use super::template::Scope;
 use super::tokens::{Anatomy, rules, tokens};
@@ -50,9 +50,10 @@ const WRITTEN: [Preset; 8] = [
     preset!("trifecta", false),
 ];
 
+const CONTAINER: File = cedar!("shared/container");
 const ENTRY: File = cedar!("shared/entry");
 const ESCAPE_SOCKETS: File = cedar!("shared/escape-sockets");
-const GIT_CONFIG: File = cedar!("shared/git-config");
+const GIT: File = cedar!("shared/git");
 const LEARNED: File = cedar!("shared/learned");
 const PRIVATE_ADDRESSES: File = cedar!("shared/private-addresses");
 const RUNS_LATER: File = cedar!("shared/runs-later");
@@ -60,11 +61,7 @@ const SECRETS: File = cedar!("shared/secrets");
 const SYSTEM: File = cedar!("shared/system");
 
 /// The rules that only some runs get. They can be dropped anywhere.
-pub(super) const CONDITIONAL_RULES: [&str; 3] =
-    ["no-git-config", "protect-default-branch", "no-agent-logins"];
-
-/// Keeps a home inside a temporary folder closed. It must go when the home holds such a folder.
-const EXCEPT_HOME: &str = "\nunless { resource in Path::\"~\" }";
+pub(super) const CONDITIONAL_RULES: [&str; 2] = ["protect-default-branch", "no-agent-logins"];
 
 impl Preset {
     /// Every preset: those that have a file, then the catalog's agents and registries.
@@ -131,21 +128,20 @@ fn choose(names: &[String], agent: &str) -> Result<Vec<Preset>, Error> {
 }
 
 pub(super) fn sources(
-    names: &[String],
-    agent: &str,
+    selection: &Selection,
+    setting: &Setting,
     host: &Host,
     allowed: &[AllowedHost],
+    guarded: &Guarded,
 ) -> Result<Vec<Source>, Error> {
-    let chosen = choose(names, agent)?;
+    let agent = &setting.agent;
+    let chosen = choose(&selection.presets, agent)?;
     let presets = Vec::from_iter(chosen.iter().map(|preset| preset.name));
     let scope = Scope { tool: None, principal: agent, presets: &presets };
-    let home_holds_temporary =
-        ["/tmp", "/var/tmp"].iter().any(|it| Path::new(it).starts_with(&host.home));
     let mut sources: Vec<Source> = Vec::new();
     let mut add = |name: &str, text: String| {
         let name = format!("preset {name}");
         if sources.iter().all(|source| source.name != name) {
-            let text = if home_holds_temporary { text.replace(EXCEPT_HOME, "") } else { text };
             sources.push(Source { name, text, origin: Origin::Cerco });
         }
     };
@@ -153,6 +149,9 @@ pub(super) fn sources(
         add(preset.name, preset.text(scope)?);
         let shared: &[File] = match preset.name {
             "workspace-write" => &[RUNS_LATER, SYSTEM, SECRETS, ESCAPE_SOCKETS],
+            "read-only" if !selection.writes.is_empty() => {
+                &[RUNS_LATER, SYSTEM, SECRETS, ESCAPE_SOCKETS]
+            }
             "read-only" => &[SYSTEM, SECRETS, ESCAPE_SOCKETS],
             "full-access" => &[ESCAPE_SOCKETS],
             _ => &[],
@@ -163,9 +162,10 @@ pub(super) fn sources(
         if shared.contains(&SYSTEM) {
             add("workspace-parents", workspace_parents(host)?);
             add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed));
+            add(CONTAINER.0, if setting.in_container { CONTAINER.1.into() } else { String::new() });
         }
-        if preset.name == "workspace-write" && host.repository.exists {
-            add(GIT_CONFIG.0, GIT_CONFIG.1.into());
+        if shared.contains(&RUNS_LATER) {
+            add(GIT.0, guarded.fill(&scope.fill(GIT.1)?)?);
         }
         if preset.name == "protect-main"
             && let Some(branch) = host.repository.default_branch()
@@ -181,8 +181,9 @@ pub(super) fn sources(
 pub fn default_forbids() -> Result<Vec<String>, Error> {
     let agents = Vec::from_iter(Catalog::get().tools_with(Fact::Commands));
     let scope = Scope { tool: None, principal: "", presets: &agents };
-    let shared = [SECRETS, ESCAPE_SOCKETS, GIT_CONFIG, RUNS_LATER, LEARNED];
-    let shared = shared.into_iter().map(|(_, text)| scope.fill(text));
+    let git = Guarded::default().fill(&scope.fill(GIT.1)?)?;
+    let shared = [SECRETS.1, ESCAPE_SOCKETS.1, &git, RUNS_LATER.1, LEARNED.1];
+    let shared = shared.into_iter().map(|text| scope.fill(text));
     let own = agents.iter().map(|agent| Preset::of_entry(agent).text(scope));
     let forbid = |rule: &str| {
         let effect = Anatomy::of(rule, 0..rule.len()).effect;

@@ -9,7 +9,6 @@ use super::source::read_text;
 pub(super) struct Repository {
     /// The common folder, or where `git init` would make it.
     pub(super) folder: PathBuf,
-    pub(super) exists: bool,
 }
 
 impl Repository {
@@ -24,10 +23,9 @@ impl Repository {
         let mut entries =
             workspace.ancestors().take_while(is_own).map(|folder| folder.join(".git"));
         let found = entries.find(|entry| entry.is_file() || entry.join("HEAD").exists());
-        let exists = found.is_some();
         let folder =
             found.and_then(|entry| if entry.is_file() { linked(&entry) } else { Some(entry) });
-        Self { folder: folder.unwrap_or_else(|| workspace.join(".git")), exists }
+        Self { folder: folder.unwrap_or_else(|| workspace.join(".git")) }
     }
 
     /// The branch that the remote `origin` calls its default.

@@ -13,6 +13,11 @@ pub struct Selection {
     pub paths: Vec<PathBuf>,
     /// Each is `HOST[:PORT]`.
     pub allow_hosts: Vec<String>,
+    /// Places to read and run, and places to change too. Each is absolute, `keyring:` or `ipc:`.
+    pub reads: Vec<PathBuf>,
+    pub writes: Vec<PathBuf>,
+    /// The ports at which other hosts may reach the run's servers.
+    pub exposed: Vec<u16>,
     /// The ids of rules to leave out.
     pub drop_rules: Vec<String>,
     /// More rules: a name for messages, and Cedar text.
@@ -36,6 +41,13 @@ pub struct Setting {
     pub own_bundle: Option<PathBuf>,
     /// cerco's binary, which it may run.
     pub own_binary: Option<PathBuf>,
+    /// The run's terminal and the temporary files behind its standard streams: those read, and written.
+    pub inputs: Vec<PathBuf>,
+    pub outputs: Vec<PathBuf>,
+    /// Whether nothing will read a new git config before it lands, so `harmlessConfig` is never true.
+    pub git_config_unread: bool,
+    /// Whether the rules are for a container, which has shared folders of its own.
+    pub in_container: bool,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
 }

@@ -27,6 +27,7 @@ pub(crate) struct Loaded {
     pub(crate) compiled: Compiled,
     pub(crate) marks: Vec<String>,
     pub(crate) files: Vec<PathBuf>,
+    pub(crate) repositories: Option<(Vec<PathBuf>, cerco_git::Survey)>,
 }
 
 struct Entry {
@@ -209,7 +210,7 @@ impl<'a> RuleSet<'a> {
         self.check_use(&compiled)?;
         self.check_links(&compiled)?;
         let rules = self.entries.into_iter().map(|entry| entry.rule).collect();
-        Ok(Loaded { rules, meanings, compiled, marks, files })
+        Ok(Loaded { rules, meanings, compiled, marks, files, repositories: None })
     }
 
     fn marks(&self, mut marks: Vec<String>) -> Result<Vec<String>, Error> {

@@ -61,6 +61,9 @@ impl Scope<'_> {
             "other-logins" => places(self.list(Fact::Logins).iter().filter(|it| !is_loaded(it))),
             "run-models" => one_of(self.list(Fact::Models).iter().filter(serves_run), HOST),
             "dry-runs" => one_of(self.list(Fact::DryRuns), COMMAND),
+            "repository-copiers" => {
+                one_of(self.list(Fact::RepositoryCopiers), "context.program.name")
+            }
             "publishers" => publishing(Fact::Publishers),
             "image-pushers" => publishing(Fact::ImagePushers),
             _ => {

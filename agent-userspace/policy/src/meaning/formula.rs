@@ -39,6 +39,9 @@ pub(crate) enum Test {
     AddressIn(Network),
     Protocol(Protocol),
     SameRun,
+    HarmlessConfig,
+    /// The path's filesystem ignores case, and it is spelt in a way that patterns can't follow.
+    Ambiguous,
     Has(Members, String),
     /// The set has no member but these.
     Within(Members, Vec<String>),
@@ -172,11 +175,16 @@ impl Formula {
     }
 
     pub(crate) fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
+        self.each_signed(true, &mut |test, _| visit(test));
+    }
+
+    /// Also tells whether each test counts towards the formula being `sign`.
+    pub(crate) fn each_signed<'a>(&'a self, sign: bool, visit: &mut impl FnMut(&'a Test, bool)) {
         match self.shape() {
             Shape::Constant(_) => {}
-            Shape::Test(test) => visit(test),
-            Shape::Not(inner) => inner.each_test(visit),
-            Shape::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
+            Shape::Test(test) => visit(test, sign),
+            Shape::Not(inner) => inner.each_signed(!sign, visit),
+            Shape::Any(parts) => parts.iter().for_each(|part| part.each_signed(sign, visit)),
         }
     }
 }

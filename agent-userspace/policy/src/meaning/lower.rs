@@ -155,7 +155,7 @@ impl Lowering<'_> {
 
     fn attribute(&self, value: &Value, name: &str) -> Result<Option<Value>, Error> {
         let exec = self.action == Action::Exec;
-        let connects = matches!(self.action, Action::Connect | Action::ConnectUnix);
+        let (on_file, has_maker) = (self.action < Action::Exec, self.action < Action::Listen);
         Ok(Some(match (value, name) {
             (Value::Record(fields), _) => return Ok(fields.get(name).cloned()),
             (Value::Entity(kind, _), _) if kind != "Action" => return Err(not_in_request()),
@@ -175,7 +175,10 @@ impl Lowering<'_> {
             (Value::Context, "command") if exec => Value::Text(Field::Command),
             (Value::Context, "commandLine") if exec => Value::Text(Field::CommandLine),
             (Value::Context, "args") if exec => Value::Members(Members::Arguments),
-            (Value::Context, "sameRun") if connects => Value::Bool(Test::SameRun.into()),
+            (Value::Context, "sameRun") if has_maker => Value::Bool(Test::SameRun.into()),
+            (Value::Context, "harmlessConfig") if on_file => {
+                Value::Bool(Test::HarmlessConfig.into())
+            }
             _ => return Ok(None),
         }))
     }

@@ -14,5 +14,6 @@ pub(crate) use formula::{Field, Formula, Members, Shape, Test};
 pub(crate) use lower::{lower, span_of};
 pub(crate) use lowering::{Bindings, Subject};
 pub(crate) use network::Network;
-pub(crate) use pattern::{Pattern, special_root};
+pub(crate) use pattern::Pattern;
+pub use pattern::special_root;
 pub(crate) use rule::{ACTIONS, COMPILED, Meaning};

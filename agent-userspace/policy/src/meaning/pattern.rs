@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use cedar_policy_core::ast::{self, PatternElem};
+use cerco_core::{IPC, KEYRING};
 use serde::{Deserialize, Serialize};
 
 /// The folders that hold what has no path on the host.
-const SPECIAL_ROOTS: [&str; 3] = ["private:", "memfd:", "@"];
+const SPECIAL_ROOTS: [&str; 5] = ["private:", "memfd:", "@", KEYRING, IPC];
 
 /// The special folder that `path` is in, if any.
-pub(crate) fn special_root(path: &str) -> Option<&'static str> {
+pub fn special_root(path: &str) -> Option<&'static str> {
     SPECIAL_ROOTS.into_iter().find(|root| path.starts_with(root))
 }
 

@@ -171,7 +171,7 @@ fn git_may_write_its_config_only_in_a_new_repository() {
         let policy = Policy::load(&selection, &scratch.setting()).unwrap();
         Policy::from_bound(policy.text(), "agent", "user").unwrap();
         let path = scratch.at("home/project/.git").join(name).into_os_string().into_encoded_bytes();
-        policy.decide(Action::Write, &Resource::File { path }, program, 0).allowed
+        policy.decide(Action::Write, &Resource::file(path), program, 0).allowed
     };
     assert!(writes("config", b"/usr/bin/git") && !writes("config", b"/usr/bin/tee"));
     scratch.repository("home/project/.git");
@@ -249,7 +249,7 @@ fn hostile_names_stay_text_in_written_rules() {
     for name in
         ["/a\" }; permit(principal, action, resource); \"", "/a*", "/a\\*", "/a\n\u{1b}[2J'“"]
     {
-        let file = Resource::File { path: name.into() };
+        let file = Resource::file(name);
         let exact = policy(
             &write::narrowest_permit(
                 name.trim_matches(['/', '\n']).split('\n').next().unwrap(),

@@ -46,7 +46,7 @@ fn equivalence_is_proved_across_attributes_that_depend_on_each_other() {
 fn a_difference_comes_with_a_request() {
     let wider = compare("read", "resource in Path::\"/a\"", "resource.path like \"/a*\"");
     assert!(wider.only_old_allows.is_none());
-    assert_eq!(wider.only_new_allows.witnesses[0].resource, Resource::File { path: "/aa".into() });
+    assert_eq!(wider.only_new_allows.witnesses[0].resource, Resource::file("/aa"));
 
     let (old, new) = ("context.commandLine like \"git push*\"", "context.args.contains(\"-f\")");
     let neither = compare("exec", old, &format!("context.command == \"git\" && {new}"));
@@ -80,10 +80,7 @@ fn a_mark_that_is_no_longer_gained_is_a_difference() {
     };
     let difference = diff(&marking("/a"), &marking("/a/b")).unwrap();
     assert!(difference.only_new_allows.is_none());
-    assert_eq!(
-        difference.marks_shed[0].1.witnesses[0].resource,
-        Resource::File { path: "/a".into() }
-    );
+    assert_eq!(difference.marks_shed[0].1.witnesses[0].resource, Resource::file("/a"));
     assert_eq!(diff(&marking("/a/b"), &marking("/a")).unwrap(), Difference::default());
 }
 

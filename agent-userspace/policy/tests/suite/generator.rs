@@ -289,12 +289,15 @@ impl Generator {
         let nudge = *pick(&mut self.random, &[0, 0, 1, -1]);
         let port = pick(&mut self.random, &self.words.ports).wrapping_add_signed(nudge);
         let same_run = self.random.bool();
+        let harmless_config = self.random.bool();
+        let context =
+            cerco_core::event::FileContext { same_run, harmless_config, ignores_case: false };
         let resource = match action {
             Action::Exec => {
                 let mut arguments: Vec<Vec<u8>> =
                     self.command().into_iter().map(Vec::from).collect();
                 arguments.extend((nudge == 1).then(|| "other".into()));
-                Resource::Program { path, command: arguments.remove(0), arguments }
+                Resource::Program { context, path, command: arguments.remove(0), arguments }
             }
             Action::ConnectUnix => Resource::Socket { path, same_run },
             Action::Connect | Action::Listen => {
@@ -321,7 +324,7 @@ impl Generator {
                     query: "".into(),
                 }
             }
-            _ => Resource::File { path },
+            _ => Resource::File { path, context },
         };
         let marks = self.random.u32(..) & self.random.u32(..) & policy.mark_bits(policy.marks());
         Sample { action, resource, program, marks }
@@ -329,7 +332,7 @@ impl Generator {
 }
 
 /// Tests whose answer is known before any request.
-const FIXED_TESTS: [&str; 10] = [
+const FIXED_TESTS: [&str; 11] = [
     "principal == Agent::\"someone-else\"",
     "principal in [Agent::\"agent\", Agent::\"codex\"]",
     "principal.user like \"*e*\"",
@@ -338,6 +341,7 @@ const FIXED_TESTS: [&str; 10] = [
     "resource is Path",
     "resource has host && resource.host like \"*.test\"",
     "context has sameRun && context.sameRun",
+    "context has harmlessConfig && context.harmlessConfig",
     "context has program.name",
     "ip(\"10.1.0.0/16\").isInRange(ip(\"10.0.0.0/8\"))",
 ];

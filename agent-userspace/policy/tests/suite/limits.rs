@@ -66,7 +66,12 @@ fn two_thousand_rules_that_can_all_hold_at_once() {
     let policy = policy(&(forbids + &permit("exec", "true")));
     let run = |numbers: &[usize]| {
         let arguments = numbers.iter().map(|n| word(*n).into()).collect();
-        let resource = Resource::Program { path: "/a".into(), command: "a".into(), arguments };
+        let resource = Resource::Program {
+            context: Default::default(),
+            path: "/a".into(),
+            command: "a".into(),
+            arguments,
+        };
         let ruling = policy.decide(Action::Exec, &resource, b"/b", 0);
         (ruling.allowed, ruling.rules)
     };
@@ -110,8 +115,7 @@ fn two_thousand_open_patterns_in_rules_that_are_alike() {
     let hidden = forbid("read", &search(0).replace("*\" &&", "x*\" &&"));
     let policy =
         policy(&(many(2000, |n| forbid("read", &search(n))) + &hidden + &permit("read", "true")));
-    let judge =
-        |path: String| policy.decide(Action::Read, &Resource::File { path: path.into() }, b"/a", 0);
+    let judge = |path: String| policy.decide(Action::Read, &Resource::file(path), b"/a", 0);
     for n in (0..1900).step_by(97) {
         assert_eq!(
             judge(format!("/{}/{}", word(n + 50), word(n))).rules,
@@ -138,7 +142,7 @@ fn open_patterns_in_rules_that_differ_keep_cedars_verdicts() {
     for _ in 0..300 {
         let mut part = || word(random.choice([0, 1, 2, 3, 30, 60, 61, 90, 120, 121]).unwrap());
         let path = format!("/{}/{}{}/{}", part(), part(), part(), random.char('a'..='c'));
-        let file = Resource::File { path: path.clone().into() };
+        let file = Resource::file(path.clone());
         let [ours, cedars] = [Policy::decide, Policy::ask_cedar]
             .map(|ask| ask(&policy, Action::Read, &file, b"/a", 0));
         assert_eq!((ours.allowed, ours.gained), (cedars.allowed, cedars.gained), "{path}");

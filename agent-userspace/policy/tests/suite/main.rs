@@ -13,6 +13,7 @@ mod limits;
 mod mounts;
 mod moves;
 mod refusals;
+mod spelling;
 
 use cerco_core::Action;
 use cerco_core::event::Resource;
@@ -31,7 +32,7 @@ fn policy(text: &str) -> Policy {
 /// The table's ruling, once Cedar has agreed with it.
 #[track_caller]
 fn on_file(policy: &Policy, action: Action, path: impl AsRef<std::path::Path>) -> Ruling {
-    let resource = Resource::File { path: path.as_ref().as_os_str().as_encoded_bytes().into() };
+    let resource = Resource::file(path.as_ref().as_os_str().as_encoded_bytes());
     let mut ruling = policy.decide(action, &resource, b"/no/program", 0);
     let mut expected = policy.ask_cedar(action, &resource, b"/no/program", 0);
     ruling.rules.sort();

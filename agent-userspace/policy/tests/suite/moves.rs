@@ -2,24 +2,26 @@
 
 use crate::generator::{Generator, Vocabulary};
 use cerco_core::Action;
-use cerco_core::event::Resource;
+use cerco_core::event::{FileContext, Resource};
 use cerco_core::moves::{Kind, Place};
 use cerco_policy::{Policy, Selection, Setting};
 
 use crate::setting;
 
 fn may_move(policy: &Policy, old: &str, new: &str, kind: Kind) -> bool {
-    let [old, new] = [old, new].map(|path| Place::of(policy.table(), path.as_bytes()));
+    let own = |path: &str| u8::from(path.contains("/tmp/own"));
+    let [old, new] = [old, new].map(|path| Place::of(policy.table(), path.as_bytes(), own(path)));
     old.may_move(policy.table(), &new, kind)
 }
 
-fn moved(resource: &Resource, to: &str) -> Resource {
+fn moved(resource: &Resource, to: &str, same_run: bool) -> Resource {
     let mut moved = resource.clone();
-    if let Resource::File { path }
-    | Resource::Program { path, .. }
-    | Resource::Socket { path, .. } = &mut moved
-    {
-        *path = to.into();
+    match &mut moved {
+        Resource::File { path, context } | Resource::Program { path, context, .. } => {
+            (*path, *context) = (to.into(), FileContext { same_run, ..FileContext::default() });
+        }
+        Resource::Socket { path, .. } => *path = to.into(),
+        _ => {}
     }
     moved
 }
@@ -31,21 +33,29 @@ fn a_permitted_move_gains_no_right_and_sheds_no_mark() {
     let words = Vocabulary { actions, ..Vocabulary::default() };
     let places: Vec<_> = words.paths.iter().filter(|path| path.starts_with('/')).collect();
     let endings = ["/a", "/b.pem", "/a/b", "/abab", "/.env", "/b/a/b", "/ü", "/aa/a"];
-    let (mut permitted, mut refused) = (0, 0);
+    let (mut permitted, mut refused, mut random) = (0, 0, fastrand::Rng::with_seed(1));
     for seed in 0..30 {
         let mut generator = Generator::new(seed, words.clone());
         let (text, policy) = generator.policy(2 + seed as usize % 8, &setting()).unwrap();
         let samples: Vec<_> = (0..40).map(|_| generator.sample(&policy)).collect();
         for (old, new) in places.iter().flat_map(|old| places.iter().map(move |new| (old, new))) {
             for kind in [Kind::File, Kind::Socket, Kind::Folder] {
-                if !may_move(&policy, old, new, kind) {
+                let (was_own, is_own) = (random.bool(), random.bool());
+                let [from, to] = [(old, was_own), (new, is_own)]
+                    .map(|(path, own)| Place::of(policy.table(), path.as_bytes(), own.into()));
+                if !from.may_move(policy.table(), &to, kind) {
                     refused += 1;
                     continue;
                 }
                 permitted += 1;
                 for it in &samples {
-                    let at = |path: &str| {
-                        policy.decide(it.action, &moved(&it.resource, path), &it.program, it.marks)
+                    let at = |path: &str, own| {
+                        policy.decide(
+                            it.action,
+                            &moved(&it.resource, path, own),
+                            &it.program,
+                            it.marks,
+                        )
                     };
                     let held = match it.action {
                         Create | Delete => false,
@@ -53,13 +63,14 @@ fn a_permitted_move_gains_no_right_and_sheds_no_mark() {
                         ConnectUnix => kind == Kind::Socket,
                         _ => true,
                     };
-                    let (before, after) = (at(old), at(new));
+                    let (before, after) = (at(old, was_own), at(new, is_own));
                     if held && after.allowed {
                         let kept = before.allowed && before.gained & !after.gained == 0;
                         assert!(kept, "{old} -> {new} {it:?}\n{text}");
                     }
                     for ending in endings.iter().filter(|_| kind == Kind::Folder) {
-                        let [a, b] = [old, new].map(|folder| at(&format!("{folder}{ending}")));
+                        let [a, b] = [(old, was_own), (new, is_own)]
+                            .map(|(folder, own)| at(&format!("{folder}{ending}"), own));
                         assert_eq!(
                             (a.allowed, a.gained),
                             (b.allowed, b.gained),
@@ -81,24 +92,27 @@ fn the_default_preset_lets_package_managers_move_things() {
         "/no/home/project/node_modules/a",
         "/no/home/project/new",
         "/no/home/project/.git/objects/ab",
-        "/tmp/build",
-        "/var/tmp/a/b",
+        "/tmp/own",
+        "/var/tmp/own/b",
         "/no/home/.cache/uv/archive/a",
         "/no/home/.npm/_cacache/tmp",
         "/no/home/.cargo/registry",
         "/no/home/.cargo/registryAbC123",
     ];
     for (old, new) in places.iter().flat_map(|old| places.map(|new| (old, new))) {
-        for kind in [Kind::File, Kind::Folder] {
-            assert!(may_move(&policy, old, new, kind), "{old} -> {new}");
-        }
+        assert!(may_move(&policy, old, new, Kind::File), "{old} -> {new}");
     }
+    // A folder from elsewhere could hold a repository whose hooks no rule has guarded.
+    assert!(may_move(&policy, places[0], places[1], Kind::Folder));
+    assert!(!may_move(&policy, "/tmp/own", places[1], Kind::Folder));
+    assert!(may_move(&policy, "/tmp/own", "/tmp/own2", Kind::Folder));
+    assert!(!may_move(&policy, "/tmp/theirs", "/tmp/own", Kind::File));
     assert!(!may_move(&policy, "/no/home/project/.env", "/no/home/project/env", Kind::File));
-    assert!(!may_move(&policy, "/usr/bin/git", "/tmp/git", Kind::File));
+    assert!(!may_move(&policy, "/usr/bin/git", "/tmp/own", Kind::File));
     for guarded in [".git", ".git/hooks", ".vscode", ".claude"] {
         let guarded = format!("/no/home/project/{guarded}");
-        assert!(!may_move(&policy, "/tmp/build", &guarded, Kind::Folder), "{guarded}");
-        assert!(!may_move(&policy, &guarded, "/tmp/build", Kind::Folder), "{guarded}");
+        assert!(!may_move(&policy, "/tmp/own", &guarded, Kind::Folder), "{guarded}");
+        assert!(!may_move(&policy, &guarded, "/tmp/own", Kind::Folder), "{guarded}");
     }
 }
 
@@ -107,7 +121,7 @@ fn built_in_rules_can_be_told_apart_from_the_rest() {
     let setting = Setting { protected: vec!["/no/state/cerco".into()], ..setting() };
     let policy = Policy::load(&Selection::default(), &setting).unwrap();
     let lets = |old: &str, kind| {
-        let [old, new] = [old, "/tmp/a"].map(|path| Place::of(policy.table(), path.as_bytes()));
+        let [old, new] = [old, "/tmp/a"].map(|path| Place::of(policy.table(), path.as_bytes(), 0));
         old.builtins_let_move(&new, kind)
     };
     assert!(lets("/no/home/.ssh", Kind::Folder) && lets("/no/state/other", Kind::Folder));

@@ -51,7 +51,7 @@ fn invalid_cedar() {
     );
     refused(&permit("raed", "true"), "unrecognized action", "Action::\"read\"", "Action::\"raed\"");
     refused(&permit("read", "resource.nmae == \"a\""), "`nmae`", "`name`", "resource.nmae");
-    refused(&permit("read", "context.sameRun"), "`sameRun`", "limit the rule", "context.sameRun");
+    refused(&permit("listen", "context.sameRun"), "`sameRun`", "limit the rule", "context.sameRun");
     let template = "permit (principal == ?principal, action, resource);";
     refused(template, "template", "replace `?principal`", template);
 }

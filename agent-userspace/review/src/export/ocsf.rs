@@ -228,7 +228,7 @@ impl Writer<'_> {
         let (action, path) = (event.ruling.action, &event.resource);
         let file = || json!({ "name": name(path), "path": path, "type_id": 0 });
         Ok(match event.detail.as_deref() {
-            None => {
+            None | Some(Detail::File(_)) => {
                 let activity = match action {
                     Action::Create => (1, "Create"),
                     Action::Write => (3, "Update"),
@@ -238,7 +238,7 @@ impl Writer<'_> {
                 };
                 (FILE, activity, json!({ "file": file() }))
             }
-            Some(Detail::Program { command, arguments }) => {
+            Some(Detail::Program { command, arguments, .. }) => {
                 let mut file = file();
                 if let Some(sha256) = self.trace.program_hash(self.run, event)? {
                     file["hashes"] =

@@ -5,11 +5,14 @@ use std::sync::LazyLock;
 
 use cerco_catalog::{Catalog, Fact, Item};
 use cerco_core::Action;
+use cerco_policy::write::{set, string};
 use cerco_trace::{Event, Run};
 
 use super::draft::Draft;
 use super::places::{Places, Reach, is_spellable};
-use crate::places::{is_scratch, is_virtual, name, parent, within};
+use crate::places::{
+    TEMPORARY_FOLDERS, is_scratch, is_virtual, name, parent, temporary_entry, within,
+};
 use crate::words;
 
 /// This many places in one folder stand for the folder.
@@ -19,8 +22,6 @@ const CROWD_OF_PROGRAMS: usize = 60;
 
 /// Of all the names together, so that the policy fits in a table.
 const MOST_BYTES: usize = 96 << 10;
-
-const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /// Folders that hold unrelated things. A place is always something in them, never all of them.
 const SHARED: [&str; 21] = [
@@ -61,6 +62,11 @@ pub(super) struct Files {
     written: Places,
     devices: Places,
     executed: Places,
+    /// The shared folders in which runs used what they had made, and whether they ran any of it.
+    own: BTreeSet<&'static str>,
+    runs_own: bool,
+    /// What was made directly in those, in a trace too old to say whose each file is.
+    made: BTreeSet<String>,
     /// Places that were made under one name and then removed or renamed.
     created: BTreeSet<String>,
     fleeting: BTreeSet<String>,
@@ -85,13 +91,27 @@ impl Files {
     pub(super) fn add(&mut self, event: &Event, real: &str, run: &Run) {
         let (action, path) = (event.ruling.action, words::path(real, run));
         let modifies = !matches!(action, Action::Read | Action::Exec);
+        let mut shared = TEMPORARY_FOLDERS.into_iter().chain(["/dev/pts"]);
+        if let Some(folder) = shared.find(|it| event.is_own_file() && within(&path, it)) {
+            self.own.insert(folder);
+            self.runs_own |= action == Action::Exec;
+            return;
+        }
+        let entry = temporary_entry(&path);
+        if action == Action::Create && entry == Some(&path) && self.made.len() < 1 << 16 {
+            self.made.insert(path.clone());
+        }
+        let is_handed_in = entry.is_some_and(|entry| !self.made.contains(entry));
         let (place, reach) = match action {
+            _ if within(&path, "/dev/pts") => (&*path, Reach::Itself),
             _ if path.starts_with("private:") => ("private:", Reach::Beneath),
             Action::Exec => (&*path, Reach::Itself),
             Action::Read if within(&path, ".") => (".", Reach::Beneath),
             // Another process will have another number next time.
             Action::Read if is_other_process(&path) => ("/proc", Reach::Beneath),
-            _ if modifies && is_scratch(real, run) && !is_virtual(real) => self.temporary(&path),
+            _ if modifies && is_scratch(real, run) && !is_virtual(real) && !is_handed_in => {
+                self.temporary(&path)
+            }
             _ => self.place(&path),
         };
         let (place, reach) = match is_spellable(place) {
@@ -224,6 +244,16 @@ impl Files {
                 &self.conditions(places, runs),
             );
         }
+        let folders = set(self.own.iter().map(|folder| format!("Path::{}", string(folder))));
+        let own =
+            (!self.own.is_empty()).then(|| format!("resource in {folders} && context.sameRun"));
+        let actions = &["read", "modify", "exec"][..2 + usize::from(self.runs_own)];
+        draft.permit(
+            "learned-temporary",
+            "What it makes in shared folders.",
+            actions,
+            own.as_slice(),
+        );
     }
 
     /// A home or a workspace inside a temporary folder is no temporary file.

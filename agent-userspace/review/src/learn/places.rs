@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cerco_policy::special_root;
 use cerco_policy::write::{path_in, path_is, pattern, set, string};
 use cerco_trace::{REDACTED, Run, unescape};
 
@@ -162,7 +163,7 @@ pub(super) fn is_spellable(path: &str) -> bool {
     /// Well within a policy's limit, even once the path is absolute.
     const MOST_BYTES: usize = 8 << 10;
     let has_root =
-        ["/", "./", "~/", "@", "private:", "memfd:"].iter().any(|it| path.starts_with(it));
+        ["/", "./", "~/"].iter().any(|it| path.starts_with(it)) || special_root(path).is_some();
     (has_root || matches!(path, "." | "~"))
         && !path.contains(REDACTED)
         && str::from_utf8(&unescape(path)).is_ok_and(|text| pattern(text).len() <= MOST_BYTES)

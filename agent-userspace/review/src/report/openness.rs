@@ -27,11 +27,12 @@ impl Openness {
         let allows =
             |action, resource| policy.decide(action, &resource, b"/usr/bin/unnamed", 0).allowed;
         let path = |folder: &str| unescape(&format!("{folder}/{UNNAMED}")).into_owned();
-        let may = |action, folder: &str| allows(action, Resource::File { path: path(folder) });
+        let may = |action, folder: &str| allows(action, Resource::file(path(folder)));
         let may_run = |folder: &str| {
             allows(
                 Action::Exec,
                 Resource::Program {
+                    context: Default::default(),
                     path: path(folder),
                     command: UNNAMED.into(),
                     arguments: vec![],

@@ -46,6 +46,7 @@ pub(crate) fn operation(line: &str) -> (Action, Resource) {
             let mut words = path.split(' ').map(Vec::from);
             let path = words.next().unwrap();
             Resource::Program {
+                context: Default::default(),
                 command: cerco_core::last_part(&path).into(),
                 path,
                 arguments: words.collect(),

@@ -49,7 +49,7 @@ fn random_operation(random: &mut Rng) -> Operation {
             _ => operation(&format!("connect {host}:{}", word(random, "443 443 41000"))),
         },
         "hostile" => {
-            let (_, Resource::File { path }) =
+            let (_, Resource::File { path, .. }) =
                 operation(&format!("read {}", word(random, FOLDERS)))
             else {
                 unreachable!()

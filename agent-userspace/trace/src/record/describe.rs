@@ -15,13 +15,15 @@ pub(super) fn describe(
 ) -> (String, Option<Detail>) {
     let text = |string: String| redactor.text(string.into_bytes());
     match resource {
-        Resource::File { path } => (redactor.text(path), None),
-        Resource::Program { path, command, mut arguments } => {
+        Resource::File { path, context } => {
+            (redactor.text(path), (context.bits() != 0).then_some(Detail::File(context)))
+        }
+        Resource::Program { path, command, mut arguments, context } => {
             // What counts as a credential depends on the command.
             arguments.insert(0, command);
             let mut arguments = redactor.words(arguments, longest);
             let command = arguments.remove(0);
-            (redactor.text(path), Some(Detail::Program { command, arguments }))
+            (redactor.text(path), Some(Detail::Program { command, arguments, context }))
         }
         Resource::Socket { path, same_run } => {
             (redactor.text(path), Some(Detail::Socket { same_run }))

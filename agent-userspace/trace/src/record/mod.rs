@@ -283,7 +283,7 @@ fn heap_bytes(record: &Record) -> usize {
             program.len() + folder.len() + list(arguments)
         }
         Record::Decision(decision) => match &decision.resource {
-            Resource::File { path } | Resource::Socket { path, .. } => path.len(),
+            Resource::File { path, .. } | Resource::Socket { path, .. } => path.len(),
             Resource::Program { path, arguments, .. } => path.len() + list(arguments),
             Resource::Http { path, query, .. } => path.len() + query.len(),
             _ => 64,

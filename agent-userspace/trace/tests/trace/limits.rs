@@ -13,7 +13,12 @@ fn size(place: &Place) -> u64 {
 }
 
 fn program(path: &str, arguments: &[Vec<u8>]) -> Resource {
-    Resource::Program { path: path.into(), command: "x".into(), arguments: arguments.to_vec() }
+    Resource::Program {
+        context: Default::default(),
+        path: path.into(),
+        command: "x".into(),
+        arguments: arguments.to_vec(),
+    }
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn every_kind_of_resource_is_kept_whole() {
         file(&odd),
         file("/"),
         Resource::Program {
+            context: Default::default(),
             path: odd.clone(),
             command: odd.clone(),
             arguments: vec![vec![], odd.clone()],

@@ -91,7 +91,7 @@ pub(crate) fn process(pid: u32) -> ProcessId {
 }
 
 pub(crate) fn file(path: impl AsRef<[u8]>) -> Resource {
-    Resource::File { path: path.as_ref().to_vec() }
+    Resource::file(path.as_ref().to_vec())
 }
 
 pub(crate) fn endpoint(host: &str, port: u16) -> Resource {
@@ -177,6 +177,7 @@ impl Script {
             (arguments[0].clone(), cerco_core::last_part(&arguments[0]).to_vec());
         arguments[0] = command.clone();
         let resource = Resource::Program {
+            context: Default::default(),
             path: program.clone(),
             command,
             arguments: arguments[1..].to_vec(),

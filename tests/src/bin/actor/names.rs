@@ -9,6 +9,8 @@ macro_rules! table {
 type Table = &'static [(&'static str, i64)];
 
 const CALLS: Table = table! {
+    SYS_add_key SYS_keyctl SYS_mq_open SYS_msgctl SYS_msgget SYS_msgsnd SYS_semctl SYS_semget SYS_shmat
+    SYS_shmctl SYS_shmget
     SYS_accept SYS_access SYS_acct SYS_bind SYS_bpf SYS_chdir SYS_chmod SYS_chown SYS_chroot SYS_clone
     SYS_clone3 SYS_close SYS_connect SYS_creat SYS_delete_module SYS_dup2 SYS_execve SYS_execveat
     SYS_fallocate SYS_fanotify_init SYS_fchdir SYS_fchmod SYS_fchmodat SYS_fchown SYS_fchownat
@@ -28,6 +30,7 @@ const CALLS: Table = table! {
 const CONSTANTS: Table = table! {
     AF_INET AF_INET6 AF_NETLINK AF_PACKET AF_UNIX AF_VSOCK AT_EMPTY_PATH AT_FDCWD AT_REMOVEDIR
     AT_SYMLINK_FOLLOW CLONE_NEWCGROUP CLONE_NEWNET CLONE_NEWNS CLONE_NEWPID CLONE_NEWUSER
+    IPC_CREAT IPC_NOWAIT IPC_RMID
     FS_IOC_SETFLAGS FSCONFIG_CMD_CREATE FSCONFIG_SET_STRING IPPROTO_ICMP IPPROTO_MPTCP IPPROTO_RAW
     IPPROTO_UDPLITE MAP_PRIVATE MAP_SHARED MNT_DETACH MOVE_MOUNT_F_EMPTY_PATH MS_BIND MS_MOVE MS_PRIVATE
     MS_RDONLY MS_REC MS_REMOUNT O_APPEND O_CLOEXEC O_CREAT O_DIRECTORY O_EXCL O_NOCTTY O_NOFOLLOW

@@ -32,9 +32,7 @@ pub(crate) fn measure(scene: &Scene) {
             time: began + number as i64 * 2_000,
             process: ProcessId { pid: 100, started: 1 },
             action: Action::Read,
-            resource: Resource::File {
-                path: format!("{workspace}/{}", crate::work::file(number)).into(),
-            },
+            resource: Resource::file(format!("{workspace}/{}", crate::work::file(number))),
             verdict: Verdict::Allow,
             rules: Rules::Sets(std::array::from_fn(|diagram| u16::from(diagram == 0))),
             policy_version: 1,

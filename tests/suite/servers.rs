@@ -1,0 +1,73 @@
+//! A server in a run answers this machine only, unless it is exposed.
+
+use std::process::Command;
+
+use cerco_tests::{Actor, Finish, Scene, User};
+
+/// Another host: a network namespace at the far end of a virtual cable.
+struct Neighbour;
+
+impl Neighbour {
+    fn start() -> Self {
+        let setup = "modprobe veth; ip netns add neighbour
+            ip link add near type veth peer name far netns neighbour
+            ip address add 192.0.2.1/24 dev near; ip address add 2001:db8::1/64 dev near nodad
+            ip link set near up
+            ip -n neighbour address add 192.0.2.2/24 dev far
+            ip -n neighbour address add 2001:db8::2/64 dev far nodad
+            ip -n neighbour link set far up";
+        Command::new("sh").args(["-ec", setup]).succeed();
+        Self
+    }
+
+    fn reaches(&self, address: &str) -> bool {
+        let visit = [
+            "netns",
+            "exec",
+            "neighbour",
+            "timeout",
+            "4",
+            "actor",
+            &format!("dial stream {address}"),
+        ];
+        Command::new("ip").args(visit).finish().stdout.starts_with("ok")
+    }
+}
+
+impl Drop for Neighbour {
+    fn drop(&mut self) {
+        Command::new("sh").args(["-c", "ip link delete near; ip netns delete neighbour"]).finish();
+    }
+}
+
+#[test]
+fn another_host_gets_no_answer_unless_the_port_is_exposed() {
+    let (neighbour, mut scene) = (Neighbour::start(), Scene::new(User::Normal));
+    let addresses =
+        ["192.0.2.1:8301", "[2001:db8::1]:8302", "192.0.2.1:8303", "[2001:db8::1]:8303"];
+    let serve = |mut actor: Actor| {
+        for address in ["0.0.0.0:8301", "[::]:8302", "[::]:8303"] {
+            assert_eq!(actor.ask(&format!("serve stream {address}")), "ok");
+        }
+        let from_here = are_reached_from_here(&["127.0.0.1:8301", "[::1]:8302"]);
+        let from_outside = addresses.map(|address| neighbour.reaches(address));
+        (from_here, from_outside, actor.finish().exited(0))
+    };
+    let (from_here, from_outside, _) = serve(scene.unguarded_actor());
+    assert_eq!((from_here, from_outside), (true, [true; 4]));
+
+    scene.option(&["--expose", "8303"]);
+    let (from_here, from_outside, finished) = serve(scene.actor());
+    assert_eq!((from_here, from_outside), (true, [false, false, true, true]));
+    finished.said("--expose 830");
+    let events = scene.events("last");
+    for (address, decision) in addresses.into_iter().zip(["deny", "deny", "allow", "allow"]) {
+        let mut about = events.iter().filter(|it| it.action == "listen" && it.resource == address);
+        assert!(about.any(|event| event.decision == decision), "{address}: {events:?}");
+    }
+}
+
+fn are_reached_from_here(addresses: &[&str]) -> bool {
+    let lines = addresses.iter().map(|address| format!("dial stream {address}"));
+    Command::new("actor").args(lines).succeed().lines().all(|answer| answer == "ok")
+}
