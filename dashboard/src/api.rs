@@ -52,16 +52,11 @@ async fn runs(State(app): State<Arc<App>>, Query(query): Query<RunQuery>) -> Res
         verification: RunVerification,
     }
     app.work(Work::Quick, move |app| {
-        let mut listed = vec![];
-        if let Some((trace, runs)) = app.runs(&query.filter()?)? {
-            for (verification, run) in app.verifier.results(&runs).into_iter().zip(runs) {
-                listed.push(Listed {
-                    paused: control::is_paused(&trace, &run)?,
-                    run,
-                    verification,
-                });
-            }
-        }
+        let runs = app.runs(&query.filter()?, |trace, run, verification| {
+            Ok((control::is_paused(trace, run)?, verification))
+        })?;
+        let listed = |(run, (paused, verification))| Listed { run, paused, verification };
+        let listed = Vec::from_iter(runs.into_iter().map(listed));
         Ok(Json(listed).into_response())
     })
     .await

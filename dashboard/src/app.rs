@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use cerco_review::Overview;
-use cerco_trace::{Error, Location, Run, RunFilter, Trace, shell_words};
+use cerco_trace::{Error, Location, Run, RunFilter, Trace, Traces, shell_words};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use crate::failure::{Failure, Result};
-use crate::integrity::Verifier;
+use crate::integrity::{RunVerification, Verifier};
 
 /// How long a request waits for its turn.
 const QUEUE_TIME: Duration = Duration::from_secs(15);
@@ -25,15 +25,17 @@ pub(crate) enum Work {
 }
 
 pub(crate) struct App {
-    pub(crate) location: Location,
-    pub(crate) verifier: Verifier,
+    pub(crate) traces: Traces,
+    /// For the host's trace, and for the user's own.
+    verifiers: [Verifier; 2],
     turns: [Arc<Semaphore>; 2],
 }
 
 impl App {
-    pub(crate) fn new(location: Location) -> Self {
+    pub(crate) fn new(traces: Traces) -> Self {
         let turns = [8, 4].map(|at_once| Arc::new(Semaphore::new(at_once)));
-        Self { verifier: Verifier::new(location.clone()), location, turns }
+        let verifiers = [&traces.host, &traces.own].map(|it| Verifier::new(it.clone()));
+        Self { verifiers, traces, turns }
     }
 
     /// Does `task` on a thread that may block.
@@ -54,19 +56,41 @@ impl App {
         done.await.map_err(Failure::internal)?
     }
 
-    /// The trace and the runs that meet `filter`. None before the first run is recorded.
-    pub(crate) fn runs(&self, filter: &RunFilter) -> Result<Option<(Trace, Vec<Run>)>> {
-        let trace = match Trace::open(&self.location.file) {
-            Err(Error::NoTrace(_)) => return Ok(None),
-            opened => opened?,
-        };
-        let runs = trace.find_runs(filter)?;
-        Ok(Some((trace, runs)))
+    /// The runs that meet `filter`, in every trace, newest first. `describe` adds to each.
+    pub(crate) fn runs<T>(
+        &self,
+        filter: &RunFilter,
+        describe: impl Fn(&Trace, &Run, RunVerification) -> Result<T>,
+    ) -> Result<Vec<(Run, T)>> {
+        let (mut listed, locations) = (Vec::new(), self.traces.all());
+        for location in &locations {
+            let trace = match Trace::open(&location.file) {
+                Err(Error::NoTrace(_)) => continue,
+                opened => opened?,
+            };
+            let runs = trace.find_runs(filter)?;
+            for (verification, run) in self.verifier(location).results(&runs).into_iter().zip(runs)
+            {
+                let description = describe(&trace, &run, verification)?;
+                listed.push((run, description));
+            }
+        }
+        if locations.len() > 1 {
+            listed.sort_by_key(|(run, _)| std::cmp::Reverse(run.started));
+            listed.truncate(filter.limit.unwrap_or(usize::MAX));
+        }
+        Ok(listed)
+    }
+
+    /// That of one of [`Self::traces`].
+    pub(crate) fn verifier(&self, location: &Location) -> &Verifier {
+        let Location { file, state, .. } = &self.traces.host;
+        &self.verifiers[usize::from((file, state) != (&location.file, &location.state))]
     }
 
     /// `cerco WORDS` on this trace, as it would be typed.
     pub(crate) fn command(&self, words: &[&str]) -> String {
-        let file = &self.location.file;
+        let file = &self.traces.host.file;
         let mut line: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
         if *file != Location::find(None).file {
             line.splice(1..1, ["--db".to_owned(), file.display().to_string()]);
@@ -85,6 +109,7 @@ pub(crate) struct NamedRun {
 /// A run, open for one request.
 pub(crate) struct Visit<'a> {
     pub(crate) app: &'a App,
+    pub(crate) location: Location,
     pub(crate) trace: Trace,
     pub(crate) run: Run,
 }
@@ -116,8 +141,8 @@ impl NamedRun {
     ) -> Result<T> {
         let Self { app, name } = self;
         app.work(kind, move |app| {
-            let trace = Trace::open(&app.location.file)?;
-            task(&Visit { app, run: trace.run(&name)?, trace })
+            let (location, trace, run) = app.traces.run(&name)?;
+            task(&Visit { app, location, trace, run })
         })
         .await
     }

@@ -44,7 +44,7 @@ fn put_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
     put(out, &(serde_json::to_string(value).map_err(Failure::internal)? + "\n"))
 }
 
-fn learned_policy(Visit { app, trace, run }: &Visit<'_>, out: &mut dyn Write) -> Result<()> {
+fn learned_policy(Visit { app, trace, run, .. }: &Visit<'_>, out: &mut dyn Write) -> Result<()> {
     let (began, mut in_time) = (Instant::now(), true);
     let learned = learn(trace, std::slice::from_ref(run), &mut |_| {
         in_time = began.elapsed() < LEARN_TIME;
@@ -57,9 +57,11 @@ fn learned_policy(Visit { app, trace, run }: &Visit<'_>, out: &mut dyn Write) ->
     put(out, &learned.policy)
 }
 
-fn report(Visit { app, trace, run }: &Visit<'_>) -> Result<Report> {
+fn report(Visit { app, location, trace, run }: &Visit<'_>) -> Result<Report> {
     let scope = Scope { runs: vec![run.id.clone()], ..Scope::default() };
-    Ok(Report::new(trace, scope, trace.host_key(&app.location), &mut |_, _| {})?)
+    let mut report = Report::new(trace, scope, trace.host_key(location), &mut |_, _| {})?;
+    report.verification.key_owner = report.verification.key.and_then(|it| app.traces.owner_of(it));
+    Ok(report)
 }
 
 fn events(Visit { trace, run, .. }: &Visit<'_>, out: &mut dyn Write) -> Result<()> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{Router, middleware};
-use cerco_trace::Location;
+use cerco_trace::Traces;
 use tokio::net::TcpListener;
 
 use crate::access::Access;
@@ -38,10 +38,10 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    /// The trace at `location` need not exist yet.
-    pub fn new(listener: TcpListener, location: Location) -> io::Result<Self> {
+    /// The traces need not exist yet.
+    pub fn new(listener: TcpListener, traces: Traces) -> io::Result<Self> {
         let access = Arc::new(Access::new(listener.local_addr()?)?);
-        Ok(Self { listener, access, app: Arc::new(App::new(location)) })
+        Ok(Self { listener, access, app: Arc::new(App::new(traces)) })
     }
 
     /// The address to open, with the token in it.

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use cerco_enforce::Backend;
 use cerco_helper::Helper;
 use cerco_helper::protocol::Request;
 use cerco_linux::User;
@@ -52,12 +53,16 @@ impl Command {
             Self::Resume(run) => (run, Order::Resume, "goes on"),
             Self::Stop(run) => (run, Order::Stop, "has stopped"),
         };
-        let run = db.open()?.run(&run)?;
+        let (_, run) = db.find(&run)?;
         let id = &run.about.id;
         ensure!(!run.sealed, "run {id} has ended");
+        ensure!(
+            run.status != Status::Interrupted || run.backend != Backend::Rootless.to_string(),
+            "run {id} has ended with its supervisor"
+        );
         let reply = match (order, run.status) {
             (Order::Stop, Status::Interrupted) => {
-                let helper = Helper::connect(user, &db.location())?;
+                let helper = Helper::connect(user, &db.traces_of(user), None)?;
                 helper.ask(Request::StopOrphan(id.clone())).map(|()| Ok(String::new()))?
             }
             _ => control::send(id, order)?,

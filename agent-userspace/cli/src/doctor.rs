@@ -8,11 +8,14 @@ use cerco_enforce::Backend;
 use cerco_enforce_bpf::{Runtime, host};
 use cerco_helper::Helper;
 use cerco_linux::procfs::{self, CGroupControllers};
-use cerco_linux::{Limits, User, is_root};
-use cerco_trace::Location;
+use cerco_linux::{Limits, User, can_switch_users, is_root};
+use cerco_trace::Traces;
 use serde::Serialize;
 
 use crate::elevate;
+
+const NO_ROOT: &str =
+    "there is no way to root; an administrator can type: sudo cerco setup --grant USER";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,7 +30,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Report {
     kernel: String,
-    /// Whether each backend was tried with a real denial, which takes root or the installed helper.
+    /// Whether each backend that a run could take was tried with a real denial.
     proved: bool,
     /// What `--backend auto` takes.
     chosen: Option<Backend>,
@@ -44,7 +47,7 @@ struct Finding {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
         if self.unload {
             elevate::become_root()?;
             ensure!(
@@ -53,7 +56,7 @@ impl Args {
             );
             return Ok(ExitCode::SUCCESS);
         }
-        let report = examine()?;
+        let report = examine(user)?;
         if self.json {
             println!("{}", serde_json::to_string_pretty(&report)?);
         } else {
@@ -63,18 +66,26 @@ impl Args {
     }
 }
 
-fn examine() -> Result<Report> {
+fn examine(user: &User) -> Result<Report> {
     Runtime::find().forget_refusals();
-    let location = Location::find(None);
-    let root = || Helper::start(&User::with_ids((0, 0)), &location, &[]);
-    let helper = if is_root() { Some(root()?) } else { Helper::installed(&location) }.map(Arc::new);
-    let backends = Vec::from(
-        Backend::ALL.map(|backend| Finding { backend, problem: problem(backend, helper.as_ref()) }),
-    );
-    if let Some(helper) = &helper {
-        helper.close();
-        std::io::copy(&mut &helper.log, &mut std::io::stderr())?;
-    }
+    let Traces { host, own } = Traces::find(None, user.record_folder());
+    let helper = Arc::new(match can_switch_users() {
+        true => Helper::start(&User::with_ids((0, 0)), &host, &[])?,
+        false => Helper::installed(&host).map_or_else(|| Helper::own(user, &own), Ok)?,
+    });
+    // With sudo, a run could do what we can't try now.
+    let proved = helper.is_root || is_root() || !cerco_helper::has_sudo_rights();
+    let finding = |backend| {
+        let problem = match backend {
+            _ if helper.is_root || backend == Backend::Rootless => problem(backend, Some(&helper)),
+            _ if !proved => problem(backend, None),
+            _ => Some(NO_ROOT.to_owned()),
+        };
+        Finding { backend, problem }
+    };
+    let backends = Vec::from(Backend::ALL.map(finding));
+    helper.close();
+    std::io::copy(&mut &helper.log, &mut std::io::stderr())?;
     let chosen =
         backends.iter().find(|finding| finding.problem.is_none()).map(|finding| finding.backend);
     if is_root() {
@@ -87,7 +98,7 @@ fn examine() -> Result<Report> {
         .filter(|(controller, _)| controllers.iter().any(|name| name == controller));
     Ok(Report {
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-        proved: helper.is_some(),
+        proved,
         chosen,
         backends,
         limits: limits.map(|&(_, flag)| flag).collect(),
@@ -96,7 +107,15 @@ fn examine() -> Result<Report> {
 
 /// Why `backend` is unavailable, with a fix only if that works on this kernel.
 fn problem(backend: Backend, helper: Option<&Arc<Helper>>) -> Option<String> {
-    if let Err(error) = cerco_linux::cgroup::hierarchy().and_then(|_| host::check_kernel(backend)) {
+    let check_kernel = || {
+        if is_root() {
+            host::check_rights()?;
+        }
+        cerco_linux::cgroup::hierarchy().and_then(|_| host::check_kernel(backend))
+    };
+    if backend != Backend::Rootless
+        && let Err(error) = check_kernel()
+    {
         return Some(format!("{error:#}"));
     }
     let prove = |()| helper.map_or(Ok(()), |helper| cerco_supervisor::prove(helper, backend));
@@ -130,10 +149,15 @@ impl Report {
                 Backend::Portable => {
                     "cerco judges files, through seccomp; no attach, and no sandbox inside"
                 }
+                Backend::Rootless => {
+                    "cerco judges everything, through seccomp, with no root; no attach"
+                }
             };
             match problem {
                 Some(problem) => println!("{backend:9} no   {problem}"),
-                None if self.proved => println!("{backend:9} yes  {how}"),
+                None if self.proved || *backend == Backend::Rootless => {
+                    println!("{backend:9} yes  {how}")
+                }
                 None => println!("{backend:9} ?    {how}"),
             }
         }
@@ -143,7 +167,7 @@ impl Report {
                 "\n`cerco run` takes {backend}: the strongest that denied a test operation."
             ),
             (Some(_), false) => println!(
-                "\nOnly the settings were checked. `sudo cerco doctor` tries each backend."
+                "\nOnly the settings were checked where there is a ?. `sudo cerco doctor` tries each backend."
             ),
         }
         let listing = procfs::read("/proc/cgroups").unwrap_or(CGroupControllers(Vec::new()));

@@ -23,7 +23,7 @@ pub(crate) struct GuardArgs {
     /// In audit mode, what the policy denies is allowed and recorded as would-deny
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    /// How to enforce file rules; auto takes the strongest that proves itself
+    /// How to enforce rules; auto takes the strongest that proves itself
     #[arg(long, value_enum, default_value_t)]
     backend: BackendChoice,
     /// The resolver to forward permitted lookups to [default: the host's]
@@ -60,9 +60,21 @@ pub(crate) enum BackendChoice {
     Lsm,
     FmodRet,
     Portable,
+    Rootless,
 }
 
 impl GuardArgs {
+    /// `None` for the strongest that proves itself.
+    pub(crate) fn backend(&self) -> Option<Backend> {
+        match self.backend {
+            BackendChoice::Auto => None,
+            BackendChoice::Lsm => Some(Backend::Lsm),
+            BackendChoice::FmodRet => Some(Backend::FmodRet),
+            BackendChoice::Portable => Some(Backend::Portable),
+            BackendChoice::Rootless => Some(Backend::Rootless),
+        }
+    }
+
     /// `command` picks the agent.
     pub(crate) fn request(
         &self,
@@ -82,12 +94,7 @@ impl GuardArgs {
         let options = Options {
             name: self.name.clone(),
             audit: self.mode == Mode::Audit,
-            backend: match self.backend {
-                BackendChoice::Auto => None,
-                BackendChoice::Lsm => Some(Backend::Lsm),
-                BackendChoice::FmodRet => Some(Backend::FmodRet),
-                BackendChoice::Portable => Some(Backend::Portable),
-            },
+            backend: self.backend(),
             dns: self.dns,
             limit: Limit { bytes, refuse: self.on_overflow == Overflow::Deny },
             ..Options::default()

@@ -21,7 +21,11 @@ impl Command {
         let input: Value =
             serde_json::from_reader(std::io::stdin().lock().take(64 << 20)).unwrap_or_default();
         let ask = || {
-            let stream = UnixStream::connect(std::env::var_os(SOCKET_VARIABLE)?).ok()?;
+            let stream = cerco_linux::at_socket(
+                std::env::var_os(SOCKET_VARIABLE)?.as_ref(),
+                UnixStream::connect,
+            )
+            .ok()?;
             stream.set_read_timeout(Some(Duration::from_secs(20))).ok()?;
             std::io::read_to_string(stream).ok()
         };

@@ -74,7 +74,7 @@ impl Command {
             Self::Control(command) => command.run(&user),
             Self::Serve(args) => args.run(),
             Self::Setup(args) => args.run(&user),
-            Self::Doctor(args) => args.run(),
+            Self::Doctor(args) => args.run(&user),
             Self::Demo(args) => args.run(&user),
             Self::Hook(command) => command.run(),
             Self::Manual(args) => args.run(Cli::command()),
@@ -123,6 +123,12 @@ fn main() -> ExitCode {
         matches!(cli.command, Command::Hook(_) | Command::Run(_) | Command::Attach(_));
     if !is_guarding && cerco_linux::is_root() {
         cerco_helper::tend(&Runtime::find());
+    }
+    if let (false, false, Ok(user)) = (is_guarding, cerco_linux::can_switch_users(), &user) {
+        // Inside a run, that folder is out of reach.
+        if std::env::var_os(cerco_supervisor::SOCKET_VARIABLE).is_none() {
+            cerco_helper::tend(&Runtime::at(user.record_folder()));
+        }
     }
     user.and_then(|user| cli.command.run(user)).unwrap_or_else(|error| {
         say!("{error:#}");

@@ -64,7 +64,7 @@ impl Args {
         let limits = Limits { memory: self.memory, cpus: self.cpus, pids: self.pids };
         let command = Command { words: self.command, environment, limits, timeout: self.timeout };
 
-        let helper = Helper::connect(user, &self.guard.db.location())?;
+        let helper = Helper::connect(user, &self.guard.db.traces_of(user), self.guard.backend())?;
         crate::front::behind(helper, user, cerco_supervisor::FAILED, |connection, front| {
             let request = self.guard.request(user, name, secrets)?;
             let run = Run::prepare(connection, front, request, command)?;

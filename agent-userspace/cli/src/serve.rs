@@ -26,15 +26,17 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let mut location = self.db.location();
-        location.file = std::path::absolute(location.file)?;
-        match Trace::open(&location.file) {
-            Ok(_) | Err(Error::NoTrace(_)) => {}
-            Err(error) => return Err(error.into()),
+        let mut traces = self.db.traces()?;
+        for location in [&mut traces.host, &mut traces.own] {
+            location.file = std::path::absolute(&location.file)?;
+            match Trace::open(&location.file) {
+                Ok(_) | Err(Error::NoTrace(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
-        let dashboard = Dashboard::new(self.listener()?, location)?;
+        let dashboard = Dashboard::new(self.listener()?, traces)?;
         if self.listen.is_some_and(|address| !address.ip().is_loopback()) {
             say!("other machines can reach this, and nothing is encrypted; an SSH tunnel is safer");
         }
@@ -61,6 +63,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // The hooks know the dashboard by this, and keep runs away from it.
     rustix::net::sockopt::set_tcp_user_timeout(&socket, DASHBOARD_TIMEOUT)?;
+    cerco_enforce_seccomp::mark_dashboard(&socket)?;
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind(address)?;

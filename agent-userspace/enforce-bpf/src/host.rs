@@ -12,6 +12,7 @@ use crate::preemption::{self, Skipped};
 
 /// Checks the host's settings, which is quick and needs no root.
 pub fn check_settings(backend: Backend) -> Result<()> {
+    cerco_linux::cgroup::of_process("self")?;
     ensure!(
         !read_to_string("/sys/kernel/security/lockdown")
             .is_ok_and(|modes| modes.contains("[confidentiality]")),
@@ -24,6 +25,18 @@ pub fn check_settings(backend: Backend) -> Result<()> {
     ensure!(
         backend != Backend::FmodRet || preemption::can_be_off(),
         "this kernel always preempts its own code, and can skip these programs when it does"
+    );
+    Ok(())
+}
+
+/// Fails if this process is root only within a container.
+pub fn check_rights() -> Result<()> {
+    let is_hosts = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    let capabilities = rustix::thread::capabilities(None)?.effective;
+    ensure!(
+        capabilities.contains(rustix::thread::CapabilitySet::SYS_ADMIN)
+            && read_to_string("/proc/self/uid_map").map_or(true, is_hosts),
+        "it needs the host's root, with CAP_SYS_ADMIN, to load eBPF programs"
     );
     Ok(())
 }

@@ -1,14 +1,16 @@
 //! Runs whose supervisor is gone. Their rules stay in force until somebody releases them.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use anyhow::Result;
 use cerco_linux::cgroup::Cgroup;
 
 use crate::bpf::Map;
 use crate::programs::Programs;
+use crate::records::RingSource;
 use crate::runtime::{self, Entry, Lock, Runtime};
-use crate::slot::{RingSource, Slot};
+use crate::slot::{KernelRing, Slot};
 
 /// A run whose supervisor is gone, now in our hands.
 pub struct Orphan {
@@ -30,14 +32,14 @@ impl Orphan {
     }
 
     /// Its ring, unless it is gone or another build's programs write it.
-    pub fn ring(&self) -> Option<RingSource> {
+    pub fn ring(&self) -> Option<Arc<dyn RingSource>> {
         let slot = self.slot()?;
         if !self.entry.is_alive() {
             slot.count_lost_exits(Vec::new).ok()?;
         }
         let ring = Map::<(), ()>::with_id(slot.programs.rings.get(&slot.number).ok()??).ok()?;
         let ring = ring.as_fd().try_clone_to_owned().ok()?;
-        Some(RingSource { ring, size: self.entry.ring_size, slot: slot.into() })
+        Some(Arc::new(KernelRing { ring, size: self.entry.ring_size, slot: slot.into() }))
     }
 
     fn slot(&self) -> Option<Slot> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -13,7 +13,7 @@ use cerco_core::kernel::{LEVELS, Line, MAX_RUNS, MadeKey, Run};
 use cerco_linux::cgroup::Cgroup;
 
 use crate::programs::Programs;
-use crate::records::Losses;
+use crate::records::{Losses, RingSource};
 use crate::runtime::Lock;
 
 /// A field of the slot's [`Run`], which the kernel reads and writes too.
@@ -30,16 +30,23 @@ pub(crate) struct Slot {
     pub(crate) number: u32,
 }
 
-/// A run's ring for a reader to map, and the count of its losses, which only root can reach.
-pub struct RingSource {
-    pub ring: OwnedFd,
-    pub size: u32,
+/// A ring that the eBPF programs write.
+pub(crate) struct KernelRing {
+    pub(crate) ring: OwnedFd,
+    pub(crate) size: u32,
     pub(crate) slot: Arc<Slot>,
 }
 
-impl RingSource {
-    /// All that the run has lost so far.
-    pub fn losses(&self) -> Losses {
+impl RingSource for KernelRing {
+    fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.ring.as_fd(); 2]
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn losses(&self) -> Losses {
         Losses {
             count: field!(self.slot, lost).load(Acquire),
             denials: field!(self.slot, lost_denials).load(Acquire),
@@ -48,8 +55,7 @@ impl RingSource {
         }
     }
 
-    /// Has the next loss start a new gap.
-    pub fn close_gap(&self) {
+    fn close_gap(&self) {
         field!(self.slot, first_loss).store(0, Release);
     }
 }

@@ -35,6 +35,21 @@ pub(crate) struct Call<'a> {
     pub(crate) table: OnceCell<Arc<[u32]>>,
 }
 
+impl<'a> Call<'a> {
+    /// Stands for a process that this thread traces, and takes its rights.
+    pub(crate) fn held(
+        run: &'a Run,
+        rights: &'a Rights,
+        listener: &'a Listener,
+        pid: u32,
+    ) -> Result<Self> {
+        let (credentials, (arguments, table)) = (run.identity.of(pid)?, Default::default());
+        rights.assume(&credentials)?;
+        let (id, tid, process) = (Listener::HELD, pid, pid);
+        Ok(Self { run, rights, listener, id, tid, process, credentials, arguments, table })
+    }
+}
+
 impl Call<'_> {
     pub(crate) fn word(&self, index: usize) -> u64 {
         self.arguments[index]

@@ -7,25 +7,29 @@ use std::os::unix::net::UnixStream;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use crate::calls::rootless;
 use crate::errno::{Result, checked, owned};
 use crate::filter::{self, Variant};
 use crate::listener::{FILTER_FLAGS, Listener};
+use crate::run::Run;
 use crate::{credentials, landlock};
 
 /// What the child needs.
 pub(crate) struct Confinement {
     ruleset: OwnedFd,
     signals_scoped: bool,
+    is_rootless: bool,
     channel: UnixStream,
     supervisor: Pid,
     supervisor_end: RawFd,
 }
 
 impl Confinement {
-    pub(crate) fn new(ours: &UnixStream, theirs: UnixStream, scoped: bool) -> anyhow::Result<Self> {
+    pub(crate) fn new(ours: &UnixStream, theirs: UnixStream, run: &Run) -> anyhow::Result<Self> {
         Ok(Self {
             ruleset: landlock::build()?,
-            signals_scoped: scoped,
+            signals_scoped: run.signals_scoped,
+            is_rootless: run.tree().is_some(),
             channel: theirs,
             supervisor: rustix::process::getpid(),
             supervisor_end: ours.as_raw_fd(),
@@ -46,7 +50,8 @@ impl Confinement {
             libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0)
         })?;
         let first_pid = self.signals_scoped.then(|| pid.as_raw_pid() as u32 - 1);
-        let filter = filter::assemble(Variant { privileged, first_pid });
+        let mut filter = if self.is_rootless { rootless::filter() } else { Vec::new() };
+        filter.extend(filter::assemble(Variant { privileged, first_pid }));
         let program =
             libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
         // SAFETY: the kernel only reads `program`, and returns a new descriptor.

@@ -6,42 +6,48 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
-use cerco_enforce::{Enforcer, Privileged, RunState};
+use cerco_enforce::{Backend, Enforcer, Members, Privileged, Records, RunState};
 use rustix::thread::CapabilitySet;
 
 use crate::confine::Confinement;
+use crate::internet::judge::Internet;
 use crate::pool::{self, Pool};
-use crate::run::Run;
+use crate::run::{Means, Run};
+use crate::tracing::tree::Tree;
 use crate::{caller, landlock, listener, procfs};
 
 /// Whether this host can run the backend. If not, the error says why and what to change.
-pub fn check_host() -> Result<()> {
+pub fn check_host(backend: Backend) -> Result<()> {
     ensure!(
         listener::is_supported(),
         "this kernel lacks seccomp user notification with killable waits; \
-         use Linux 6.1 or later, built with CONFIG_SECCOMP_FILTER"
+         use Linux 5.19 or later (on Ubuntu 22.04, linux-generic-hwe-22.04), built with CONFIG_SECCOMP_FILTER"
     );
     landlock::version()?;
     // A root command can change its credentials, and the workers must follow.
-    let needed = CapabilitySet::SETUID
-        | CapabilitySet::SETGID
-        | CapabilitySet::SETPCAP
-        | CapabilitySet::SYS_PTRACE
-        | CapabilitySet::SYS_ADMIN;
-    let (missing, is_root) =
-        (needed - rustix::thread::capabilities(None)?.permitted, cerco_linux::is_root());
+    let mut needed = CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::SETPCAP;
+    let (held, is_root) = (rustix::thread::capabilities(None)?.permitted, cerco_linux::is_root());
+    if backend == Backend::Portable {
+        needed |= CapabilitySet::SYS_PTRACE | CapabilitySet::SYS_ADMIN;
+    }
+    let missing = needed - held;
     ensure!(
-        missing.is_empty() || !is_root,
+        missing.is_empty() || !is_root || (held.is_empty() && backend == Backend::Rootless),
         "root lacks the capabilities {missing:?} here; run cerco on the host, or grant them"
     );
     let yama = procfs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     ensure!(
-        procfs::parse(yama.trim_ascii()).unwrap_or(0) <= 1 + u8::from(is_root),
+        procfs::parse(yama.trim_ascii()).unwrap_or(0)
+            <= 1 + u8::from(is_root && held.contains(CapabilitySet::SYS_PTRACE)),
         "Yama keeps cerco from reading the command's system calls; set kernel.yama.ptrace_scope to 1"
     );
     caller::probe().context(
         "cerco can't read other processes' memory; use a kernel built with CONFIG_CROSS_MEMORY_ATTACH",
     )?;
+    ensure!(
+        backend != Backend::Rootless || std::fs::exists("/proc/thread-self/children")?,
+        "/proc doesn't list a process's children; use a kernel built with CONFIG_PROC_CHILDREN"
+    );
     let ours = std::fs::read_link("/proc/self").ok();
     ensure!(
         ours.is_some_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str()),
@@ -50,11 +56,11 @@ pub fn check_host() -> Result<()> {
     Ok(())
 }
 
-/// Judges files, programs and Unix sockets in this process, and leaves the network to another
-/// enforcer. Once it is dropped, every guarded operation fails.
+/// Judges a run's calls in this process. Once it is dropped, every guarded operation fails.
 pub struct SeccompEnforcer {
     run: Arc<Run>,
-    network: Box<dyn Enforcer>,
+    /// What judges the network, if this doesn't.
+    network: Option<Box<dyn Enforcer>>,
     confinement: Confinement,
     _pool: pool::Handle,
 }
@@ -67,31 +73,75 @@ impl SeccompEnforcer {
         helper: Arc<dyn Privileged>,
         cgroup: PathBuf,
     ) -> Result<Self> {
-        let run =
-            Arc::new(Run::new(state, helper, cgroup).context("can't read the host's mounts")?);
+        Self::with(Some(network), state, Means::Root { helper, cgroup })
+    }
+
+    /// The same with no root. It follows the run's processes itself, and judges its network.
+    pub fn rootless(
+        records: Arc<dyn Records>,
+        audit: bool,
+        denies_on_overflow: bool,
+    ) -> Result<(Self, Arc<dyn Members>, Arc<Internet>)> {
+        let tree = Arc::new(Tree::new(Arc::clone(&records)));
+        let internet = Arc::new(Internet::new(tree.clone(), records, audit, denies_on_overflow)?);
+        internet.watch_sink()?;
+        let members = Arc::new(Followed(tree.clone(), internet.clone()));
+        let means = Means::Own { tree, internet: internet.clone() };
+        Ok((Self::with(None, internet.clone(), means)?, members, internet))
+    }
+
+    fn with(
+        network: Option<Box<dyn Enforcer>>,
+        state: Arc<dyn RunState>,
+        means: Means,
+    ) -> Result<Self> {
+        let run = Arc::new(Run::new(state, means).context("can't read the host's mounts")?);
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let confinement = Confinement::new(&ours, theirs, run.signals_scoped)?;
+        let confinement = Confinement::new(&ours, theirs, &run)?;
         let pool =
             Pool::start(Arc::clone(&run), ours).context("can't start the backend's threads")?;
         Ok(Self { run, network, confinement, _pool: pool })
+    }
+
+    fn in_network(&self, step: impl FnOnce(&dyn Enforcer) -> Result<()>) -> Result<()> {
+        self.network.as_deref().map_or(Ok(()), step)
     }
 }
 
 impl Enforcer for SeccompEnforcer {
     fn set_table(&self, table: &[u32]) -> Result<()> {
-        self.network.set_table(table).map(|()| self.run.set_table(table))
+        self.in_network(|it| it.set_table(table)).map(|()| self.run.set_table(table))
     }
 
     fn confine(&self) -> io::Result<()> {
-        self.network.confine().and_then(|()| Ok(self.confinement.apply()?))
+        self.network.iter().try_for_each(|network| network.confine())?;
+        Ok(self.confinement.apply()?)
     }
 
     fn admit(&self, pid: u32) -> Result<()> {
-        self.network.admit(pid)
+        self.in_network(|it| it.admit(pid))
     }
 
     fn end_proof(&self, pid: u32) -> Result<()> {
-        self.network.end_proof(pid).map(|()| self.run.proving.store(false, SeqCst))
+        self.in_network(|it| it.end_proof(pid)).map(|()| self.run.proving.store(false, SeqCst))
+    }
+}
+
+/// The processes of a run with no root.
+struct Followed(Arc<Tree>, Arc<Internet>);
+
+impl Members for Followed {
+    fn contains(&self, pid: u32) -> bool {
+        self.0.contains(pid)
+    }
+
+    fn freeze(&self, frozen: bool) -> Result<()> {
+        self.0.freeze(frozen)
+    }
+
+    /// What they sent last is recorded by the time that this returns.
+    fn kill(&self) -> Result<bool> {
+        self.0.kill().inspect(|_| self.1.empty_sink())
     }
 
     fn adopt(&self, paths: &[PathBuf]) -> Result<()> {

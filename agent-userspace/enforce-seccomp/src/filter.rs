@@ -1,13 +1,11 @@
 //! Assembles the seccomp filter from the list of mediated calls.
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K};
-use libc::{BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JSET, BPF_RET, sock_filter};
 
 use crate::calls::numbers::{NATIVE_ABI, NEW_NAMESPACES, NEWEST_KNOWN, SOCK_PACKET, X32};
 use crate::calls::{MEDIATED, When};
+use crate::instructions::{ABI, NUMBER, high, jump, load, low, statement};
 
-const NUMBER: u32 = 0;
-const ABI: u32 = 4;
 const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 const NOTIFY: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
 const UNKNOWN: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
@@ -103,26 +101,4 @@ fn test(when: When, variant: Variant) -> Vec<sock_filter> {
 fn any_of(values: &[u32]) -> Vec<sock_filter> {
     let distances = (1..=values.len()).rev();
     values.iter().zip(distances).map(|(&value, skip)| jump(BPF_JEQ, value, skip, 0)).collect()
-}
-
-/// Loads an argument's low half, which is all that the kernel reads of an `int`.
-const fn low(index: u32) -> sock_filter {
-    load(16 + 8 * index)
-}
-
-const fn high(index: u32) -> sock_filter {
-    load(20 + 8 * index)
-}
-
-const fn load(offset: u32) -> sock_filter {
-    statement(BPF_LD | BPF_W | BPF_ABS, offset)
-}
-
-const fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: (code | BPF_K) as u16, jt: 0, jf: 0, k }
-}
-
-fn jump(comparison: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
-    debug_assert!(if_true.max(if_false) <= u8::MAX.into());
-    sock_filter { jt: if_true as u8, jf: if_false as u8, ..statement(BPF_JMP | comparison, k) }
 }

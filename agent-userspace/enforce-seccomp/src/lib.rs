@@ -1,20 +1,24 @@
-//! The `portable` backend: seccomp user notification over a Landlock ruleset.
+//! The `portable` and `rootless` backends: seccomp user notification over a Landlock ruleset.
 //!
 //! A filter stops each system call that names a file, a program or a socket. A worker thread with
 //! the caller's rights finds the object, judges it, and acts on that very object. Nothing is judged
 //! in the caller's memory and then left for the kernel to read again, except an `execve`, which is
-//! confirmed afterwards. See docs/portable.md.
+//! confirmed afterwards. With root, eBPF judges the network and follows the processes. Without,
+//! `internet` and `tracing` do. See docs/portable.md and docs/rootless.md.
 #![expect(unsafe_code, reason = "system calls that no safe crate wraps")]
 
 mod caller;
 mod calls;
 mod confine;
+mod confirm;
 mod credentials;
 mod enforcer;
 mod errno;
 mod filter;
 mod git_config;
 mod hold;
+mod instructions;
+mod internet;
 mod judge;
 mod landlock;
 mod listener;
@@ -27,6 +31,11 @@ mod procfs;
 mod renames;
 mod resolve;
 mod run;
+mod tracing;
+mod wake;
 
 pub use enforcer::{SeccompEnforcer, check_host};
 pub use renames::WithConfigReader;
+pub use internet::judge::Internet;
+pub use internet::listeners::mark_dashboard;
+pub use internet::sockets::Detour;

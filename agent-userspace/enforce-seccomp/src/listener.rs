@@ -29,6 +29,9 @@ pub(crate) fn is_supported() -> bool {
 pub(crate) struct Listener(OwnedFd);
 
 impl Listener {
+    /// Stands for the call of a process that is held by its tracer, and so keeps its pid.
+    pub(crate) const HELD: u64 = u64::MAX;
+
     pub(crate) fn new(fd: OwnedFd) -> Self {
         // Since Linux 6.6, caller and worker can take turns on one CPU. It is only a speed-up.
         // SAFETY: the request takes a number.
@@ -46,9 +49,10 @@ impl Listener {
 
     /// Whether the caller still waits, so that its pid is still its own.
     pub(crate) fn is_waiting(&self, mut id: u64) -> bool {
-        // SAFETY: the request reads a `u64`.
-        retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) })
-            .is_ok()
+        id == Self::HELD
+            // SAFETY: the request reads a `u64`.
+            || retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) })
+                .is_ok()
     }
 
     pub(crate) fn has_backlog(&self) -> bool {

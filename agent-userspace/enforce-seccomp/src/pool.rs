@@ -23,9 +23,12 @@ use rustix::io::Errno;
 use crate::caller::{Call, Threads};
 use crate::calls::{self, Reply};
 use crate::credentials::Rights;
-use crate::errno::{Result, checked};
+use crate::errno::Result;
 use crate::listener::Listener;
 use crate::run::Run;
+use crate::tracing::orders::Order;
+use crate::tracing::tracer;
+use crate::wake::{block_other_signals, catch_wake_signal, wake_signal};
 use crate::{confine, procfs};
 
 /// How long a call can wait behind a busy worker.
@@ -41,7 +44,7 @@ const SURPLUS_CALLS: u32 = 16;
 
 pub(crate) struct Pool {
     run: Arc<Run>,
-    listener: Listener,
+    listener: Arc<Listener>,
     stop: Arc<AtomicBool>,
     /// Workers that are waiting for a call, or about to.
     free: AtomicUsize,
@@ -55,6 +58,7 @@ pub(crate) struct Handle {
     stop: Arc<AtomicBool>,
     channel: Arc<UnixStream>,
     monitor: Option<JoinHandle<()>>,
+    run: Arc<Run>,
 }
 
 impl Drop for Handle {
@@ -64,6 +68,9 @@ impl Drop for Handle {
         if let Some(monitor) = self.monitor.take() {
             monitor.thread().unpark();
             let _ = monitor.join();
+        }
+        if let Some(tree) = self.run.tree().filter(|tree| tree.has_started()) {
+            tree.orders.give(Order::End);
         }
     }
 }
@@ -103,7 +110,12 @@ impl Pool {
     pub(crate) fn start(run: Arc<Run>, channel: UnixStream) -> io::Result<Handle> {
         catch_wake_signal()?;
         let (stop, channel) = (Arc::new(AtomicBool::new(false)), Arc::new(channel));
-        let mut handle = Handle { stop: stop.clone(), channel: channel.clone(), monitor: None };
+        let mut handle = Handle {
+            stop: stop.clone(),
+            channel: channel.clone(),
+            monitor: None,
+            run: run.clone(),
+        };
         handle.monitor = Some(thread::Builder::new().name("monitor".into()).spawn(move || {
             block_other_signals();
             match Self::adopt(run, &channel, stop) {
@@ -118,11 +130,15 @@ impl Pool {
 
     fn adopt(run: Arc<Run>, channel: &UnixStream, stop: Arc<AtomicBool>) -> io::Result<Arc<Self>> {
         let (listener, child) = confine::accept(channel)?;
+        let listener = Arc::new(listener);
         run.identity.learn(child)?;
         // The child has its own limit by now.
         cerco_linux::role::allow_all_descriptors()?;
         // Better to fail the start than to leave its first call unanswered.
         thread::spawn(|| Rights::new().map(drop)).join().unwrap_or(Err(Errno::IO))?;
+        if let Some(tree) = run.tree() {
+            tracer::start(Arc::clone(&run), tree, &listener, child)?;
+        }
         confine::release(channel)?;
         Ok(Arc::new(Self {
             run,
@@ -255,7 +271,7 @@ impl Pool {
             Ok(Reply::Resume) => self.listener.resume(id),
             Ok(Reply::Exec(hold)) => {
                 self.listener.resume(id);
-                hold.release(&self.run, || self.stop.load(SeqCst));
+                hold.release((&self.run, rights, &self.listener), || self.stop.load(SeqCst));
             }
             Ok(Reply::File { file, writable, close_on_exec }) => {
                 let _writing = writable.then(|| self.run.memory.writers.read());
@@ -284,6 +300,7 @@ impl Pool {
             arguments: notice.data.args,
             table: OnceCell::new(),
         };
+        self.run.tree().inspect(|tree| tree.notice(call.process));
         let attempt = || {
             rights.assume(&call.credentials).ok()?;
             Some(calls::dispatch(&call, notice.data.arch, notice.data.nr))
@@ -292,32 +309,5 @@ impl Pool {
             let text = format!("system call {}", notice.data.nr);
             Err(call.refuse_system(&text, Builtin::InternalError, Errno::ACCESS))
         })
-    }
-}
-
-/// Makes a worker's blocking system call fail with `EINTR`.
-fn wake_signal() -> i32 {
-    libc::SIGRTMAX() - 1
-}
-
-fn catch_wake_signal() -> Result<()> {
-    extern "C" fn ignore(_: i32) {}
-    // SAFETY: all zeros is an action with no flags and an empty mask. The handler does nothing.
-    checked(unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        action.sa_sigaction = ignore as *const () as usize;
-        libc::sigaction(wake_signal(), &action, std::ptr::null_mut())
-    })
-    .map(drop)
-}
-
-/// Workers inherit this. It also keeps a `SIGXFSZ` meant for a caller from ending the supervisor.
-fn block_other_signals() {
-    // SAFETY: the set is filled before it is used.
-    unsafe {
-        let mut blocked = std::mem::zeroed();
-        libc::sigfillset(&mut blocked);
-        libc::sigdelset(&mut blocked, wake_signal());
-        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
     }
 }

@@ -7,22 +7,29 @@ use std::time::{Duration, Instant};
 
 use cerco_core::{Builtin, machine};
 use cerco_enforce::devices::{Majors, storage_majors};
-use cerco_enforce::{Privileged, RunState};
+use cerco_enforce::{Members, Privileged, RunState};
 use cerco_linux::cgroup;
 
 use crate::credentials::Identity;
 use crate::errno::Result;
+use crate::internet::judge::Internet;
 use crate::landlock;
 use crate::memory::Memory;
 use crate::naming::Namer;
+use crate::tracing::tree::Tree;
 
 /// How long a driver that has just been loaded can stay out of reach.
 const DEVICES_KEPT: Duration = Duration::from_secs(1);
 
+/// What follows the run's processes, and judges its Internet sockets.
+pub(crate) enum Means {
+    Root { helper: Arc<dyn Privileged>, cgroup: PathBuf },
+    Own { tree: Arc<Tree>, internet: Arc<Internet> },
+}
+
 pub(crate) struct Run {
     pub(crate) state: Arc<dyn RunState>,
-    pub(crate) helper: Arc<dyn Privileged>,
-    cgroup: PathBuf,
+    pub(crate) means: Means,
     table: RwLock<Arc<[u32]>>,
     storage_devices: Mutex<Option<(Instant, Majors)>>,
     /// True until the start-up proof ends: every operation is denied, and none is recorded.
@@ -39,15 +46,10 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(
-        state: Arc<dyn RunState>,
-        helper: Arc<dyn Privileged>,
-        cgroup: PathBuf,
-    ) -> Result<Self> {
+    pub(crate) fn new(state: Arc<dyn RunState>, means: Means) -> Result<Self> {
         Ok(Self {
             state,
-            helper,
-            cgroup,
+            means,
             table: RwLock::new(Arc::new([])),
             storage_devices: Mutex::default(),
             proving: AtomicBool::new(true),
@@ -60,21 +62,39 @@ impl Run {
         })
     }
 
+    pub(crate) fn helper(&self) -> Option<&dyn Privileged> {
+        if let Means::Root { helper, .. } = &self.means { Some(&**helper) } else { None }
+    }
+
+    pub(crate) fn tree(&self) -> Option<&Arc<Tree>> {
+        if let Means::Own { tree, .. } = &self.means { Some(tree) } else { None }
+    }
+
+    pub(crate) fn internet(&self) -> Option<&Internet> {
+        if let Means::Own { internet, .. } = &self.means { Some(internet) } else { None }
+    }
+
     pub(crate) fn table(&self) -> Arc<[u32]> {
         Arc::clone(&self.table.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(crate) fn set_table(&self, table: &[u32]) {
-        *self.table.write().unwrap_or_else(PoisonError::into_inner) = table.into();
+        let table = Arc::from(table);
+        // First, since what it permits may be read once it has cut what it forbids.
+        self.internet().inspect(|internet| internet.set_table(Arc::clone(&table)));
+        *self.table.write().unwrap_or_else(PoisonError::into_inner) = table;
     }
 
     /// Whether the process or thread `pid` belongs to this run.
     pub(crate) fn contains(&self, pid: u32) -> bool {
-        cgroup::holds(&self.cgroup, pid)
+        match &self.means {
+            Means::Root { cgroup, .. } => cgroup::holds(cgroup, pid),
+            Means::Own { tree, .. } => tree.contains(pid),
+        }
     }
 
     pub(crate) fn in_another_run(&self, pid: u32) -> bool {
-        cgroup::is_in_another_run(&self.cgroup, pid)
+        cgroup::process_is_in_a_run(pid) && !self.contains(pid)
     }
 
     /// Why the character device with this major and minor number can't be opened, if it can't.

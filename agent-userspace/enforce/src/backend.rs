@@ -1,16 +1,17 @@
-//! The ways to enforce file rules.
+//! The ways to enforce rules.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A way to enforce file rules. The network is judged by the same programs in all.
+/// A way to enforce rules. All but `Rootless` judge the network with the same eBPF programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Backend {
     Lsm,
     FmodRet,
     Portable,
+    Rootless,
 }
 
 impl fmt::Display for Backend {
@@ -19,6 +20,7 @@ impl fmt::Display for Backend {
             Self::Lsm => "lsm",
             Self::FmodRet => "fmod-ret",
             Self::Portable => "portable",
+            Self::Rootless => "rootless",
         })
     }
 }
@@ -30,10 +32,10 @@ pub struct Unavailable;
 
 impl Backend {
     /// Strongest first.
-    pub const ALL: [Self; 3] = [Self::Lsm, Self::FmodRet, Self::Portable];
+    pub const ALL: [Self; 4] = [Self::Lsm, Self::FmodRet, Self::Portable, Self::Rootless];
 
     /// Whether the kernel itself judges files, so that a running workload can be guarded too.
     pub fn in_kernel(self) -> bool {
-        self != Self::Portable
+        matches!(self, Self::Lsm | Self::FmodRet)
     }
 }

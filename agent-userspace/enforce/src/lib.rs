@@ -4,10 +4,14 @@
 mod backend;
 pub mod devices;
 mod enforcer;
+mod members;
 mod privileged;
+mod required;
 mod state;
 
 pub use backend::{Backend, Unavailable};
 pub use enforcer::Enforcer;
+pub use members::Members;
 pub use privileged::{Datagram, ExecStage, MadeName, Privileged};
-pub use state::{NO_PROCESS, Operation, Refused, RunState};
+pub use required::check_required;
+pub use state::{NO_PROCESS, Operation, Records, Refused, RunState};

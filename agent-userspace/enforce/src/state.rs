@@ -1,7 +1,7 @@
 //! From a verdict to a record, for everything that decides in user space.
 
 use cerco_core::Action;
-use cerco_core::event::{Decision, ProcessId, Resource, Rules, Verdict};
+use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
 
 /// Stands for no process, in a record that cerco itself makes.
 pub const NO_PROCESS: ProcessId = ProcessId { pid: 0, started: 0 };
@@ -33,7 +33,16 @@ pub enum Refused {
     Unrecorded,
 }
 
-/// What a run's deciders share with its eBPF programs: the marks, and the ring.
+/// A run's ring, where no eBPF program writes it.
+pub trait Records: Send + Sync {
+    /// False if there was no room, which counts as a loss.
+    fn add(&self, record: &Record) -> bool;
+
+    /// Counts something that happened, and of which no record can be made.
+    fn count_loss(&self);
+}
+
+/// What a run's deciders share: the marks, and the ring.
 pub trait RunState: Send + Sync {
     /// Whether what the policy denies is let through.
     fn audit(&self) -> bool;

@@ -20,7 +20,8 @@ const GROUP: &CStr = c"cerco";
 pub(crate) struct Caller {
     /// Whose run it is.
     pub(crate) user: User,
-    /// Whether the caller is root or came through sudo, and so could do all this without us.
+    /// Whether the caller could do all this without us: it is root, came through sudo, or has
+    /// started us with its own rights.
     pub(crate) has_root: bool,
     pub(crate) cgroup: PathBuf,
 }
@@ -31,7 +32,10 @@ impl Caller {
         let chosen = hello.choices.as_ref().filter(|_| peer.uid.is_root()).map(|it| it.user);
         let user = User::with_ids(chosen.unwrap_or((peer.uid.as_raw(), peer.gid.as_raw())));
         let pid = peer.pid.as_raw_pid();
-        let caller = Self { user, has_root, cgroup: cgroup::of_process(pid)? };
+        // The `rootless` backend does without cgroups.
+        let cgroup = cgroup::of_process(pid);
+        let cgroup = if has_root { cgroup.unwrap_or_default() } else { cgroup? };
+        let caller = Self { user, has_root, cgroup };
         if !has_root {
             let name = &caller.user.name;
             ensure!(

@@ -1,21 +1,23 @@
 //! Finding or starting a helper, and asking it.
 
+use std::fs::DirBuilder;
 use std::io::PipeReader;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
-use cerco_enforce::{Datagram, ExecStage, Privileged};
+use anyhow::{Context, Result};
+use cerco_enforce::{Backend, Datagram, ExecStage, Privileged, check_required};
 use cerco_enforce_bpf::Runtime;
-use cerco_linux::{Channel, Descriptors, User, build_id, is_root, role};
-use cerco_trace::Location;
+use cerco_linux::{Channel, Descriptors, User, build_id, can_switch_users, is_root, role};
+use cerco_trace::{Location, Traces};
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Choices, Hello, Request, Welcome};
+use crate::protocol::{Choices, Hello, OWN, Request, Welcome};
+use crate::sudo;
 
 /// Where systemd listens for the helper, after `cerco setup`.
 const SOCKET: &str = "/run/cerco/helper.sock";
@@ -30,12 +32,46 @@ pub struct Helper {
     pub log: PipeReader,
     pub location: Location,
     pub runtime: Runtime,
+    /// If not, it serves only the `rootless` backend.
+    pub is_root: bool,
 }
 
 impl Helper {
-    /// The installed helper if it will do, and otherwise one of our own.
-    pub fn connect(user: &User, location: &Location) -> Result<Self> {
-        Self::installed(location).map_or_else(|| Self::start(user, location, &[]), Ok)
+    /// One that can serve the backend that was `asked` for. Without one it is root if it can be.
+    pub fn connect(user: &User, traces: &Traces, asked: Option<Backend>) -> Result<Self> {
+        if can_switch_users() {
+            return Self::start(user, &traces.host, &[]);
+        }
+        if is_root() || asked == Some(Backend::Rootless) {
+            return Self::own(user, &traces.own);
+        }
+        if let Some(installed) = Self::installed(&traces.host) {
+            return Ok(installed);
+        }
+        let insist = asked.is_some() || check_required(Backend::Rootless).is_err();
+        match sudo::start(insist) {
+            Ok(channel) => Self::choose(channel, user, &traces.host, Runtime::find(), &[]),
+            Err(error) if !insist => {
+                log::debug!("doing without root: {error:#}");
+                Self::own(user, &traces.own)
+            }
+            Err(error) => Err(error).context(match (asked, check_required(Backend::Rootless)) {
+                (_, Err(required)) => format!("{required:#}"),
+                _ => "only --backend rootless does without root".to_owned(),
+            }),
+        }
+    }
+
+    /// Starts one with no more rights than we have, which keeps everything in the user's own folder.
+    pub fn own(user: &User, location: &Location) -> Result<Self> {
+        let folder = &location.state;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(|| {
+            format!("can't make {}; name another folder in CERCO_RECORD_DIR", folder.display())
+        })?;
+        let started = role::start(role::HELPER, &[OWN.to_owned()], Stdio::null());
+        let channel = started.context("can't start the helper")?.1;
+        let helper = Self::choose(channel, user, location, Runtime::at(folder.clone()), &[])?;
+        Ok(Self { is_root: false, ..helper })
     }
 
     /// The one that `cerco setup` installed, unless we are root. It keeps everything in the default
@@ -55,6 +91,22 @@ impl Helper {
 
     /// Starts one, through sudo unless we are root. When it ends it removes the cgroups in `made`.
     pub fn start(user: &User, location: &Location, made: &[PathBuf]) -> Result<Self> {
+        let channel = match is_root() {
+            true => {
+                role::start(role::HELPER, &[], Stdio::null()).context("can't start the helper")?.1
+            }
+            false => sudo::start(true)?,
+        };
+        Self::choose(channel, user, location, Runtime::find(), made)
+    }
+
+    fn choose(
+        channel: Channel,
+        user: &User,
+        location: &Location,
+        runtime: Runtime,
+        made: &[PathBuf],
+    ) -> Result<Self> {
         let absolute =
             |path| std::path::absolute(path).with_context(|| format!("can't use {path:?}"));
         let location = Location {
@@ -66,16 +118,10 @@ impl Helper {
             user: (user.uid, user.gid),
             trace: location.file.clone().into(),
             state: location.state.clone().into(),
-            runtime: Runtime::find().folder().into(),
+            runtime: runtime.folder().into(),
             made: made.iter().map(Into::into).collect(),
         };
-        let channel = match is_root() {
-            true => {
-                role::start(role::HELPER, &[], Stdio::null()).context("can't start the helper")?.1
-            }
-            false => start_through_sudo()?,
-        };
-        Self::greet(channel, location, Some(choices))
+        Ok(Self { runtime, ..Self::greet(channel, location, Some(choices))? })
     }
 
     fn greet(channel: Channel, location: Location, choices: Option<Choices>) -> Result<Self> {
@@ -83,7 +129,14 @@ impl Helper {
         let hello = Hello { verbose: log::log_enabled!(log::Level::Debug), choices };
         let (welcome, log) = channel.call(&hello, &[])?;
         let [log] = log.take()?;
-        Ok(Self { channel, welcome, log: log.into(), location, runtime: Runtime::find() })
+        Ok(Self {
+            channel,
+            welcome,
+            log: log.into(),
+            location,
+            runtime: Runtime::find(),
+            is_root: true,
+        })
     }
 
     /// The folder of the run that it serves.
@@ -118,28 +171,6 @@ fn start_set_user_id() -> Option<Channel> {
     let mut command = Command::new(EXECUTABLE);
     command.arg(role::HELPER).env_clear().process_group(0);
     command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok().map(|_| ours)
-}
-
-/// sudo closes our descriptors, so the helper connects back.
-fn start_through_sudo() -> Result<Channel> {
-    let name = format!("cerco-{}", cerco_trace::new_run_id());
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
-    let mut sudo = Command::new("sudo");
-    sudo.args(["-p", "[cerco needs root to load its eBPF programs] password for %p: ", "--"]);
-    sudo.arg(std::env::current_exe()?).args([role::HELPER, "--sudo", &name]);
-    let status = sudo.stdin(Stdio::null()).stdout(Stdio::null()).status();
-    let hint = "an administrator can let you do without it: sudo cerco setup --grant USER";
-    let status =
-        status.with_context(|| format!("this needs root, and sudo can't be started; {hint}"))?;
-    ensure!(status.success(), "this needs root, and sudo gave none; {hint}");
-    listener.set_nonblocking(true)?;
-    // Anyone can connect to an abstract address.
-    while let Ok((stream, _)) = listener.accept() {
-        if rustix::net::sockopt::socket_peercred(&stream)?.uid.is_root() {
-            return Ok(OwnedFd::from(stream).into());
-        }
-    }
-    bail!("sudo didn't start the helper")
 }
 
 impl Privileged for Helper {

@@ -7,6 +7,9 @@
 //! - `caller` says who is asking, and what is theirs.
 //! - `server` answers, and the other files do the work.
 //!
+//! Where there is no way to root, the user starts a helper of their own. It serves only the
+//! `rootless` backend, and signs with the user's key.
+//!
 //! A [`Helper`] is the supervisor's end.
 
 mod caller;
@@ -19,7 +22,9 @@ pub mod protocol;
 mod recorder;
 mod run;
 mod server;
+mod sudo;
 
 pub use client::{EXECUTABLE, Helper};
 pub use orphans::tend;
 pub use process::{is_set_user_id, main};
+pub use sudo::has_rights as has_sudo_rights;

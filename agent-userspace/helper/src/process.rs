@@ -1,4 +1,4 @@
-//! How the helper starts: as root's child, through sudo, from a systemd socket, or set-user-id.
+//! How the helper starts: as its caller's child, through sudo, from a systemd socket, or set-user-id.
 #![expect(unsafe_code, reason = "forking and clearing the environment, with one thread")]
 
 use std::os::fd::OwnedFd;
@@ -12,6 +12,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{self, Resource, Rlimit};
 
 use crate::caller::Caller;
+use crate::protocol::OWN;
 use crate::server::Server;
 
 /// Whether a user has started this program as root. It must then be nothing but the helper.
@@ -22,14 +23,20 @@ pub fn is_set_user_id() -> bool {
 /// The whole life of the process. Its caller is on stdin, or with `--sudo NAME` at that address.
 pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let (starter, is_set_user_id) = (process::getuid(), is_set_user_id());
-    ensure!(cerco_linux::is_root(), "the helper must be started as root");
+    let is_own = arguments == [OWN] && !is_set_user_id;
+    ensure!(is_own || cerco_linux::is_root(), "the helper must be started as root");
     let mut channel = role::enter(role::HELPER)?;
     let mut has_sudo = false;
     if let ([flag, name], false) = (arguments, is_set_user_id) {
         ensure!(flag == "--sudo", "unknown option {flag}");
         (channel, has_sudo) = (call_back(name)?, true);
     }
-    forget_starter()?;
+    if is_own {
+        // The user's other processes can't read the key from its memory then.
+        process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
+    } else {
+        forget_starter()?;
+    }
     let peer = socket_peercred(&channel).context("the helper is only for cerco itself to start")?;
     if is_set_user_id {
         ensure!(peer.uid == starter, "that socket is another user's");
@@ -48,7 +55,8 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let mut server = None;
     channel.serve(|hello, _| {
         ensure!(is_same_build, "it is another build of cerco");
-        let caller = Caller::identify(peer, has_sudo || peer.uid.is_root(), &hello)?;
+        let is_equal = has_sudo || peer.uid.is_root() || peer.uid == process::geteuid();
+        let caller = Caller::identify(peer, is_equal, &hello)?;
         let (log, stderr) = role::log_pipe()?;
         rustix::stdio::dup2_stderr(stderr)?;
         Answer::with(server.insert(Server::new(caller, hello)?).welcome(), [log.into()])

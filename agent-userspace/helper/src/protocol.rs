@@ -13,6 +13,9 @@ use cerco_linux::{Ids, Limits};
 use cerco_trace::Fingerprints;
 use serde::{Deserialize, Serialize};
 
+/// The argument of a helper that has only its caller's rights.
+pub(crate) const OWN: &str = "--own";
+
 /// The socket in a run's folder that takes an operator's orders.
 pub const CONTROL_SOCKET: &str = "control";
 /// The socket in a run's folder at which the run hears of its denials.
@@ -24,7 +27,7 @@ pub const CERTIFICATES: &str = "ca.pem";
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub verbose: bool,
-    /// Refused unless the caller is root, or came through sudo.
+    /// Refused unless the caller is root, came through sudo, or has a helper with its own rights.
     pub choices: Option<Choices>,
 }
 
@@ -126,11 +129,13 @@ pub enum Target {
     },
 }
 
-/// Comes with the two programs of a `RunHandle`, and the two controls of the cgroup.
+/// What a run has been given.
 #[derive(Serialize, Deserialize)]
-pub struct Prepared {
-    pub cgroup: OsString,
-    pub ticket: Ticket,
+pub enum Prepared {
+    /// Comes with the two programs of a `RunHandle`, and the two controls of the cgroup.
+    InKernel { cgroup: OsString, ticket: Ticket },
+    /// Comes with the two descriptors of a `MemoryRing`. It has a cgroup only for its limits.
+    Rootless { cgroup: Option<OsString> },
 }
 
 /// The files that say how names are looked up.

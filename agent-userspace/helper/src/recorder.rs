@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cerco_enforce_bpf::{Entry, RingSource};
+use cerco_enforce_bpf::{Entry, KernelRun, RingSource};
 use cerco_linux::{Answer, Channel, Descriptors, User, role};
 use cerco_recorder::{Ending, Job, Task, ToHelper};
 use cerco_trace::{Key, Location, Signer, Usage};
@@ -22,7 +22,7 @@ pub(crate) struct Recorder {
 pub(crate) struct Service {
     pub(crate) entry: Entry,
     pub(crate) location: Location,
-    pub(crate) ring: Option<RingSource>,
+    pub(crate) ring: Option<Arc<dyn RingSource>>,
     /// With whose rights programs are opened, if not with root's.
     pub(crate) reader: Option<User>,
     /// The run and its supervisor's pid, unless it is an orphan.
@@ -46,12 +46,13 @@ impl Recorder {
             trace: service.location.file.clone().into(),
             state: service.location.state.clone().into(),
             key: key.public(),
-            ring_size: service.ring.as_ref().map_or(0, |ring| ring.size),
+            ring_size: service.ring.as_ref().map_or(0, |ring| ring.size()),
             verbose: log::log_enabled!(log::Level::Debug),
             task,
         };
-        let ring = service.ring.as_ref().map(|source| &source.ring);
-        let descriptors = [&theirs].into_iter().chain(ring).chain(more).map(AsFd::as_fd);
+        let ring = service.ring.iter().flat_map(|source| source.descriptors());
+        let descriptors =
+            [theirs.as_fd()].into_iter().chain(ring).chain(more.iter().map(AsFd::as_fd));
         self.channel.send(&job, &descriptors.collect::<Vec<_>>())?;
         let shared = Arc::new((service, key));
         for channel in [Arc::clone(&self.channel), programs.into()] {
@@ -76,8 +77,8 @@ impl Service {
                 Answer::with((), file.map(Into::into))
             }
             ToHelper::Losses => Answer::of(ring()?.losses()),
-            ToHelper::CloseGap => Answer::of(ring().map(RingSource::close_gap)?),
-            // On the portable backend, the supervisor itself connects for the run.
+            ToHelper::CloseGap => Answer::of(ring().map(|ring| ring.close_gap())?),
+            // Under seccomp, the supervisor itself connects for the run.
             ToHelper::IsInside(pid) => Answer::of(
                 self.run
                     .as_ref()
@@ -89,9 +90,10 @@ impl Service {
                 run.end()?;
                 *run.stage() = Stage::Ending;
                 let cerco_linux::Usage { peak_memory, peak_pids, cpu_microseconds } =
-                    cerco_linux::Usage::of(run.kernel.cgroup());
+                    run.cgroup().map(cerco_linux::Usage::of).unwrap_or_default();
                 let usage = Usage { peak_memory, peak_pids, cpu_microseconds };
-                Answer::of(Ending { usage, internal_errors: run.kernel.internal_errors() })
+                let internal_errors = run.kernel().map_or(0, KernelRun::internal_errors);
+                Answer::of(Ending { usage, internal_errors })
             }
             ToHelper::Sealed => Answer::of(run().map(|run| *run.stage() = Stage::Sealed)?),
         }

@@ -7,10 +7,11 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cerco_enforce::Backend;
-use cerco_enforce_bpf::KernelRun;
-use cerco_linux::{Answer, Channel, cgroup};
+use cerco_enforce_bpf::{Entry, KernelRun, RingSource, RootlessRun};
+use cerco_linux::cgroup::{self, Cgroup};
+use cerco_linux::{Answer, Channel, at_socket};
 
 use crate::protocol::NetworkRequest;
 
@@ -26,8 +27,14 @@ pub(crate) enum Stage {
     Sealed,
 }
 
+/// What has been made for a run.
+pub(crate) enum Made {
+    InKernel(Box<KernelRun>),
+    Rootless(Box<RootlessRun>),
+}
+
 pub(crate) struct Run {
-    pub(crate) kernel: KernelRun,
+    pub(crate) made: Made,
     pub(crate) backend: Backend,
     pub(crate) audit: bool,
     pub(crate) folder: PathBuf,
@@ -39,12 +46,54 @@ impl Run {
         self.stage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn kernel(&self) -> Result<&KernelRun> {
+        match &self.made {
+            Made::InKernel(kernel) => Ok(kernel),
+            Made::Rootless(_) => bail!("the run has nothing in the kernel"),
+        }
+    }
+
+    pub(crate) fn entry(&self) -> &Entry {
+        match &self.made {
+            Made::InKernel(kernel) => kernel.entry(),
+            Made::Rootless(rootless) => rootless.entry(),
+        }
+    }
+
+    pub(crate) fn cgroup(&self) -> Option<&Cgroup> {
+        match &self.made {
+            Made::InKernel(kernel) => Some(kernel.cgroup()),
+            Made::Rootless(rootless) => rootless.cgroup.as_ref(),
+        }
+    }
+
+    pub(crate) fn ring(&self) -> Result<Arc<dyn RingSource>> {
+        match &self.made {
+            Made::InKernel(kernel) => Ok(kernel.ring()?),
+            Made::Rootless(rootless) => Ok(Arc::clone(&rootless.ring) as _),
+        }
+    }
+
+    pub(crate) fn admit(&self, pid: u32) -> Result<()> {
+        match &self.made {
+            Made::InKernel(kernel) => kernel.admit(pid),
+            Made::Rootless(rootless) => rootless.admit(pid),
+        }
+    }
+
+    pub(crate) fn release(&self) -> Result<()> {
+        match &self.made {
+            Made::InKernel(kernel) => kernel.release(),
+            Made::Rootless(rootless) => rootless.release(),
+        }
+    }
+
     pub(crate) fn is_attached(&self) -> bool {
-        self.kernel.entry().attached
+        self.entry().attached
     }
 
     pub(crate) fn contains(&self, pid: u32) -> bool {
-        cgroup::holds(self.kernel.cgroup().path(), pid)
+        self.cgroup().is_some_and(|it| cgroup::holds(it.path(), pid))
     }
 
     /// Gives the run back if cerco made its cgroup.
@@ -68,7 +117,7 @@ impl Run {
     /// Listens in the run's folder. Anyone may connect: who they are is checked afterwards.
     pub(crate) fn listen(&self, name: &str) -> Result<OwnedFd> {
         let path = self.folder.join(name);
-        let listener = UnixListener::bind(&path)
+        let listener = at_socket(&path, UnixListener::bind)
             .with_context(|| format!("can't listen at {}", path.display()))?;
         fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
         Ok(listener.into())
@@ -77,31 +126,30 @@ impl Run {
     /// Lifts the rules from an attached cgroup, or ends the processes of a new one.
     pub(crate) fn end(&self) -> Result<()> {
         if self.is_attached() {
-            return self.kernel.disarm();
+            return self.kernel()?.disarm();
         }
         ensure!(
-            self.kernel.cgroup().kill()?,
+            self.cgroup().map_or(Ok(true), Cgroup::kill)?,
             "a process of run {} is stuck in the kernel; it stays under the rules, and a later command will clean up",
-            self.kernel.entry().id
+            self.entry().id
         );
-        Ok(self.kernel.count_lost_exits()?)
+        Ok(self.kernel().map_or(Ok(()), KernelRun::count_lost_exits)?)
     }
 
     /// Answers a resolver and proxy, on a thread of its own. Gives their end of the channel.
     pub(crate) fn serve_network(self: &Arc<Self>) -> Result<OwnedFd> {
-        let ((channel, theirs), run) = (Channel::pair()?, Arc::downgrade(self));
+        let run = Arc::downgrade(self);
         let answer = move |request, _| {
             let run = run.upgrade().context("the run has ended")?;
             match request {
                 NetworkRequest::Bind { address, name, inspected } => {
-                    Answer::of(run.kernel.bind(address, &name, inspected)?)
+                    Answer::of(run.kernel()?.bind(address, &name, inspected)?)
                 }
                 NetworkRequest::Origin(protocol, peer) => {
-                    Answer::of(run.kernel.steered(protocol, peer))
+                    Answer::of(run.kernel()?.steered(protocol, peer))
                 }
             }
         };
-        std::thread::Builder::new().spawn(move || while channel.serve(&answer).is_ok() {})?;
-        Ok(theirs)
+        Ok(Channel::answering(answer)?)
     }
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use cerco_enforce::Unavailable;
-use cerco_enforce_bpf::{KernelRun, Runtime, Watch};
+use cerco_enforce::{Backend, Unavailable, check_required};
+use cerco_enforce_bpf::{KernelRun, RingSource, RootlessRun, Runtime, Watch, host};
 use cerco_linux::cgroup::{self, Cgroup};
 use cerco_linux::{Answer, Channel, Descriptors};
 use cerco_recorder::{Facts, Task};
@@ -19,7 +19,7 @@ use crate::container::Entered;
 use crate::orphans::{self, Handover};
 use crate::protocol::*;
 use crate::recorder::{Recorder, Service};
-use crate::run::{Run, Stage};
+use crate::run::{Made, Run, Stage};
 
 /// More than any host's roots take.
 const MAX_CERTIFICATES: usize = 16 << 20;
@@ -34,7 +34,7 @@ pub(crate) struct Server {
     recorder: Recorder,
     /// Held until the command has been moved into its cgroup.
     before_move: Option<Arc<()>>,
-    run: Option<(Arc<Run>, Watch)>,
+    run: Option<(Arc<Run>, Option<Watch>)>,
     container: Option<Entered>,
 }
 
@@ -75,10 +75,12 @@ impl Server {
     /// Serves until the supervisor has gone, and then cleans up.
     pub(crate) fn run(mut self, supervisor: &Channel) -> Result<()> {
         let before_move = Arc::downgrade(self.before_move.insert(Arc::new(())));
-        std::thread::spawn(move || cgroup::keep_moves_quick(|| before_move.strong_count() > 0));
+        if host::check_rights().is_ok() {
+            std::thread::spawn(move || cgroup::keep_moves_quick(|| before_move.strong_count() > 0));
+        }
         orphans::tend_for(&self.runtime, &self.caller);
         while supervisor.serve(|request, descriptors| self.answer(request, descriptors)).is_ok() {
-            self.run.iter_mut().for_each(|(_, watch)| watch.flush_log());
+            self.run.iter_mut().flat_map(|(_, watch)| watch).for_each(Watch::flush_log);
         }
         let stage = || self.run.as_ref().map_or(Stage::Unrecorded, |(run, _)| *run.stage());
         if let Stage::Unrecorded | Stage::Recording = stage() {
@@ -88,10 +90,24 @@ impl Server {
         if stage() == Stage::Unrecorded {
             self.location.remove_unused(&self.made.1);
         }
-        let released = self.release().with_context(|| format!("after run {}", self.id));
+        let released = self
+            .seal_rootless()
+            .and_then(|()| self.release())
+            .with_context(|| format!("after run {}", self.id));
         // They stay if a container engine still has a cgroup in them.
         let _ = self.made.0.iter().try_for_each(fs::remove_dir);
         released
+    }
+
+    /// A run with nothing in the kernel ends with its supervisor, and its ring would go with us.
+    fn seal_rootless(&self) -> Result<()> {
+        let Some((run, None)) = &self.run else { return Ok(()) };
+        let is_open = matches!(*run.stage(), Stage::Recording | Stage::Ending);
+        if is_open && orphans::save(&self.runtime, run.entry().clone(), || run.ring().ok(), false)?
+        {
+            *run.stage() = Stage::Sealed;
+        }
+        Ok(())
     }
 
     /// Takes the run out of the kernel, unless its record needs it. After a failure it is an orphan.
@@ -99,7 +115,7 @@ impl Server {
         let Some((run, _)) = &self.run else { return Ok(()) };
         if matches!(*run.stage(), Stage::Unrecorded | Stage::Sealed) {
             // The command may be waiting to start, and a cgroup with a process in it stays.
-            run.end().and_then(|()| run.kernel.release())?;
+            run.end().and_then(|()| run.release())?;
             (self.run, self.container) = (None, None);
         }
         Ok(())
@@ -111,17 +127,17 @@ impl Server {
         let (new_run, unstarted) = (|| run()?.if_new(), || run()?.if_unstarted());
         match request {
             Request::Prepare(plan) => self.prepare(plan, descriptors),
-            Request::SetTable(table) => Answer::of(run()?.kernel.set_table(&table)?),
+            Request::SetTable(table) => Answer::of(run()?.kernel()?.set_table(&table)?),
             Request::Inspect { web, all } => {
-                Answer::of(run().map(|run| run.kernel.inspect(web, all))?)
+                Answer::of(run()?.kernel().map(|kernel| kernel.inspect(web, all))?)
             }
-            Request::Arm => Answer::of(unstarted()?.kernel.arm()?),
+            Request::Arm => Answer::of(unstarted()?.kernel()?.arm()?),
             Request::Admit(pid) => {
                 let (run, _before_move) = (unstarted()?.if_new()?, self.before_move.take());
-                Answer::of(self.caller.with_own_process(pid, || run.kernel.admit(pid))?)
+                Answer::of(self.caller.with_own_process(pid, || run.admit(pid))?)
             }
             Request::EndProof(pid) => {
-                Answer::of(unstarted()?.kernel.end_proof(new_run()?.own(pid)?)?)
+                Answer::of(unstarted()?.kernel()?.end_proof(new_run()?.own(pid)?)?)
             }
             Request::OpenNetwork => Answer::with((), [run()?.serve_network()?]),
             Request::EnterContainer(pid) => self.enter_container(run()?, pid),
@@ -133,18 +149,18 @@ impl Server {
             }
             Request::LearnMounts => {
                 let container = self.container.as_ref().map(|entered| &entered.container);
-                Answer::of(run()?.kernel.learn_mounts(container)?)
+                Answer::of(run()?.kernel()?.learn_mounts(container)?)
             }
-            Request::TakeWaitingProcess => Answer::of(run()?.kernel.take_waiting_process()),
+            Request::TakeWaitingProcess => Answer::of(run()?.kernel()?.take_waiting_process()),
             Request::Check => Answer::of(self.check()?),
             Request::End => Answer::of(run()?.end()?),
             Request::Made => Answer::of(run()?.kernel.made()?),
             Request::Adopt(names) => Answer::of(run()?.kernel.adopt(&names)?),
             Request::ExpectExec(tid, stages) => {
-                Answer::of(run()?.kernel.expect_exec(new_run()?.own(tid)?, &stages)?)
+                Answer::of(run()?.kernel()?.expect_exec(new_run()?.own(tid)?, &stages)?)
             }
             Request::ConfirmExec(pid) => {
-                Answer::of(run()?.kernel.confirm_exec(new_run()?.own(pid)?)?)
+                Answer::of(run()?.kernel()?.confirm_exec(new_run()?.own(pid)?)?)
             }
             Request::Send(datagram) => {
                 new_run()?.own(datagram.sender)?;
@@ -166,6 +182,7 @@ impl Server {
         self.release()?;
         self.location.check().context("nothing was run, because it can't be recorded")?;
         let Plan { backend, target, audit, deny_on_overflow, ring_size } = plan;
+        check_required(backend)?;
         let largest = if self.caller.has_root { 1 << 30 } else { 1 << 28 };
         ensure!(
             ring_size.is_power_of_two() && (1 << 16..=largest).contains(&ring_size),
@@ -194,20 +211,28 @@ impl Server {
             deny_on_overflow,
             ring_size,
         };
-        let kernel = match KernelRun::prepare(&self.runtime, plan) {
-            Err(error) if error.is::<Unavailable>() => {
-                let causes = Vec::from_iter(error.chain().skip(1).map(ToString::to_string));
-                return Answer::of(Err::<Prepared, _>(causes.join(": ")));
-            }
-            prepared => prepared?,
+        let (made, watch, answer) = if backend == Backend::Rootless {
+            let rootless = RootlessRun::prepare(&self.runtime, plan)?;
+            let cgroup = rootless.cgroup.as_ref().map(|cgroup| cgroup.path().into());
+            let [ring, sign] = rootless.ring.descriptors().map(|it| it.try_clone_to_owned());
+            let prepared = Ok::<_, String>(Prepared::Rootless { cgroup });
+            (Made::Rootless(rootless.into()), None, Answer::with(prepared, [ring?, sign?]))
+        } else {
+            let rights = host::check_rights().context(Unavailable);
+            let kernel = match rights.and_then(|()| KernelRun::prepare(&self.runtime, plan)) {
+                Err(error) if error.is::<Unavailable>() => {
+                    let causes = Vec::from_iter(error.chain().skip(1).map(ToString::to_string));
+                    return Answer::of(Err::<Prepared, _>(causes.join(": ")));
+                }
+                prepared => prepared?,
+            };
+            let watch = kernel.watch().inspect_err(|_| drop(kernel.release()))?;
+            let answer = describe(&kernel);
+            (Made::InKernel(kernel.into()), Some(watch), answer)
         };
         let (folder, stage) = (self.runtime.run_folder(id), Mutex::new(Stage::Unrecorded));
-        let watch = kernel.watch().inspect_err(|_| drop(kernel.release()))?;
-        let run = Arc::new(Run { kernel, backend, audit, folder, stage });
-        self.run = Some((Arc::clone(&run), watch));
-        let (cgroup, (ticket, programs)) = (run.kernel.cgroup(), run.kernel.handle()?);
-        let prepared = Prepared { cgroup: cgroup.path().into(), ticket };
-        Answer::with(Ok::<_, String>(prepared), programs.into_iter().chain(cgroup.controls()?))
+        self.run = Some((Arc::new(Run { made, backend, audit, folder, stage }), watch));
+        answer
     }
 
     fn enter_container(&mut self, run: &Run, pid: u32) -> Result<Answer> {
@@ -215,7 +240,7 @@ impl Server {
         let Some((entered, settings)) = Entered::around(run.own(pid)?, &self.caller)? else {
             return Answer::of(None::<Settings>);
         };
-        run.kernel.enter(&entered.container)?;
+        run.kernel()?.enter(&entered.container)?;
         let network = self.container.insert(entered).start_network(&self.caller)?;
         Answer::with(Some(settings), [network])
     }
@@ -225,7 +250,8 @@ impl Server {
             ensure!(text.len() <= MAX_CERTIFICATES, "there are too many trusted certificates");
             fs::write(run.folder.join(CERTIFICATES), text)?;
         }
-        let steer = || Ok(run.kernel.steer(ports.0, ports.1)?);
+        let Made::InKernel(kernel) = &run.made else { return Ok(()) };
+        let steer = || Ok(kernel.steer(ports.0, ports.1)?);
         self.container.as_ref().map_or_else(steer, |container| container.in_network(steer))
     }
 
@@ -233,18 +259,18 @@ impl Server {
         let (control, agent) = (run.listen(CONTROL_SOCKET)?, run.listen(AGENT_SOCKET)?);
         Handover { state: self.location.state.clone(), secrets }.leave_in(&run.folder)?;
         let (attached, user) = (run.is_attached(), &self.caller.user);
-        let introduce = || self.caller.does(|| run.kernel.introduce_processes());
+        let introduce = |kernel: &KernelRun| self.caller.does(|| kernel.introduce_processes());
         let facts = Facts {
             user: user.name.clone(),
             backend: run.backend.to_string(),
             audit: run.audit,
             attached,
-            processes: if attached { introduce()? } else { Vec::new() },
+            processes: if attached { introduce(run.kernel()?)? } else { Vec::new() },
         };
         let service = Service {
-            entry: run.kernel.entry().clone(),
+            entry: run.entry().clone(),
             location: self.location.clone(),
-            ring: Some(run.kernel.ring()?),
+            ring: Some(run.ring()?),
             reader: (!attached || !self.caller.has_root).then(|| user.clone()),
             run: Some((Arc::clone(run), supervisor)),
         };
@@ -259,14 +285,21 @@ impl Server {
     fn check(&mut self) -> Result<u64> {
         let (run, watch) = self.run.as_mut().context("there is no run yet")?;
         ensure!(self.recorder.process.try_wait()?.is_none(), "the run's recorder has died");
-        // If this fails, a driver that has just been loaded stays out of reach a while longer.
-        let _ = run.kernel.learn_devices();
         cerco_linux::trim_heap();
+        let Some(watch) = watch else { return Ok(0) };
+        // If this fails, a driver that has just been loaded stays out of reach a while longer.
+        let _ = run.kernel()?.learn_devices();
         let skips = watch.new_skips();
         if skips != 0 {
-            run.kernel.cgroup().kill()?;
-            run.kernel.count_losses(skips);
+            run.kernel()?.cgroup().kill()?;
+            run.kernel()?.count_losses(skips);
         }
         Ok(skips)
     }
+}
+
+fn describe(kernel: &KernelRun) -> Result<Answer> {
+    let (cgroup, (ticket, programs)) = (kernel.cgroup(), kernel.handle()?);
+    let prepared = Prepared::InKernel { cgroup: cgroup.path().into(), ticket };
+    Answer::with(Ok::<_, String>(prepared), programs.into_iter().chain(cgroup.controls()?))
 }

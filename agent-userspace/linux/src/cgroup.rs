@@ -81,9 +81,9 @@ pub fn holds(path: &Path, pid: u32) -> bool {
     of_process(pid).is_ok_and(|cgroup| cgroup.starts_with(path))
 }
 
-/// Whether `pid` belongs to some run other than the one whose cgroup is at `path`.
-pub fn is_in_another_run(path: &Path, pid: u32) -> bool {
-    of_process(pid).is_ok_and(|cgroup| !cgroup.starts_with(path) && is_in_a_run(&cgroup))
+/// Whether the process or thread `pid` belongs to some run, on any backend.
+pub fn process_is_in_a_run(pid: u32) -> bool {
+    of_process(pid).is_ok_and(|cgroup| is_in_a_run(&cgroup)) || procfs::is_traced_by_a_run(pid)
 }
 
 impl Cgroup {
@@ -129,7 +129,8 @@ impl Cgroup {
         })?;
         // Whoever owns its parent could have put another in its place.
         let made = Self::open(path)?;
-        ensure!(made.owner()? == 0, "{} was replaced", path.display());
+        let is_ours = made.owner()? == rustix::process::geteuid().as_raw();
+        ensure!(is_ours, "{} was replaced", path.display());
         Ok(made)
     }
 

@@ -79,6 +79,15 @@ impl Channel {
         UnixStream::pair().map(|(one, other)| (OwnedFd::from(one).into(), other.into()))
     }
 
+    /// Answers requests on a thread of its own, until the end that this gives is closed.
+    pub fn answering<T: DeserializeOwned>(
+        answer: impl Fn(T, Descriptors) -> Result<Answer> + Send + 'static,
+    ) -> io::Result<OwnedFd> {
+        let (ours, theirs) = Self::pair()?;
+        std::thread::Builder::new().spawn(move || while ours.serve(&answer).is_ok() {})?;
+        Ok(theirs)
+    }
+
     /// Sends a message that gets no answer.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         self.send_bytes(&postcard::to_stdvec(message).map_err(io::Error::other)?, descriptors)

@@ -96,7 +96,7 @@ fn any_of(index: u8, mask: u32, values: &[i32]) -> Result<Vec<SeccompRule>> {
 
 fn allow_only(rules: Rules) -> Result<()> {
     let has_capability = !rustix::thread::capabilities(None)?.permitted.is_empty();
-    ensure!(!crate::user::is_root() && !has_capability, "this process still has privileges");
+    ensure!(!has_capability, "this process still has privileges");
     install(rules, Allow, Errno(ENOSYS as u32))
 }
 

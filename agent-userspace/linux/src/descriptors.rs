@@ -1,9 +1,20 @@
 //! Waiting on descriptors, and letting go of those that a new process has inherited.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags};
+
+/// Gives `bind` or `connect` a short path for the socket at `path`. They take only 108 bytes.
+pub fn at_socket<T>(path: &Path, call: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let long = path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 108);
+    let Some((folder, name)) = long else { return call(path.to_owned()) };
+    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    call(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
+}
 
 /// Waits until one of `sources` can be read. False if `patience` ran out first.
 pub fn wait_for<const N: usize>(sources: [&dyn AsFd; N], patience: Option<Duration>) -> bool {

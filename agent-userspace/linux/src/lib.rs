@@ -22,11 +22,11 @@ pub mod time;
 mod user;
 
 pub use channel::{Answer, Channel, Descriptors};
-pub use descriptors::wait_for;
+pub use descriptors::{at_socket, wait_for};
 pub use front::{Exit, Front};
 pub use heap::trim_heap;
 pub use launch::Child;
 pub use limits::{Limits, Usage, available_controllers};
 pub use spelling::is_casefolded;
 pub use successor::Successor;
-pub use user::{Ids, User, is_root, leave_holder};
+pub use user::{Ids, User, can_switch_users, is_root, leave_holder};

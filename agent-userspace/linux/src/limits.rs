@@ -33,6 +33,11 @@ impl Limits {
     pub const FLAGS: [(&str, &str); 3] =
         [("memory", "--memory"), ("cpu", "--cpus"), ("pids", "--pids")];
 
+    /// Whether there is any limit.
+    pub fn are_set(&self) -> bool {
+        !self.controllers().is_empty()
+    }
+
     fn controllers(&self) -> Vec<(&'static str, &'static str)> {
         let wanted = [self.memory.is_some(), self.cpus.is_some(), self.pids.is_some()];
         Self::FLAGS
@@ -48,7 +53,7 @@ impl Limits {
     /// give controllers to its children, so a run with limits goes beside it, and copies its limits.
     pub fn prepare_parent(&self, own: &Path) -> Result<PathBuf> {
         let top = cgroup::hierarchy()?;
-        if self.controllers().is_empty() {
+        if !self.are_set() {
             return Ok(own.to_owned());
         }
         let available = available_controllers()?;
@@ -64,7 +69,10 @@ impl Limits {
             parent.ancestors().take_while(|path| path.starts_with(top)).collect();
         for folder in chain.into_iter().rev() {
             let folder = Cgroup::open(folder)?;
-            for (controller, flag) in self.controllers() {
+            // A user may write only to those that are delegated to them.
+            let given = folder.read("cgroup.subtree_control").unwrap_or_default();
+            let is_missing = |(name, _): &(&str, _)| !given.split(' ').any(|it| it == *name);
+            for (controller, flag) in self.controllers().into_iter().filter(is_missing) {
                 folder
                     .write("cgroup.subtree_control", &format!("+{controller}"))
                     .with_context(|| format!("can't apply {flag}"))?;
@@ -75,7 +83,7 @@ impl Limits {
 
     /// Limits `run`, which was made for a process in the cgroup `caller`.
     pub fn apply(&self, run: &Cgroup, caller: &Path) -> Result<()> {
-        if self.controllers().is_empty() {
+        if !self.are_set() {
             return Ok(());
         }
         // systemd takes back the controllers that its own units don't need, as on `daemon-reload`,

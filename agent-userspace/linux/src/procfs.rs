@@ -34,3 +34,28 @@ pub fn processes() -> io::Result<impl Iterator<Item = u32>> {
     Ok(std::fs::read_dir("/proc")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }
+
+/// The processes that descend from `ancestor`, parents first. One that moves meanwhile is missed.
+pub fn descendants(ancestor: u32) -> Vec<u32> {
+    let children = |parent: u32| {
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten();
+        let lists =
+            threads.flatten().flat_map(|it| std::fs::read_to_string(it.path().join("children")));
+        lists.flat_map(|list| Vec::from_iter(list.split(' ').flat_map(str::parse::<u32>)))
+    };
+    let (mut found, mut next) = (Vec::from_iter(children(ancestor)), 0);
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found
+}
+
+/// The name of the thread that traces a run on the `rootless` backend.
+pub const TRACER: &str = "cerco-tracer";
+
+/// Whether the process or thread `pid` is in a run on the `rootless` backend.
+pub(crate) fn is_traced_by_a_run(pid: u32) -> bool {
+    let tracer = status(pid).map_or(0, |status| status.tracerpid);
+    tracer != 0 && stat(tracer).is_ok_and(|tracer| tracer.comm == TRACER)
+}

@@ -17,6 +17,19 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// Whether it is root, and can become `nobody`. In a container, root may be a name and no more.
+pub fn can_switch_users() -> bool {
+    let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
+    let has_nobody = |line: &str| {
+        let numbers = Vec::from_iter(line.split_whitespace().flat_map(str::parse::<u64>));
+        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&User::NOBODY.0.into()))
+    };
+    is_root()
+        && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
+        // A kernel without user namespaces has no such file.
+        && fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(has_nobody))
+}
+
 /// A user id and a group id.
 pub type Ids = (u32, u32);
 
@@ -108,6 +121,26 @@ impl User {
             .map(|(_, value)| value.as_os_str())
     }
 
+    /// Where runs with no root keep their key, their trace and their sockets.
+    pub fn record_folder(&self) -> PathBuf {
+        let [chosen, ..] = self.record_folders();
+        chosen
+    }
+
+    /// That folder, and those that it would be under other variables.
+    pub fn record_folders(&self) -> [PathBuf; 4] {
+        const INSIDE: &str = "cerco/record";
+        let named = |name| self.variable(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let in_home = |home: PathBuf| home.join(".local/state").join(INSIDE);
+        let usual = in_home(self.home.clone());
+        let state = named("XDG_STATE_HOME").filter(|state| state.is_absolute());
+        let state = state.map_or_else(|| usual.clone(), |state| state.join(INSIDE));
+        let chosen = named("CERCO_RECORD_DIR").and_then(|it| std::path::absolute(it).ok());
+        let account = account(self.uid).map(|(_, home)| home).filter(|home| home.is_absolute());
+        let account = account.map_or_else(|| usual.clone(), in_home);
+        [chosen.unwrap_or_else(|| state.clone()), state, usual, account]
+    }
+
     /// Whether the account database has this user in `group`.
     pub fn is_in(&self, group: &CStr) -> bool {
         let mut strings = vec![0; 1 << 20];
@@ -150,7 +183,7 @@ impl User {
         // On first use rustix may read /proc/self/auxv, which is closed to us afterwards.
         let _ = rustix::param::page_size();
         let switch = || {
-            if is_root() {
+            if can_switch_users() {
                 let groups = Vec::from_iter(groups.iter().copied().map(Gid::from_raw));
                 rustix::thread::set_thread_groups(&groups)?;
                 rustix::thread::set_thread_res_gid(gid, gid, gid)?;

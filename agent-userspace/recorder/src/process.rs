@@ -1,4 +1,4 @@
-//! Opening the trace as root, and giving root up.
+//! Opening the trace, and giving up the right to open anything else.
 
 use std::process::ExitCode;
 
@@ -33,8 +33,8 @@ pub fn main() -> Result<ExitCode> {
     let (parts, size) = (parts(given.0.remove(0).into()), job.ring_size as usize);
     match job.task {
         Task::New(facts) => {
-            let [ring, supervisor, agent] = given.take()?;
-            let ring = Ring::open(&ring, size, &[]).context("can't map the run's ring")?;
+            let [ring, sign, supervisor, agent] = given.take()?;
+            let ring = Ring::open([ring, sign], size, &[]).context("can't map the run's ring")?;
             let supervisor = Channel::from(supervisor);
             let service =
                 Service::start(&supervisor, (job.id, job.uid, facts), store, parts, ring, helper);
@@ -42,7 +42,7 @@ pub fn main() -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Task::Orphan { secrets, alive } => {
-            let ring = |cursor: &[u64]| Ring::open(&given.0.pop()?, size, cursor).ok();
+            let ring = |cursor: &[u64]| Ring::open(given.take().ok()?, size, cursor).ok();
             let saved =
                 store.and_then(|store| save(store, &job.id, secrets, parts, ring, helper, alive));
             Ok(judge(saved, &job.id, alive))

@@ -103,7 +103,7 @@ pub(crate) fn for_agent(denials: &[Denial]) -> String {
         .map(|extra| format!("\n- and {} more", extra + 1))
         .unwrap_or_default();
     format!(
-        "This session runs under cerco, which enforces the user's policy in the kernel. It just denied:\n{}{more}\n\
+        "This session runs under cerco, which enforces the user's policy. It just denied:\n{}{more}\n\
          The same rules apply to every program and path. Only the user can change them.",
         lines[..lines.len().min(LINES)].join("\n")
     )

@@ -93,8 +93,8 @@ impl Attachment {
     }
 
     fn wait(&mut self) -> Result<Outcome> {
-        let (cgroup, expected) =
-            (Arc::clone(&self.supervisor.enforcement.cgroup), self.workload.expected);
+        let cgroup = self.supervisor.enforcement.cgroup.clone().context("the run has no cgroup")?;
+        let expected = self.workload.expected;
         let mut has_started = false;
         loop {
             let is_awaited = expected && !self.supervisor.enforcement.in_container;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
+use cerco_enforce_bpf::Runtime;
 use cerco_helper::Helper;
 use cerco_helper::protocol::Request;
 use cerco_linux::{Channel, Front, User, role};
@@ -57,10 +58,14 @@ impl Connection {
     /// cerco's own files and folders, which no run may reach.
     pub fn protected(&self) -> Vec<PathBuf> {
         let Helper { welcome, location, runtime, .. } = &*self.helper;
+        let mut folders = vec![runtime.folder().to_owned(), location.state.clone()];
+        folders.extend([Runtime::find().folder().to_owned(), cerco_trace::state_folder()]);
+        folders.extend(self.user.record_folders());
+        let rootless = Runtime::at(self.user.record_folder()).entries().into_iter();
         let traces = welcome.traces.iter().map(PathBuf::from).chain([location.file.clone()]);
-        let apart = traces.filter(|trace| !trace.starts_with(&location.state));
-        let folders = [runtime.folder().to_owned(), location.state.clone()];
-        apart.flat_map(|trace| Location::files(&trace)).chain(folders).collect()
+        let traces = traces.chain(rootless.map(|other| other.trace));
+        let apart = traces.filter(|trace| !folders.iter().any(|it| trace.starts_with(it)));
+        apart.flat_map(|trace| Location::files(&trace)).chain(folders.clone()).collect()
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use cerco_enforce_bpf::Runtime;
 use cerco_helper::protocol::CONTROL_SOCKET;
+use cerco_linux::{User, at_socket};
 use cerco_trace::Run;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::UCred;
@@ -38,8 +39,14 @@ pub enum Order {
 /// Text to show, or why the order wasn't carried out.
 pub type Reply = Result<String, String>;
 
+/// The folder of the run `id`: in the user's own, if it has no root.
+fn folder(id: &str) -> PathBuf {
+    let own = User::caller().map(|user| Runtime::at(user.record_folder()).run_folder(id));
+    own.ok().filter(|own| own.exists()).unwrap_or_else(|| Runtime::find().run_folder(id))
+}
+
 fn socket(id: &str) -> PathBuf {
-    Runtime::find().run_folder(id).join(CONTROL_SOCKET)
+    folder(id).join(CONTROL_SOCKET)
 }
 
 /// Whether `run` has a supervisor on this host that takes orders from this process.
@@ -53,7 +60,7 @@ pub fn reaches(run: &Run) -> bool {
 
 /// Gives an order to the run `id`.
 pub fn send(id: &str, order: Order) -> Result<Reply> {
-    let stream = UnixStream::connect(socket(id))
+    let stream = at_socket(&socket(id), UnixStream::connect)
         .map_err(|error| anyhow!("run {id} has no supervisor on this host to ask: {error}"))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     // A supervisor that refuses us may close before it has read, and its reply says why.
@@ -64,9 +71,9 @@ pub fn send(id: &str, order: Order) -> Result<Reply> {
     reply.with_context(|| format!("run {id}'s supervisor didn't answer"))
 }
 
-/// Waits until the run `id` is gone from the kernel.
+/// Waits until the run `id` has been cleaned up.
 pub fn wait_for_end(id: &str) {
-    let (folder, deadline) = (Runtime::find().run_folder(id), Instant::now() + PATIENCE);
+    let (folder, deadline) = (folder(id), Instant::now() + PATIENCE);
     while folder.exists() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(20));
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cerco_core::table::header;
-use cerco_enforce::{Backend, Enforcer, Unavailable};
-use cerco_enforce_bpf::{BpfEnforcer, RunHandle};
-use cerco_enforce_seccomp::{SeccompEnforcer, WithConfigReader};
+use cerco_enforce::{Backend, Enforcer, Members, RunState, Unavailable, check_required};
+use cerco_enforce_bpf::{BpfEnforcer, MemoryRing, RunHandle};
+use cerco_enforce_seccomp::{Internet, SeccompEnforcer, WithConfigReader};
 use cerco_helper::Helper;
 use cerco_helper::protocol::{Plan, Prepared, Request, Settings, Target};
 use cerco_linux::cgroup::Cgroup;
@@ -21,13 +21,20 @@ use crate::connection::Connection;
 use crate::network::{self, Listening};
 use crate::request::Options;
 use crate::way_out;
+use crate::rootless;
 
 const RING_SIZE: u32 = 8 << 20;
 
 pub(crate) struct Enforcement {
     pub(crate) backend: Backend,
-    pub(crate) cgroup: Arc<Cgroup>,
-    pub(crate) handle: Arc<RunHandle>,
+    /// On `rootless`, only a run with limits has one.
+    pub(crate) cgroup: Option<Arc<Cgroup>>,
+    pub(crate) members: Arc<dyn Members>,
+    pub(crate) state: Arc<dyn RunState>,
+    /// The way to `state` from the resolver and the proxy.
+    handle: Arc<RunHandle>,
+    /// What judges Internet sockets, where no eBPF program does.
+    internet: Option<Arc<Internet>>,
     pub(crate) policy: Arc<Policy>,
     /// Of the policy, from 1.
     pub(crate) version: u32,
@@ -42,11 +49,17 @@ pub(crate) struct Enforcement {
 
 /// Checks what `backend` needs of the host's settings, which is quick and needs no root.
 pub fn check_settings(backend: Backend) -> Result<()> {
-    let own = || if backend.in_kernel() { Ok(()) } else { cerco_enforce_seccomp::check_host() };
-    cerco_enforce_bpf::host::check_settings(backend).and_then(|()| own()).context(Unavailable)
+    let check = || {
+        check_required(backend)?;
+        if backend != Backend::Rootless {
+            cerco_enforce_bpf::host::check_settings(backend)?;
+        }
+        if backend.in_kernel() { Ok(()) } else { cerco_enforce_seccomp::check_host(backend) }
+    };
+    check().context(Unavailable)
 }
 
-/// Shows with a real denial that `backend` works, in a cgroup that runs nothing.
+/// Shows with a real denial that `backend` works, on a process that runs nothing.
 pub fn prove(helper: &Arc<Helper>, backend: Backend) -> Result<()> {
     let policy = Policy::from_text("", &Setting::new("/", "/", "root", "doctor"))?.into();
     let (target, options) = (Target::New(Limits::default()), Options::default());
@@ -93,26 +106,44 @@ impl Enforcement {
         let plan = Plan { backend, target, audit, deny_on_overflow, ring_size };
         let (prepared, given) =
             helper.call::<Result<_, String>>(Request::Prepare(plan), descriptors)?;
-        let Prepared { cgroup, ticket } =
-            prepared.map_err(|why| anyhow!(why).context(Unavailable))?;
-        let [submit_record, update_marks, kill, freeze] = given.take()?;
-        let handle = Arc::new(RunHandle::new(ticket, [submit_record, update_marks]));
-        let cgroup = Cgroup::open(cgroup.as_ref())?.with_controls([kill, freeze]);
-
-        let mut enforcer: Box<dyn Enforcer> = Box::new(BpfEnforcer::new(helper.clone(), backend));
-        if !backend.in_kernel() {
-            let (state, path) = (handle.clone(), cgroup.path().to_owned());
-            enforcer = Box::new(SeccompEnforcer::start(enforcer, state, helper.clone(), path)?);
-        } else if matches!(target, Target::New(_))
-            && policy.text().contains("harmlessConfig")
-            && WithConfigReader::is_possible()
-        {
-            enforcer = Box::new(WithConfigReader::new(enforcer, handle.clone())?);
+        let open = |cgroup: OsString| Cgroup::open(cgroup.as_ref());
+        let (cgroup, handle, internet);
+        let (enforcer, members, state): (Box<dyn Enforcer>, Arc<dyn Members>, Arc<dyn RunState>);
+        match prepared.map_err(|why| anyhow!(why).context(Unavailable))? {
+            Prepared::InKernel { cgroup: path, ticket } => {
+                let [submit_record, update_marks, kill, freeze] = given.take()?;
+                let group = Arc::new(open(path)?.with_controls([kill, freeze]));
+                handle = Arc::new(RunHandle::new(ticket, [submit_record, update_marks]));
+                (state, members, internet) = (handle.clone(), group.clone(), None);
+                let kernel = Box::new(BpfEnforcer::new(helper.clone(), backend));
+                let reads_configs = matches!(target, Target::New(_))
+                    && policy.text().contains("harmlessConfig");
+                enforcer = if backend.in_kernel() && reads_configs && WithConfigReader::is_possible() {
+                    Box::new(WithConfigReader::new(kernel, state.clone())?)
+                } else if backend.in_kernel() {
+                    kernel
+                } else {
+                    let path = group.path().to_owned();
+                    Box::new(SeccompEnforcer::start(kernel, state.clone(), helper.clone(), path)?)
+                };
+                cgroup = Some(group);
+            }
+            Prepared::Rootless { cgroup: path } => {
+                let ring = Arc::new(MemoryRing::open(given.take()?, ring_size)?);
+                let started = SeccompEnforcer::rootless(ring, audit, deny_on_overflow);
+                let (seccomp, processes, network) = started.context(Unavailable)?;
+                (enforcer, members, state) = (Box::new(seccomp), processes, network.clone());
+                handle = Arc::new(RunHandle::serving(&state, deny_on_overflow)?);
+                (cgroup, internet) = (path.map(open).transpose()?.map(Arc::new), Some(network));
+            }
         }
         let mut enforcement = Self {
             backend,
-            cgroup: cgroup.into(),
+            cgroup,
+            members,
+            state,
             handle,
+            internet,
             policy: Arc::clone(&policy),
             version: 0,
             in_container: false,
@@ -132,9 +163,14 @@ impl Enforcement {
         environment: &[(OsString, OsString)],
         front: Option<&Front>,
     ) -> Result<Child> {
-        self.helper.ask::<()>(Request::Arm)?;
+        if self.internet.is_none() {
+            self.helper.ask::<()>(Request::Arm)?;
+        }
         let confine = || self.enforcer.confine();
         let child = Child::start(words, environment, front, confine).context(Unavailable)?;
+        if self.internet.is_some() && self.cgroup.is_some() {
+            self.helper.ask::<()>(Request::Admit(child.pid()))?;
+        }
         self.enforcer.admit(child.pid())?;
         child.prove().and_then(|()| self.enforcer.end_proof(child.pid())).context(Unavailable)?;
         Ok(child)
@@ -158,7 +194,10 @@ impl Enforcement {
         (self.policy, self.version) = (policy, self.version + 1);
         let web = self.has_proxy || Network::has_http_rules(&self.policy);
         let all = self.policy.inspects("");
-        self.helper.ask::<()>(Request::Inspect { web, all })?;
+        match &self.internet {
+            Some(internet) => internet.inspect(web, all),
+            None => self.helper.ask::<()>(Request::Inspect { web, all })?,
+        }
         self.tell_network(network::Request::UseChecked(self.version))
     }
 
@@ -198,7 +237,10 @@ impl Enforcement {
         let secrets = secrets.clone();
         let config =
             Config { dns: options.dns, resolv_conf, hosts, secrets, proxies, roots }.into();
-        let [helper] = self.helper.call::<()>(Request::OpenNetwork, &[])?.1.take()?;
+        let [helper] = match &self.internet {
+            Some(internet) => [rootless::serve_network(internet)?],
+            None => self.helper.call::<()>(Request::OpenNetwork, &[])?.1.take()?,
+        };
         let (ticket, [submit_record, update_marks]) = self.handle.parts();
         let (policy, verbose) = (&*self.policy, log::log_enabled!(log::Level::Debug));
         let start =
@@ -206,6 +248,7 @@ impl Enforcement {
         let (Listening { resolver, proxy, certificates }, _) =
             network.call(&start, &[helper.as_fd(), submit_record, update_marks])?;
         self.network = Some(network);
+        self.internet.iter().for_each(|internet| internet.steer(resolver, proxy));
         self.helper.ask(Request::Steer { resolver, proxy, certificates })
     }
 

@@ -4,7 +4,7 @@
 //! a [`Run`] starts a command, or an [`Attachment`] joins a [`Workload`]. Either then serves the
 //! [`control`] socket until it ends.
 //!
-//! The rules don't depend on the supervisor. If it dies they stay in force.
+//! The rules don't depend on the supervisor. If it dies they stay in force, or the run ends.
 #![forbid(unsafe_code)]
 
 mod attach;
@@ -15,6 +15,7 @@ pub mod network;
 mod orders;
 mod repositories;
 mod request;
+mod rootless;
 mod run;
 mod shared;
 mod supervisor;

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use cerco_core::Builtin;
 use cerco_core::event::{Rules, Verdict};
-use cerco_enforce::RunState;
 use cerco_policy::{Effect, Policy};
 use cerco_recorder::{Denied, Request};
 use cerco_trace::printable;
@@ -17,8 +16,8 @@ impl Supervisor {
         let word = match order {
             Order::Allow { seq } => return self.allow(seq, author),
             Order::Reload => return self.reload(author),
-            Order::Pause => self.enforcement.cgroup.freeze(true).map(|()| "pause")?,
-            Order::Resume => self.enforcement.cgroup.freeze(false).map(|()| "resume")?,
+            Order::Pause => self.enforcement.members.freeze(true).map(|()| "pause")?,
+            Order::Resume => self.enforcement.members.freeze(false).map(|()| "resume")?,
             Order::Stop => "stop",
         };
         let rules = Rules::Named(vec![format!("control:{word}")]);
@@ -48,7 +47,7 @@ impl Supervisor {
         if let Some(builtin) = rules.iter().find_map(|id| Builtin::from_id(id)) {
             bail!("no rule can allow this: {}. {}", builtin.id(), builtin.reason());
         }
-        let (current, marks) = (&self.enforcement.policy, self.enforcement.handle.marks());
+        let (current, marks) = (&self.enforcement.policy, self.enforcement.state.marks());
         let ask = |policy: &Policy| policy.decide(action, &resource, &program, marks);
         ensure!(!ask(current).allowed, "the policy now in force allows event {seq}");
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cerco_enforce_seccomp::WithConfigReader;
+use cerco_enforce::Members;
 use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
-use cerco_linux::cgroup::Cgroup;
 use cerco_linux::{Child, Exit, Front, Limits};
 use cerco_net::{Environment, Network};
 use cerco_trace::{Outcome, printable};
@@ -97,12 +97,12 @@ impl Run {
     /// Starts the command, and serves the run until it has ended.
     pub fn supervise(self, front: &mut Front) -> Finished<Exit> {
         let Self { mut child, mut supervisor, name, timeout } = self;
-        let cgroup = Arc::clone(&supervisor.enforcement.cgroup);
+        let members = Arc::clone(&supervisor.enforcement.members);
         child.release();
-        let waited = wait(&mut supervisor, front, &child, &cgroup, timeout);
+        let waited = wait(&mut supervisor, front, &child, &*members, timeout);
         // A supervisor that can't go on takes the run with it, rather than leave it on the terminal.
         // And a process that traces the command could keep its exit from the front.
-        if !cgroup.kill().unwrap_or(false) {
+        if !members.kill().unwrap_or(false) {
             return supervisor.finish(Outcome::Interrupted, waited.map(|_| Exit::Code(FAILED)));
         }
         let ended = waited.and_then(|cause| Ok((cause, front.command_exit()?)));
@@ -133,7 +133,7 @@ fn wait(
     supervisor: &mut Supervisor,
     front: &mut Front,
     child: &Child,
-    cgroup: &Cgroup,
+    members: &dyn Members,
     timeout: Option<Duration>,
 ) -> Result<Option<Outcome>> {
     let (cause, mut is_noted) = (&OnceLock::new(), false);
@@ -146,7 +146,7 @@ fn wait(
     std::thread::scope(|scope| -> Result<()> {
         let (stop, stops) = mpsc::channel();
         // On a thread of its own, so that no order, question or busy trace can make it late.
-        scope.spawn(move || end_when_due(child, cgroup, timeout, &stops, cause));
+        scope.spawn(move || end_when_due(child, members, timeout, &stops, cause));
         while !child.has_ended() {
             if supervisor.serve(child, TICK)? {
                 let _ = stop.send(());
@@ -163,7 +163,7 @@ fn wait(
 /// Ends the run after `timeout`, or when something comes on `stops`. Returns once that is closed.
 fn end_when_due(
     child: &Child,
-    cgroup: &Cgroup,
+    members: &dyn Members,
     timeout: Option<Duration>,
     stops: &Receiver<()>,
     cause: &OnceLock<Outcome>,
@@ -177,7 +177,7 @@ fn end_when_due(
         cause.get_or_init(|| due);
     }
     // A command that is paused or stopped gets its chance to tidy up too.
-    let _ = cgroup.freeze(false);
+    let _ = members.freeze(false);
     child.signal(Signal::TERM);
     child.signal(Signal::CONT);
     let deadline = Instant::now() + GRACE;
@@ -188,5 +188,5 @@ fn end_when_due(
     }
     // If the second fails, the first still brings the supervisor to try again and say why.
     child.signal(Signal::KILL);
-    let _ = cgroup.kill();
+    let _ = members.kill();
 }

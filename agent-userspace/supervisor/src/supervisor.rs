@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use cerco_core::event::{Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
-use cerco_enforce::{NO_PROCESS, Operation, RunState};
+use cerco_enforce::{Backend, NO_PROCESS, Operation};
 use cerco_git::Leftovers;
 use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
 use cerco_linux::{Channel, Limits, cgroup, confine};
@@ -121,11 +121,17 @@ impl Supervisor {
     /// The line that is shown before anything is run.
     pub(crate) fn announcement(&self) -> String {
         let mode = if self.request.options.audit { "auditing" } else { "enforcing" };
-        format!(
-            "run {}, {mode} with the {} backend",
-            self.connection.id(),
-            self.enforcement.backend
-        )
+        let (id, backend) = (self.connection.id(), self.enforcement.backend);
+        let why = match (backend, self.request.options.backend, self.connection.helper.is_root) {
+            (Backend::Rootless, None, false) => {
+                ", as there is no way to root; `sudo cerco setup` would add rules in the kernel, and a trace that only root can sign"
+            }
+            (Backend::Rootless, None, true) => {
+                ", as no eBPF backend works here; `cerco doctor` says why"
+            }
+            _ => "",
+        };
+        format!("run {id}, {mode} with the {backend} backend{why}")
     }
 
     /// Serves the run until `event` can be read, or for `patience`. True if somebody asked to stop it.
@@ -136,17 +142,17 @@ impl Supervisor {
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
         let is_ready = |watched: &PollFd<'_>| !watched.revents().is_empty();
         let (remounted, called) = (is_ready(&watched[1]), watched[2..].iter().position(is_ready));
-        if remounted {
+        if remounted && self.enforcement.backend != Backend::Rootless {
             self.connection.helper.ask::<()>(protocol::Request::LearnMounts)?;
         }
-        let (user, run) = (&self.connection.user, self.enforcement.cgroup.path());
+        let (user, run) = (&self.connection.user, &self.enforcement.members);
         let operator = |peer: UCred| {
             let (uid, pid) = (peer.uid.as_raw(), peer.pid.as_raw_pid() as u32);
-            // On the portable backend, the supervisor itself connects for the run.
-            let is_inside = pid == std::process::id() || cgroup::holds(run, pid);
+            // Under seccomp, the supervisor itself connects for the run.
+            let is_in_a_run =
+                pid == std::process::id() || run.contains(pid) || cgroup::process_is_in_a_run(pid);
             let name = if uid == user.uid { &user.name } else { "root" };
-            ([0, user.uid].contains(&uid) && !is_inside && !cgroup::is_in_another_run(run, pid))
-                .then(|| name.to_owned())
+            ([0, user.uid].contains(&uid) && !is_in_a_run).then(|| name.to_owned())
         };
         if let Some(received) = called.and_then(|index| self.control.take(index, operator)) {
             let order = received.order.as_ref().map_err(|error| anyhow::anyhow!("{error}"));
@@ -168,7 +174,7 @@ impl Supervisor {
     }
 
     fn check_that_limits_hold(&self) -> Result<()> {
-        let cgroup = &self.enforcement.cgroup;
+        let Some(cgroup) = &self.enforcement.cgroup else { return Ok(()) };
         let Some(flag) = self.limits.lapsed(cgroup) else { return Ok(()) };
         let lapse = format!("the limit set by {flag} was raised or removed");
         self.note(&lapse, Verdict::Deny, Rules::Builtin(Builtin::Limit));
@@ -185,9 +191,8 @@ impl Supervisor {
                 "the run was ended, because the kernel skipped cerco's hooks {skips} times; `cerco doctor` says what this host can do now"
             );
         }
-        for (index, (limit, hits)) in
-            self.limits.hits(&self.enforcement.cgroup).into_iter().enumerate()
-        {
+        let hits = self.enforcement.cgroup.as_ref().map(|cgroup| self.limits.hits(cgroup));
+        for (index, (limit, hits)) in hits.into_iter().flatten().enumerate() {
             // A busy run is throttled all the time, and that is worth one event.
             let is_news =
                 hits > self.limit_hits[index] && (limit != "cpus" || self.limit_hits[index] == 0);
@@ -209,15 +214,15 @@ impl Supervisor {
 
     /// Records something that happened to the run as a whole.
     pub(crate) fn note(&self, text: &str, verdict: Verdict, rules: Rules) {
-        let Enforcement { handle, version, .. } = &self.enforcement;
+        let Enforcement { state, version, .. } = &self.enforcement;
         let operation = Operation {
             process: NO_PROCESS,
             action: Action::System,
             resource: Resource::Other { text: text.to_owned() },
             policy_version: *version,
-            marks: handle.marks(),
+            marks: state.marks(),
         };
-        handle.record(&operation.decided(verdict, rules, 0));
+        state.record(&operation.decided(verdict, rules, 0));
     }
 
     /// Ends what the command left running, seals the run, and removes it from the kernel.

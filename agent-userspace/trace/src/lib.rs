@@ -17,6 +17,7 @@ mod store;
 mod supervisor;
 mod text;
 mod time;
+mod traces;
 mod verify;
 
 pub use cerco_core::Severity;
@@ -34,4 +35,5 @@ pub use run::{About, Mode, Outcome, Run, Status, Totals, Usage, new_run_id};
 pub use store::key::Key;
 pub use store::signer::{PublicKey, Signer};
 pub use text::{escape, fingerprint, printable, shell_words, unescape};
-pub use verify::{Check, Integrity, RunCheck, Verification};
+pub use traces::Traces;
+pub use verify::{Check, Integrity, KeyOwner, RunCheck, Verification};

@@ -45,7 +45,7 @@ impl Location {
         Self::in_folder(STATE.into(), reader)
     }
 
-    fn in_folder(state: PathBuf, reader: u32) -> Self {
+    pub(crate) fn in_folder(state: PathBuf, reader: u32) -> Self {
         Self { file: state.join(reader.to_string()).join("trace.db"), state, reader }
     }
 

@@ -57,16 +57,18 @@ pub(super) async fn list(
         };
         let limit = filter.limit.unwrap_or(LARGEST_PAGE);
         filter.limit = Some(limit + 1);
-        let Some((trace, mut runs)) = app.runs(&filter)? else { return render(&list) };
+        let mut runs = app
+            .runs(&filter, |trace, run, verification| Ok((is_paused(trace, run)?, verification)))?;
         list.is_cut = runs.len() > limit;
         list.longer_url = (limit < LARGEST_PAGE)
             .then(|| RunQuery { limit: LARGEST_PAGE.to_string(), ..query.clone() }.encoded());
         runs.truncate(limit);
-        let row = |(run, verification)| {
-            Ok(Row { links: Links::new(run), paused: is_paused(&trace, run)?, verification })
-        };
-        let rows = runs.iter().zip(app.verifier.results(&runs)).map(row);
-        render(&List { rows: rows.collect::<Result<_>>()?, ..list })
+        let rows = runs.iter().map(|(run, (paused, verification))| Row {
+            links: Links::new(run),
+            paused: *paused,
+            verification: verification.clone(),
+        });
+        render(&List { rows: rows.collect(), ..list })
     })
     .await
 }

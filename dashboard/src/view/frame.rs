@@ -95,7 +95,10 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub(crate) fn new(visit @ Visit { app, trace, run }: &'a Visit<'_>, tab: Tab) -> Result<Self> {
+    pub(crate) fn new(
+        visit @ Visit { app, location, trace, run }: &'a Visit<'_>,
+        tab: Tab,
+    ) -> Result<Self> {
         let (links, paused) = (Links::new(run), is_paused(trace, run)?);
         let in_control = links.is_running() && reaches(run);
         let orders = match links.is_running() {
@@ -106,7 +109,7 @@ impl<'a> Frame<'a> {
         };
         Ok(Self {
             commands: orders.iter().map(|&order| control::command(order, visit)).collect(),
-            verification: app.verifier.result(run),
+            verification: app.verifier(location).result(run),
             gaps: trace.gaps(run, MOST_GAPS)?,
             links,
             tab,

@@ -24,7 +24,7 @@ const FILES: [(&str, &str); 6] = [
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// How to enforce file rules
+    /// How to enforce rules
     #[arg(long, value_enum, default_value_t)]
     backend: BackendChoice,
     #[command(flatten)]
@@ -33,7 +33,7 @@ pub(crate) struct Args {
 
 /// Not under `/tmp`, where the preset lets an agent delete what it likes.
 fn make_scratch(user: &User) -> Result<TempDir> {
-    let is_root = cerco_linux::is_root();
+    let is_root = cerco_linux::can_switch_users();
     let inside = |place: &Path| TempDir::with_prefix_in("cerco-demo-", place);
     let scratch = match user.variable("XDG_RUNTIME_DIR") {
         _ if is_root => inside(Path::new("/run")),
@@ -80,12 +80,13 @@ impl Args {
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)))
             .env("HOME", scratch.path().join("home"))
+            .env("CERCO_RECORD_DIR", user.record_folder())
             .env("PATH", "/usr/local/bin:/usr/bin:/bin")
             .status()?;
         ensure!(status.success(), "the demo's run failed");
 
-        let trace = self.db.open()?;
-        let denials = cerco_review::denials(&trace, &trace.run("demo")?)?;
+        let (trace, run) = self.db.find("demo")?;
+        let denials = cerco_review::denials(&trace, &run)?;
         let read_denied = denials
             .iter()
             .flat_map(|group| &group.targets)

@@ -63,7 +63,8 @@ impl Caller {
         let home = std::env::home_dir().context("can't find the home folder; set HOME")?;
         let mut protected =
             ["/run/cerco", "/var/lib/cerco", "/etc/cerco"].map(PathBuf::from).to_vec();
-        protected.push(home.join(".config/cerco"));
+        protected
+            .extend([home.join(".config/cerco"), cerco_linux::User::caller()?.record_folder()]);
         let folder = std::env::current_dir().context("can't find the current folder")?;
         Ok(Self { user: user.unwrap_or(uid), home, folder, command: None, protected })
     }

@@ -79,8 +79,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
-        let trace = self.db.open()?;
-        let mut run = trace.run(&self.run)?;
+        let (trace, mut run) = self.db.find(&self.run)?;
         let as_stored = |text: String| printable(text.as_bytes()).into_owned();
         let filter = Filter {
             decisions: self.decision,

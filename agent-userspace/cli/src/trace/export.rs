@@ -48,8 +48,7 @@ pub(crate) struct Args {
 impl Args {
     /// Whether every record was accepted.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let trace = self.db.open()?;
-        let run = trace.run(&self.run)?;
+        let (trace, run) = self.db.find(&self.run)?;
         let Some(url) = self.otlp else {
             return match ocsf(&trace, &run, out.strict(), &mut advancing(run.totals.events)) {
                 Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(true),

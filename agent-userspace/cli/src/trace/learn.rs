@@ -21,7 +21,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
-        let trace = self.db.open()?;
+        let trace = cerco_trace::Trace::open(&self.db.one(self.runs.first())?.file)?;
         let runs = self.runs.iter().map(|name| trace.run(name)).collect::<Result<Vec<_>, _>>()?;
         let events: u64 = runs.iter().map(|run| run.totals.events).sum();
         let learned = learn(&trace, &runs, &mut advancing(2 * events))?;

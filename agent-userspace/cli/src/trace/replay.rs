@@ -34,8 +34,7 @@ pub(crate) struct Args {
 impl Args {
     /// Whether it passes `--exit-code`.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let trace = self.db.open()?;
-        let run = trace.run(&self.run)?;
+        let (trace, run) = self.db.find(&self.run)?;
         let policy = self.policy(&run)?;
         let result = replay(&trace, &run, policy.as_ref(), &mut advancing(run.totals.events))?;
         if self.json {

@@ -44,7 +44,7 @@ pub(crate) struct Args {
 impl Args {
     /// Whether the trace is intact.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let location = self.db.location();
+        let location = self.db.one(self.runs.first())?;
         let unreadable = |error| Ok(passes(&Verification::of_unreadable(&location.file, error)?));
         let trace = match Trace::open(&location.file) {
             Ok(trace) => trace,
@@ -52,10 +52,12 @@ impl Args {
         };
         let key = self.key.pinned(&location, &trace)?;
         let scope = Scope { runs: self.runs, since: self.since, until: self.until };
-        let report = match Report::new(&trace, scope, key, &mut positioning()) {
+        let mut report = match Report::new(&trace, scope, key, &mut positioning()) {
             Err(cerco_review::Error::Trace(error)) => return unreadable(error),
             report => report?,
         };
+        let traces = self.db.traces()?;
+        report.verification.key_owner = report.verification.key.and_then(|it| traces.owner_of(it));
         match if self.json { Format::Json } else { self.format } {
             Format::Html => writeln!(out, "{}", report.html())?,
             Format::Markdown => write!(out, "{}", report.markdown())?,

@@ -37,10 +37,17 @@ impl Args {
             until: self.until,
             limit: self.limit,
         };
-        let runs = match Trace::open(&self.db.location().file) {
-            Err(Error::NoTrace(_)) if self.db.db.is_none() => vec![],
-            trace => trace?.find_runs(&filter)?,
-        };
+        let (mut runs, locations) = (Vec::new(), self.db.traces()?.all());
+        for location in &locations {
+            match Trace::open(&location.file) {
+                Err(Error::NoTrace(_)) if self.db.db.is_none() => {}
+                trace => runs.extend(trace?.find_runs(&filter)?),
+            }
+        }
+        if locations.len() > 1 {
+            runs.sort_by_key(|run| std::cmp::Reverse(run.started));
+            runs.truncate(filter.limit.unwrap_or(usize::MAX));
+        }
         if self.json {
             return out.json(&runs);
         }

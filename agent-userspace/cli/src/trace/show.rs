@@ -41,8 +41,7 @@ pub(crate) struct Args {
 impl Args {
     /// Whether the run passes `--fail-on`.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
-        let trace = self.db.open()?;
-        let run = trace.run(&self.run)?;
+        let (trace, run) = self.db.find(&self.run)?;
         let mut worst = run.totals.worst_finding;
         if let Some(seq) = self.seq {
             let explanation = explain(&trace, &run, seq)?;

@@ -71,14 +71,17 @@ impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let format = if self.json { Format::Jsonl } else { self.format };
         let (mut printer, mut printed) = (Printer { out, format, lines: None }, Ok(()));
-        let names = self.db.open()?.query(&self.query, |names, cells| {
-            printed = printer.add(names, &cells);
-            if printed.is_err() || printer.out.is_closed() {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        })?;
+        let names = cerco_trace::Trace::open(&self.db.one(None)?.file)?.query(
+            &self.query,
+            |names, cells| {
+                printed = printer.add(names, &cells);
+                if printed.is_err() || printer.out.is_closed() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        )?;
         printed.and_then(|()| printer.flush(&names))
     }
 }

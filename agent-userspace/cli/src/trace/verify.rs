@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Context;
 use cerco_review::words;
-use cerco_trace::{Check, Integrity, Location, PublicKey, Trace, Verification};
+use cerco_trace::{Check, Integrity, KeyOwner, Location, PublicKey, Trace, Verification};
 
 use super::db::DbArgs;
 use super::output::{Output, positioning, row};
@@ -56,19 +56,39 @@ impl Args {
     /// Whether the trace is intact.
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<bool> {
         if self.print_key {
-            out.line(self.db.open()?.key()?.to_string())?;
+            out.line(Trace::open(&self.db.one(None)?.file)?.key()?.to_string())?;
             return Ok(true);
         }
-        let location = self.db.location();
-        let result = match Trace::open(&location.file) {
+        let traces = self.db.traces()?;
+        // A key, a state and a JSON result are each of one trace.
+        let is_of_one = self.json || self.key.key.is_some() || self.state.is_some();
+        let locations = match self.runs.first() {
+            None if !is_of_one => traces.all(),
+            run => vec![self.db.one(run)?],
+        };
+        let mut is_intact = true;
+        for location in &locations {
+            let mut result = self.verify(location)?;
+            result.key_owner = result.key.and_then(|key| traces.owner_of(key));
+            if locations.len() > 1 {
+                out.line(format!("{}:", location.file.display()))?;
+            }
+            if self.json { out.json(&result) } else { print(out, &result) }?;
+            is_intact &= result.intact;
+        }
+        Ok(is_intact)
+    }
+
+    fn verify(&self, location: &Location) -> anyhow::Result<Verification> {
+        Ok(match Trace::open(&location.file) {
             Ok(trace) => {
-                let key = self.key.pinned(&location, &trace)?;
-                let check = Check { runs: self.runs, key, earlier_state: self.state };
+                let key = self.key.pinned(location, &trace)?;
+                let check =
+                    Check { runs: self.runs.clone(), key, earlier_state: self.state.clone() };
                 trace.verify(&check, &mut positioning())?
             }
             Err(error) => Verification::of_unreadable(&location.file, error)?,
-        };
-        if self.json { out.json(&result) } else { print(out, &result) }.map(|()| result.intact)
+        })
     }
 }
 
@@ -106,6 +126,7 @@ fn print(out: &mut Output, result: &Verification) -> anyhow::Result<()> {
         "  ",
         &[row!["key", key.unwrap_or_default()], row!["state", state.unwrap_or_default()]],
     )?;
+    out.line(format!("It is signed by {}.", KeyOwner::describe(result.key_owner)))?;
     if !result.key_pinned {
         out.line("The key is the trace's own word. To rule out a forgery under another key, pin it with --key.")?;
     }

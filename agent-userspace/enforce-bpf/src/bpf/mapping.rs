@@ -59,6 +59,15 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.at(offset, length), length) }
     }
 
+    /// # Safety
+    ///
+    /// The mapping must be writable, and nothing else may use these bytes meanwhile.
+    pub(crate) unsafe fn put(&self, offset: usize, bytes: &[u8]) {
+        let target = self.at::<u8>(offset, bytes.len());
+        // SAFETY: in bounds, and ours alone by the caller's promise.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
     /// Fills a writable mapping from its start.
     pub(crate) fn write(&mut self, words: &[u32]) {
         // SAFETY: in bounds, and we have the only reference.

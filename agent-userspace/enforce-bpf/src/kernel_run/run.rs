@@ -19,8 +19,9 @@ use super::bindings::Bindings;
 use crate::bpf::{self, Map, Mapping};
 use crate::handle::Ticket;
 use crate::programs::Programs;
+use crate::records::RingSource;
 use crate::runtime::{self, Entry, Lock, Runtime};
-use crate::slot::{RingSource, Slot, field};
+use crate::slot::{KernelRing, Slot, field};
 use crate::watch::Watch;
 
 /// The cgroup to guard.
@@ -212,8 +213,7 @@ impl KernelRun {
     /// What a [`crate::RunHandle`] is made of.
     pub fn handle(&self) -> io::Result<(Ticket, [OwnedFd; 2])> {
         let ticket = Ticket {
-            slot: self.slot.number,
-            token: field!(self.slot, token).load(Acquire),
+            place: Some((self.slot.number, field!(self.slot, token).load(Acquire))),
             audit: self.has_flag(flag::AUDIT),
             deny_on_overflow: self.has_flag(flag::DENY_ON_OVERFLOW),
         };
@@ -222,9 +222,9 @@ impl KernelRun {
     }
 
     /// Its ring.
-    pub fn ring(&self) -> io::Result<RingSource> {
+    pub fn ring(&self) -> io::Result<Arc<dyn RingSource>> {
         let ring = self.ring.as_fd().try_clone_to_owned()?;
-        Ok(RingSource { ring, size: self.entry.ring_size, slot: Arc::clone(&self.slot) })
+        Ok(Arc::new(KernelRing { ring, size: self.entry.ring_size, slot: Arc::clone(&self.slot) }))
     }
 
     /// How many operations were denied after an internal error.

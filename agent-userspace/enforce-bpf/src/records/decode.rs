@@ -50,6 +50,14 @@ fn decision(
     }))
 }
 
+/// The decision that `encode` made `bytes` of, but for its time.
+pub(crate) fn decode_decision(bytes: &[u8]) -> Option<Decision> {
+    match Decoder::default().decode(bytes, 0)? {
+        Record::Decision(decision) => Some(decision),
+        _ => None,
+    }
+}
+
 impl Decoder {
     /// `boot` is when the machine started. `None` for a piece of a later record. A record that makes
     /// no sense becomes a gap.

@@ -31,7 +31,7 @@ impl Fields {
     }
 }
 
-pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
+pub(super) fn tail_of(decision: &Decision) -> Tail {
     let mut tail = Tail {
         time: cerco_linux::time::since_boot(),
         started: decision.process.started,
@@ -44,13 +44,17 @@ pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
         verdict: decision.verdict as u8,
         ..Tail::default()
     };
-    let mut fields = Fields(Vec::with_capacity(256));
-    let mut named: &[String] = &[];
     match &decision.rules {
         Rules::Sets(sets) => tail.rule_sets = *sets,
         Rules::Builtin(builtin) => tail.builtin = *builtin as u8,
-        Rules::Named(ids) => named = ids,
+        Rules::Named(_) => {}
     }
+    tail
+}
+
+pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
+    let (mut fields, tail) = (Fields(Vec::with_capacity(256)), tail_of(decision));
+    let named = if let Rules::Named(ids) = &decision.rules { &ids[..] } else { &[] };
     let mut used = 0;
     let named = named.iter().take(16).map(|id| &id[..id.floor_char_boundary(ROOM_FOR_IDS)]);
     let named: Vec<_> = named

@@ -1,7 +1,7 @@
 //! Reading a run's ring. Its space is freed only once the records are stored, so a recorder that
 //! is killed, or whose disk is full, loses nothing without counting it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::decode::Decoder;
 use crate::bpf::Mapping;
 
 /// The kernel maps the ring twice in a row, so that a record can run past its end. None is this long.
-const OVERHANG: usize = 1 << 16;
+pub(super) const OVERHANG: usize = 1 << 16;
 
 /// The records that had no room in a ring. Times are nanoseconds after boot.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -26,6 +26,21 @@ pub struct Losses {
     /// Of those since the last gap was closed.
     pub(crate) first: u64,
     pub(crate) last: u64,
+}
+
+/// A run's ring for a reader to map, and the count of its losses, which the reader can't reach.
+pub trait RingSource: Send + Sync {
+    /// Its memory, and what gives a sign as it fills.
+    fn descriptors(&self) -> [BorrowedFd<'_>; 2];
+
+    /// In bytes.
+    fn size(&self) -> u32;
+
+    /// All that the run has lost so far.
+    fn losses(&self) -> Losses;
+
+    /// Has the next loss start a new gap.
+    fn close_gap(&self);
 }
 
 /// How far the reader has come.
@@ -45,28 +60,30 @@ pub struct Ring {
     producer: Mapping,
     size: usize,
     wakeups: Arc<OwnedFd>,
+    _sign: OwnedFd,
     read: Progress,
     stored: Progress,
 }
 
 impl Ring {
     /// Maps a ring of `size` bytes, to read from a [`Self::cursor`] or, given none, from the start.
-    pub fn open(ring: &impl AsFd, size: usize, cursor: &[u64]) -> Result<Self> {
+    pub fn open([ring, sign]: [OwnedFd; 2], size: usize, cursor: &[u64]) -> Result<Self> {
         let page = rustix::param::page_size();
         let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(
             &wakeups,
-            ring,
+            &sign,
             epoll::EventData::new_u64(0),
             epoll::EventFlags::IN | epoll::EventFlags::ET,
         )?;
         let [position, lost, lost_denials] = cursor.try_into().unwrap_or_default();
         let progress = Progress { position, lost, lost_denials, ..Progress::default() };
         Ok(Self {
-            consumer: Mapping::new(ring, 0, page, true)?,
-            producer: Mapping::new(ring, page, page + size + OVERHANG, false)?,
+            consumer: Mapping::new(&ring, 0, page, true)?,
+            producer: Mapping::new(&ring, page, page + size + OVERHANG, false)?,
             size,
             wakeups: Arc::new(wakeups),
+            _sign: sign,
             read: progress.clone(),
             stored: progress,
         })

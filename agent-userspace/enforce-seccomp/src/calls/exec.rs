@@ -6,8 +6,7 @@
 use std::sync::atomic::Ordering;
 
 use cerco_core::event::{Resource, Verdict};
-use cerco_core::table::slot;
-use cerco_core::{Action, Builtin, MAX_ARGUMENT_BYTES, last_part};
+use cerco_core::{Action, last_part};
 use cerco_enforce::ExecStage;
 use rustix::fs::{Access, FileType, OFlags};
 use rustix::io::Errno;
@@ -15,6 +14,7 @@ use rustix::io::Errno;
 use super::binary::{Format, loaded_program};
 use super::reply::Reply;
 use crate::caller::{Call, PAGE};
+use crate::confirm;
 use crate::errno::Result;
 use crate::hold::Hold;
 use crate::memory::Loading;
@@ -66,12 +66,9 @@ pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) ->
         break is_unreadable;
     };
     call.confirm(Ok(()))?;
-    if call.run.helper.expect_exec(call.tid, stages).is_err() {
-        return Err(call.refuse_system("exec", Builtin::InternalError, Errno::ACCESS));
-    }
     // Waits for any copy that we hold of a file that the run has written and closed.
     drop(call.run.memory.writers.write());
-    Ok(Hold::take(call, is_unreadable)?.map_or(Reply::Resume, Reply::Exec))
+    Ok(Hold::take(call, stages, is_unreadable)?.map_or(Reply::Resume, Reply::Exec))
 }
 
 fn runnable(file: Object) -> Result<Object> {
@@ -93,21 +90,8 @@ fn format(call: &Call, file: &Object) -> Result<Option<Format>> {
 
 /// Judges one stage, and records it only if it is denied. An empty `command` is the file's name.
 fn prejudge(call: &Call, file: &Object, command: &[u8], list: &[Vec<u8>]) -> Result<ExecStage> {
-    let name = call.run.namer.name(file)?;
-    let (path, context) = (call.judged_path(Action::Exec, &name)?, name.context);
-    let command = if command.is_empty() { last_part(&path) } else { command }.to_vec();
-    let stage = ExecStage { path, command, arguments: list.len() as u32, context };
-    let resource = || Resource::Program {
-        path: stage.path.clone(),
-        command: stage.command.clone(),
-        arguments: list.to_vec(),
-        context,
-    };
-    let ruling = call.ask(Action::Exec, resource())?;
-    let length: usize = list.iter().map(|argument| argument.len() + 1).sum();
-    if length > MAX_ARGUMENT_BYTES && ruling.outcome.consulted & slot::ARGUMENT_GROUPS != 0 {
-        return Err(call.refuse(Action::Exec, resource(), Builtin::ArgumentLimit, Errno::ACCESS));
-    }
+    let stage = confirm::stage(call, file, command, list.len())?;
+    let ruling = confirm::ask(call, &stage, list)?;
     if ruling.verdict == Verdict::Deny {
         call.enact(ruling)?;
     }

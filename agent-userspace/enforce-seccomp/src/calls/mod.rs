@@ -1,5 +1,6 @@
 //! The system calls that the filter stops.
 
+mod accept;
 mod attributes;
 mod binary;
 mod control;
@@ -9,7 +10,9 @@ mod names;
 pub(crate) mod numbers;
 mod open;
 mod processes;
+mod receive;
 mod reply;
+pub(crate) mod rootless;
 mod send;
 mod socket;
 mod sockets;

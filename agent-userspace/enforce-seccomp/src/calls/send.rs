@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-use cerco_enforce::Datagram;
+use cerco_core::Protocol;
+use cerco_enforce::{Datagram, Privileged};
 use rustix::event::Timespec;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -16,9 +17,10 @@ use super::socket::{Socket, read_address};
 use super::unix::Peer;
 use crate::caller::Call;
 use crate::errno::{Result, checked};
+use crate::internet::address;
 
 /// The kernel's limits.
-const MAX_PIECES: u64 = 1024;
+pub(super) const MAX_PIECES: u64 = 1024;
 const MAX_DESCRIPTORS: usize = 253;
 const MAX_CONTROL: u64 = 128 << 10;
 const MAX_TOTAL: u64 = 0x7fff_f000;
@@ -30,15 +32,15 @@ const MAX_DATAGRAM: u64 = 16 << 20;
 /// A `msghdr`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Header {
-    address: u64,
-    address_length: i32,
-    _padding: u32,
-    pieces: u64,
-    piece_count: u64,
-    control: u64,
-    control_length: u64,
-    _flags: u64,
+pub(super) struct Header {
+    pub(super) address: u64,
+    pub(super) address_length: i32,
+    pub(super) _padding: u32,
+    pub(super) pieces: u64,
+    pub(super) piece_count: u64,
+    pub(super) control: u64,
+    pub(super) control_length: u64,
+    pub(super) flags: u64,
 }
 
 /// A `cmsghdr`.
@@ -101,9 +103,12 @@ impl Message {
 }
 
 /// Does `send` on the caller's socket, unless the kernel can be left to it.
-fn on_socket(call: &Call, send: impl FnOnce(&Socket) -> Result<u64>) -> Result<Reply> {
+fn on_socket(call: &Call, flags: i32, send: impl FnOnce(&Socket) -> Result<u64>) -> Result<Reply> {
     let socket = Socket::of(call)?;
-    if socket.is_pinned && !is_unix_datagram(&socket) {
+    // A stream ignores a message's address, unless the message is to open it.
+    let opens = socket.kind != SocketType::STREAM || flags & libc::MSG_FASTOPEN != 0;
+    let is_ours = is_unix_datagram(&socket) || (opens && socket.internet(call)?.is_some());
+    if socket.is_pinned && !is_ours {
         return Ok(Reply::Resume);
     }
     send(&socket).map(|count| Reply::Value(count as i64))
@@ -115,7 +120,7 @@ fn is_unix_datagram(socket: &Socket) -> bool {
 }
 
 pub(super) fn sendto(call: &Call) -> Result<Reply> {
-    on_socket(call, |socket| {
+    on_socket(call, call.int(3), |socket| {
         let address = read_address(call, call.word(4), call.int(5))?;
         let pieces = vec![[call.word(1), call.word(2)]];
         send(call, socket, Message { address, pieces, control: Vec::new() }, call.int(3))
@@ -123,12 +128,14 @@ pub(super) fn sendto(call: &Call) -> Result<Reply> {
 }
 
 pub(super) fn sendmsg(call: &Call) -> Result<Reply> {
-    on_socket(call, |socket| send(call, socket, Message::read(call, call.word(1))?, call.int(2)))
+    on_socket(call, call.int(2), |socket| {
+        send(call, socket, Message::read(call, call.word(1))?, call.int(2))
+    })
 }
 
 pub(super) fn sendmmsg(call: &Call) -> Result<Reply> {
     const HEADER: u64 = size_of::<Header>() as u64;
-    on_socket(call, |socket| {
+    on_socket(call, call.int(3), |socket| {
         let count = u64::from(call.unsigned(2)).min(MAX_PIECES);
         for index in 0..count {
             // Each header is followed by the length sent, and padding.
@@ -170,7 +177,7 @@ fn send(call: &Call, socket: &Socket, mut message: Message, flags: i32) -> Resul
         let length = if is_stream { CHUNK.min(total - sent) } else { total };
         let result = message.data(call, sent, length).and_then(|data| {
             if !socket.is_unix() {
-                return transmit(socket, &address, &data, &control, flags);
+                return send_out(call, socket, &address, &data, &control, flags);
             }
             let control = std::mem::take(&mut control);
             // Naming a sender other than ourselves takes this capability.
@@ -178,10 +185,11 @@ fn send(call: &Call, socket: &Socket, mut message: Message, flags: i32) -> Resul
                 let control = [sender(call), control].concat();
                 let send = || transmit(socket, &address, &data, &control, flags);
                 call.rights.holding(CapabilitySet::SYS_ADMIN, send)
-            } else if is_stream {
-                transmit(socket, &address, &data, &control, flags)
+            } else if let Some(helper) = call.run.helper().filter(|_| !is_stream) {
+                let sender = (helper, call.process);
+                send_through_helper(sender, socket, peer.as_ref(), data, &descriptors, flags)
             } else {
-                send_through_helper(call, socket, peer.as_ref(), data, &descriptors, flags)
+                transmit(socket, &address, &data, &control, flags)
             }
         });
         match result {
@@ -204,9 +212,63 @@ fn send(call: &Call, socket: &Socket, mut message: Message, flags: i32) -> Resul
     }
 }
 
+/// Sends on any socket but a Unix one. The data is copied first, or it could be what a new mark
+/// was to keep in.
+fn send_out(
+    call: &Call,
+    socket: &Socket,
+    to: &[u8],
+    data: &[u8],
+    control: &[u8],
+    flags: i32,
+) -> Result<u64> {
+    let Some((internet, inet)) = socket.internet(call)? else {
+        return transmit(socket, to, data, control, flags);
+    };
+    if chooses_route(control)? {
+        return Err(call.refuse_route());
+    }
+    let send = |to: Option<_>| {
+        transmit(socket, &to.map(address::encode).unwrap_or_default(), data, control, flags)
+    };
+    let is_stream = inet.protocol == Protocol::Tcp;
+    if to.is_empty() || (is_stream && flags & libc::MSG_FASTOPEN == 0) {
+        return send(None);
+    }
+    match address::parse_loosely(to, inet.is_v6)? {
+        None => send(None),
+        Some(to) if is_stream => {
+            internet.connect_stream(inet, to, call.process, |to| send(Some(to)))
+        }
+        Some(to) if to.port() == 0 && inet.protocol == Protocol::Udp => Err(Errno::INVAL),
+        Some(to) => match internet.permit_datagram(inet, to, call.process)? {
+            None => Ok(data.len() as u64),
+            permitted => send(permitted),
+        },
+    }
+}
+
+/// Whether a message has IP options or extension headers.
+fn chooses_route(mut control: &[u8]) -> Result<bool> {
+    use libc::{IPV6_2292DSTOPTS, IPV6_2292HOPOPTS, IPV6_2292RTHDR, SOL_IPV6};
+    while let Some(header) = control.get(..CONTROL_HEADER) {
+        let ControlHeader { length, level, kind } = bytemuck::pod_read_unaligned(header);
+        if !(CONTROL_HEADER as u64..=control.len() as u64).contains(&length) {
+            return Err(Errno::INVAL);
+        }
+        match (level, kind) {
+            (libc::SOL_IP, libc::IP_RETOPTS)
+            | (SOL_IPV6, IPV6_2292DSTOPTS | IPV6_2292HOPOPTS | IPV6_2292RTHDR)
+            | (SOL_IPV6, libc::IPV6_HOPOPTS..=libc::IPV6_DSTOPTS) => return Ok(true),
+            _ => control = control.get((length as usize).next_multiple_of(8)..).unwrap_or_default(),
+        }
+    }
+    Ok(false)
+}
+
 /// Has the receiver of a datagram see the caller as its sender.
 fn send_through_helper(
-    call: &Call,
+    (helper, sender): (&dyn Privileged, u32),
     socket: &Socket,
     peer: Option<&Peer>,
     data: Vec<u8>,
@@ -222,10 +284,10 @@ fn send_through_helper(
     }
     let descriptors = [socket.fd.as_fd()].into_iter().chain(file.map(AsFd::as_fd));
     let descriptors: Vec<_> = descriptors.chain(passed.iter().map(AsFd::as_fd)).collect();
-    let datagram = Datagram { sender: call.process, name, to_file: file.is_some(), data };
+    let datagram = Datagram { sender, name, to_file: file.is_some(), data };
     let mut deadline = None;
     loop {
-        match call.run.helper.send(&datagram, &descriptors).map_err(|_| Errno::IO)? {
+        match helper.send(&datagram, &descriptors).map_err(|_| Errno::IO)? {
             0 => return Ok(datagram.data.len() as u64),
             libc::EAGAIN => {}
             error => return Err(Errno::from_raw_os_error(error)),

@@ -1,14 +1,18 @@
 //! The socket that a stopped call is made on.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 
+use cerco_core::Builtin;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use crate::caller::Call;
 use crate::errno::{Result, checked};
+use crate::internet::judge::Internet;
+use crate::internet::sockets::Inet;
 
-const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
+pub(super) const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 
 /// Our copy of the caller's socket.
 pub(super) struct Socket {
@@ -33,6 +37,32 @@ impl Socket {
         self.family == AddressFamily::UNIX
     }
 
+    pub(super) fn is_internet(&self) -> bool {
+        matches!(self.family, AddressFamily::INET | AddressFamily::INET6)
+    }
+
+    /// What judges it, if it is an Internet socket and no eBPF program does.
+    pub(super) fn internet<'a>(
+        &'a self,
+        call: &'a Call,
+    ) -> Result<Option<(&'a Internet, Inet<'a>)>> {
+        let Some(internet) = call.run.internet().filter(|_| self.is_internet()) else {
+            return Ok(None);
+        };
+        if call.run.proving.load(SeqCst) {
+            return Err(Errno::PERM);
+        }
+        let refuse =
+            |errno| call.refuse_system("a socket of another protocol", Builtin::Protocol, errno);
+        Ok(Some((internet, Inet::of(self.fd.as_fd()).map_err(refuse)?)))
+    }
+
+    pub(super) fn connect(&self, address: &[u8]) -> Result<()> {
+        let (fd, length) = (self.fd.as_raw_fd(), address.len() as u32);
+        // SAFETY: the kernel copies `length` bytes, whatever their alignment.
+        checked(unsafe { libc::connect(fd, address.as_ptr().cast(), length) }).map(drop)
+    }
+
     pub(super) fn bind(&self, address: &[u8]) -> Result<()> {
         let (fd, length) = (self.fd.as_raw_fd(), address.len() as u32);
         // SAFETY: the kernel copies `length` bytes, whatever their alignment.
@@ -43,4 +73,27 @@ impl Socket {
 pub(super) fn read_address(call: &Call, address: u64, length: i32) -> Result<Vec<u8>> {
     let length = usize::try_from(length).ok().filter(|&length| length <= MAX_ADDRESS);
     call.read_bytes(address, length.ok_or(Errno::INVAL)?)
+}
+
+/// Gives the caller an address as the kernel would: as much as there is room for, and its length.
+pub(super) fn write_address(call: &Call, at: u64, length_at: u64, address: &[u8]) -> Result<()> {
+    let room = usize::try_from(call.read::<i32>(length_at)?).map_err(|_| Errno::INVAL)?;
+    write_bytes(call, at, &address[..room.min(address.len())])?;
+    call.write(length_at, address.len() as u32)
+}
+
+pub(super) fn write_bytes(call: &Call, at: u64, bytes: &[u8]) -> Result<()> {
+    let local = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: at as _, ..local };
+    call.confirm(Ok(()))?;
+    // SAFETY: `local` covers `bytes`, and `remote` is in the other process.
+    let written = unsafe { libc::process_vm_writev(call.tid as i32, &local, 1, &remote, 1, 0) };
+    if checked(written as i64)? as usize == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
+}
+
+impl Call<'_> {
+    /// Refuses what could send a packet by way of another host.
+    pub(super) fn refuse_route(&self) -> Errno {
+        self.refuse_system("packet with IP options", Builtin::Protocol, Errno::PERM)
+    }
 }

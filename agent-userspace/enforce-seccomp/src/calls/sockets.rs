@@ -1,22 +1,22 @@
 //! Making, connecting and binding sockets, and listening on them.
 //!
-//! Internet addresses are judged by the cgroup programs, whichever thread uses the socket. Yet a
-//! call on such a socket resumes only if its caller is alone: another thread could put a Unix
-//! socket behind the same descriptor.
+//! With root, Internet addresses are judged by the cgroup programs, whichever thread uses the
+//! socket. Yet a call on such a socket resumes only if its caller is alone: another thread could put
+//! a Unix socket behind the same descriptor.
 
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
 
 use cerco_core::event::Resource;
 use cerco_core::{Action, Builtin, Protocol};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, Shutdown, SocketType};
+use rustix::net::{Shutdown, SocketType};
 
 use super::reply::{DONE, Reply};
 use super::socket::{Socket, read_address};
 use super::unix;
 use crate::caller::Call;
-use crate::errno::{Result, checked};
+use crate::errno::Result;
+use crate::internet::address;
 
 /// Answers a request for a socket that the filter does not let through.
 pub(super) fn refuse_kind(call: &Call) -> Result<Reply> {
@@ -34,30 +34,52 @@ pub(super) fn refuse_kind(call: &Call) -> Result<Reply> {
 
 pub(super) fn connect(call: &Call) -> Result<Reply> {
     let socket = Socket::of(call)?;
+    let given = || read_address(call, call.word(1), call.int(2));
+    if let Some((internet, inet)) = socket.internet(call)? {
+        let connect = |to| socket.connect(&address::encode(to));
+        match (inet.protocol, address::parse(&given()?, inet.is_v6)?) {
+            (Protocol::Tcp, Some(to)) => internet.connect_stream(inet, to, call.process, connect),
+            (Protocol::Tcp, None) => rustix::net::connect_unspec(&socket.fd),
+            (_, to) => internet.connect_datagrams(inet, to, call.process),
+        }?;
+        return Ok(DONE);
+    }
     if socket.is_pinned && !socket.is_unix() {
         return Ok(Reply::Resume);
     }
-    let peer =
-        unix::Peer::permitted(call, &socket, read_address(call, call.word(1), call.int(2))?)?;
-    let (fd, length) = (socket.fd.as_raw_fd(), peer.address.len() as u32);
-    // SAFETY: the kernel copies `length` bytes, whatever their alignment.
-    checked(unsafe { libc::connect(fd, peer.address.as_ptr().cast(), length) }).map(Reply::Value)
+    let peer = unix::Peer::permitted(call, &socket, given()?)?;
+    socket.connect(&peer.address).map(|()| DONE)
 }
 
 pub(super) fn bind(call: &Call) -> Result<Reply> {
     let socket = Socket::of(call)?;
-    if !socket.is_unix() {
-        // Whatever is swapped in, Landlock lets the caller make no name.
-        return Ok(Reply::Resume);
+    let given = || read_address(call, call.word(1), call.int(2));
+    if socket.is_unix() {
+        return unix::bind(call, &socket, &given()?).map(|()| DONE);
     }
-    unix::bind(call, &socket, &read_address(call, call.word(1), call.int(2))?)?;
-    Ok(DONE)
+    match socket.internet(call)? {
+        Some((internet, inet)) if inet.protocol == Protocol::Udp => {
+            let given = given()?;
+            let at = address::parse_loosely(&given, inet.is_v6)?.ok_or(Errno::AFNOSUPPORT)?;
+            if at.port() != 0 {
+                internet.permit_port(inet, at, call.process)?;
+            }
+            internet.serve(inet, call.process, || socket.bind(&given)).map(|()| DONE)
+        }
+        // Whatever is swapped in, Landlock lets the caller make no name, and eBPF judges a port.
+        _ if socket.is_pinned || call.run.internet().is_none() => Ok(Reply::Resume),
+        _ => socket.bind(&given()?).map(|()| DONE),
+    }
 }
 
 pub(super) fn listen(call: &Call) -> Result<Reply> {
     let socket = Socket::of(call)?;
-    let start = || rustix::net::listen(&socket.fd, call.int(1)).map(|()| DONE);
-    if !matches!(socket.family, AddressFamily::INET | AddressFamily::INET6) {
+    let listen = || rustix::net::listen(&socket.fd, call.int(1));
+    let start = || match socket.internet(call)? {
+        Some((internet, inet)) => internet.serve(inet, call.process, listen).map(|()| DONE),
+        None => listen().map(|()| DONE),
+    };
+    if !socket.is_internet() {
         // Clients learn the credentials of whoever listens.
         return if socket.is_pinned { Ok(Reply::Resume) } else { start() };
     }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::attributes::{self, Subject};
 use super::numbers::*;
 use super::reply::Reply;
-use super::{control, exec, ipc, names, open, processes, send, sockets};
+use super::{control, exec, ipc, names, open, processes, rootless, send, sockets};
 use crate::caller::Call;
 use crate::errno::Result;
 use crate::hold;
@@ -77,11 +77,15 @@ pub(crate) fn dispatch(call: &Call<'_>, abi: u32, number: i32) -> Result<Reply> 
     if number < 0 {
         return Err(Errno::NOSYS);
     }
-    if call.run.debugged.load(SeqCst) && !hold::confirm(call.run, call.process) {
+    if call.run.debugged.load(SeqCst) && !hold::confirm(call) {
         return Err(Errno::ACCESS);
     }
     if abi != NATIVE_ABI || number as u32 >= X32 {
         return Err(call.refuse_system("32-bit system call", Builtin::Unsupported, Errno::NOSYS));
+    }
+    let added = call.run.tree().and_then(|tree| rootless::answer(call, tree, number.into()));
+    if let Some(answer) = added {
+        return answer;
     }
     match MEDIATED
         .iter()

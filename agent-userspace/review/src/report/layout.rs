@@ -99,6 +99,7 @@ fn verification(report: &Report) -> Vec<Block> {
             "Signing key",
             vec![data(result.key.map(String::from).unwrap_or_default()), plain(pinned)],
         ),
+        ("Signed by", vec![plain(cerco_trace::KeyOwner::describe(result.key_owner))]),
         ("Ledger state", vec![data(result.state.as_deref().unwrap_or_default())]),
     ])];
     let tampered = result.runs.iter().filter(|run| run.integrity == Integrity::Tampered);

@@ -59,6 +59,26 @@ pub struct RunCheck {
     pub note: Option<String>,
 }
 
+/// Who holds the private half of a key on this host, and so could sign anything with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyOwner {
+    Root,
+    /// The user whose runs it signs.
+    User,
+}
+
+impl KeyOwner {
+    /// Whose key it is, in words.
+    pub const fn describe(owner: Option<Self>) -> &'static str {
+        match owner {
+            Some(Self::Root) => "root on this host",
+            Some(Self::User) => "the user's own key, with which they could sign another account",
+            None => "a key that is neither root's nor yours on this host",
+        }
+    }
+}
+
 /// The result for a trace.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Verification {
@@ -66,6 +86,8 @@ pub struct Verification {
     pub intact: bool,
     /// The key that the trace names.
     pub key: Option<PublicKey>,
+    /// Whose that is, as far as the reader [knows](crate::Traces::owner_of).
+    pub key_owner: Option<KeyOwner>,
     /// Whether that was held against a key known beforehand.
     pub key_pinned: bool,
     /// The hash of the ledger's last entry. Kept elsewhere, it reveals a later rollback.

@@ -5,7 +5,7 @@ mod file;
 mod runs;
 
 use self::check::damage;
-pub use self::check::{Check, Integrity, RunCheck, Verification};
+pub use self::check::{Check, Integrity, KeyOwner, RunCheck, Verification};
 use self::runs::Ledger;
 use crate::store::ledger;
 use crate::{Error, Location, PublicKey, Result, Status, Trace};

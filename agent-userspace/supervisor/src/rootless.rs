@@ -1,0 +1,29 @@
+//! The `rootless` backend, in which the supervisor does what the helper and the kernel would.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::Result;
+use cerco_enforce_bpf::Steered;
+use cerco_enforce_seccomp::{Detour, Internet};
+use cerco_helper::protocol::NetworkRequest;
+use cerco_linux::{Answer, Channel};
+
+/// Answers a resolver and proxy, on a thread of its own. Gives their end of the channel.
+pub(crate) fn serve_network(internet: &Arc<Internet>) -> Result<OwnedFd> {
+    let internet = Arc::clone(internet);
+    let steered = |Detour { process, program, destination, host }| Steered {
+        process,
+        program: program.to_vec(),
+        destination,
+        host,
+    };
+    Ok(Channel::answering(move |request, _| match request {
+        NetworkRequest::Bind { address, name, inspected } => {
+            Answer::of(internet.bind(address, name, inspected)?)
+        }
+        NetworkRequest::Origin(protocol, peer) => {
+            Answer::of(internet.origin(protocol, peer).map(steered))
+        }
+    })?)
+}
