@@ -16,10 +16,11 @@ pub enum Backend {
     Lsm,
     FmodRet,
     Portable,
+    Rootless,
 }
 
 impl Backend {
-    pub const ALL: [Self; 3] = [Self::Lsm, Self::FmodRet, Self::Portable];
+    pub const ALL: [Self; 4] = [Self::Lsm, Self::FmodRet, Self::Portable, Self::Rootless];
 
     /// The one that this pass of the suite is about.
     pub fn under_test() -> Self {
@@ -28,8 +29,13 @@ impl Backend {
         backend.unwrap_or_else(|| panic!("run this suite with `cargo xtask test`"))
     }
 
+    /// Whether it is `portable`, or `rootless`, which judges files with the same code.
     pub fn is_portable() -> bool {
-        Self::under_test() == Self::Portable
+        matches!(Self::under_test(), Self::Portable | Self::Rootless)
+    }
+
+    pub fn is_rootless() -> bool {
+        Self::under_test() == Self::Rootless
     }
 
     pub fn name(self) -> &'static str {
@@ -37,6 +43,7 @@ impl Backend {
             Self::Lsm => "lsm",
             Self::FmodRet => "fmod-ret",
             Self::Portable => "portable",
+            Self::Rootless => "rootless",
         }
     }
 }
@@ -132,6 +139,7 @@ impl User {
 /// The cgroups, pins and state folders of the runs that this suite started, and that still exist.
 pub fn leftovers() -> Vec<PathBuf> {
     let mut found = children(Path::new("/run/cerco/runs"));
+    found.extend(children(scratch()).iter().flat_map(|scene| children(&scene.join("state/runs"))));
     let cgroup = std::env::var("CERCO_TEST_CGROUP").unwrap();
     let mut pending = vec![PathBuf::from(cgroup)];
     while let Some(folder) = pending.pop() {

@@ -57,8 +57,17 @@ impl Scene {
         let (options, wrapper, untouchable, kept) = Default::default();
         let scene = Self { user, root, options, wrapper, untouchable, kept };
         scene.folder(".");
+        if scene.has_no_root() {
+            lchown(scene.root.join("state"), Some(user.id()), Some(user.id())).unwrap();
+        }
         user.move_into(Path::new(&scene.path("~")));
         scene
+    }
+
+    /// Whether cerco itself runs as the normal user, and keeps its trace and key as theirs.
+    pub fn has_no_root(&self) -> bool {
+        self.user == User::Normal
+            && std::env::var("CERCO_TEST_BACKEND").is_ok_and(|it| it == "rootless")
     }
 
     /// `name` as an absolute path.
@@ -170,6 +179,9 @@ impl Scene {
             .env("CERCO_STATE_DIR", self.root.join("state"))
             .current_dir(self.path("."))
             .stdin(Stdio::null());
+        if self.has_no_root() {
+            command.env("CERCO_RECORD_DIR", self.root.join("state"));
+        }
         command
     }
 
@@ -180,8 +192,12 @@ impl Scene {
         unguarded
     }
 
-    /// `cerco ARGUMENTS` as root: for the normal user, as if through sudo.
+    /// `cerco ARGUMENTS` as root: for the normal user, as if through sudo, unless the scene
+    /// [has no root](Self::has_no_root).
     pub fn cerco(&self, arguments: &[&str]) -> Command {
+        if self.has_no_root() {
+            return self.unguarded(&[&["cerco"], arguments].concat());
+        }
         let mut cerco = self.command("cerco");
         if self.user == User::Normal {
             let id = self.user.id().to_string();

@@ -112,6 +112,11 @@ impl Step {
         if Backend::is_portable() { change(self) } else { self }
     }
 
+    /// What the `rootless` backend does instead.
+    pub fn on_rootless(self, change: impl FnOnce(Self) -> Self) -> Self {
+        if Backend::is_rootless() { change(self) } else { self }
+    }
+
     /// The `portable` backend can't judge some call of this line, so it refuses it.
     pub fn beyond_portable(self) -> Self {
         self.on_portable(|step| {

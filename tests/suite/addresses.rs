@@ -45,7 +45,9 @@ fn connections_and_datagrams_are_judged_by_address_and_port() {
                 .by("tcp-only"),
             blocked("send datagram 127.0.0.1:7003", "connect", "localhost:7003"),
             allowed("udp=dial datagram 127.0.3.1:7002"),
-            blocked("put $udp text", "connect", "127.0.3.1:7002"),
+            // Nothing stops a `write`, so there the datagram is dropped without an error.
+            blocked("put $udp text", "connect", "127.0.3.1:7002")
+                .on_rootless(|step| step.varying()),
             blocked("send-fast-open stream 127.0.4.1:7002", "connect", "127.0.4.1:7002"),
             blocked("dial stream 0.0.0.0:7002", "connect", "localhost:7002"),
             blocked(

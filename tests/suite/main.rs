@@ -49,8 +49,8 @@ fn effort(full: u64) -> u64 {
     let share = match (Backend::under_test(), runs_everything()) {
         (Backend::Lsm, true) => 1,
         (Backend::Lsm | Backend::FmodRet, _) => 10,
-        (Backend::Portable, true) => 50,
-        (Backend::Portable, false) => 100,
+        (Backend::Portable | Backend::Rootless, true) => 50,
+        (Backend::Portable | Backend::Rootless, false) => 100,
     };
     (full / share).max(full.min(if runs_everything() { 10 } else { 5 }))
 }

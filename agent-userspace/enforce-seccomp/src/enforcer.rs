@@ -125,6 +125,22 @@ impl Enforcer for SeccompEnforcer {
     fn end_proof(&self, pid: u32) -> Result<()> {
         self.in_network(|it| it.end_proof(pid)).map(|()| self.run.proving.store(false, SeqCst))
     }
+
+    fn adopt(&self, paths: &[PathBuf]) -> Result<()> {
+        paths
+            .iter()
+            .for_each(|path| self.run.namer.made.adopt(path.as_os_str().as_encoded_bytes()));
+        Ok(())
+    }
+
+    fn made_among(&self, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        paths.retain(|path| self.run.namer.made.is_own_path(path.as_os_str().as_encoded_bytes()));
+        Ok(paths)
+    }
+
+    fn has_made_repository(&self) -> Result<bool> {
+        Ok(self.run.namer.made.has_repository())
+    }
 }
 
 /// The processes of a run with no root.
@@ -142,21 +158,5 @@ impl Members for Followed {
     /// What they sent last is recorded by the time that this returns.
     fn kill(&self) -> Result<bool> {
         self.0.kill().inspect(|_| self.1.empty_sink())
-    }
-
-    fn adopt(&self, paths: &[PathBuf]) -> Result<()> {
-        paths
-            .iter()
-            .for_each(|path| self.run.namer.made.adopt(path.as_os_str().as_encoded_bytes()));
-        Ok(())
-    }
-
-    fn made_among(&self, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-        paths.retain(|path| self.run.namer.made.is_own_path(path.as_os_str().as_encoded_bytes()));
-        Ok(paths)
-    }
-
-    fn has_made_repository(&self) -> Result<bool> {
-        Ok(self.run.namer.made.has_repository())
     }
 }

@@ -35,7 +35,7 @@ mod tracing;
 mod wake;
 
 pub use enforcer::{SeccompEnforcer, check_host};
-pub use renames::WithConfigReader;
 pub use internet::judge::Internet;
 pub use internet::listeners::mark_dashboard;
 pub use internet::sockets::Detour;
+pub use renames::WithConfigReader;

@@ -154,8 +154,8 @@ impl Server {
             Request::TakeWaitingProcess => Answer::of(run()?.kernel()?.take_waiting_process()),
             Request::Check => Answer::of(self.check()?),
             Request::End => Answer::of(run()?.end()?),
-            Request::Made => Answer::of(run()?.kernel.made()?),
-            Request::Adopt(names) => Answer::of(run()?.kernel.adopt(&names)?),
+            Request::Made => Answer::of(run()?.kernel()?.made()?),
+            Request::Adopt(names) => Answer::of(run()?.kernel()?.adopt(&names)?),
             Request::ExpectExec(tid, stages) => {
                 Answer::of(run()?.kernel()?.expect_exec(new_run()?.own(tid)?, &stages)?)
             }

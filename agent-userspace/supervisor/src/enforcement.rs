@@ -20,8 +20,8 @@ use cerco_policy::{Policy, Setting};
 use crate::connection::Connection;
 use crate::network::{self, Listening};
 use crate::request::Options;
-use crate::way_out;
 use crate::rootless;
+use crate::way_out;
 
 const RING_SIZE: u32 = 8 << 20;
 
@@ -116,9 +116,12 @@ impl Enforcement {
                 handle = Arc::new(RunHandle::new(ticket, [submit_record, update_marks]));
                 (state, members, internet) = (handle.clone(), group.clone(), None);
                 let kernel = Box::new(BpfEnforcer::new(helper.clone(), backend));
-                let reads_configs = matches!(target, Target::New(_))
-                    && policy.text().contains("harmlessConfig");
-                enforcer = if backend.in_kernel() && reads_configs && WithConfigReader::is_possible() {
+                let reads_configs =
+                    matches!(target, Target::New(_)) && policy.text().contains("harmlessConfig");
+                enforcer = if backend.in_kernel()
+                    && reads_configs
+                    && WithConfigReader::is_possible()
+                {
                     Box::new(WithConfigReader::new(kernel, state.clone())?)
                 } else if backend.in_kernel() {
                     kernel

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cerco_enforce_seccomp::WithConfigReader;
 use cerco_enforce::Members;
+use cerco_enforce_seccomp::WithConfigReader;
 use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
 use cerco_linux::{Child, Exit, Front, Limits};
 use cerco_net::{Environment, Network};

@@ -20,6 +20,9 @@ const ON_ANY_BACKEND: &[&str] = &[
     "setup::the_demo",
 ];
 
+/// Those that are about root's helper, or about the eBPF programs.
+const NEEDING_ROOT: &[&str] = &["backends::", "helper::", "setup::", "skips::"];
+
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
     &["backends::auto_", "backends::doctor_", "load::", "ordinary::git_gcc_and_python"];
@@ -30,6 +33,8 @@ pub(super) enum Tests {
     Ordinary,
     /// Those of them that depend on the backend.
     OfBackend,
+    /// Those of them that a run with no root can be put to.
+    WithoutRoot,
     UnderLoad,
     Heavy,
     Native,
@@ -41,6 +46,7 @@ impl Tests {
         match self {
             Self::Ordinary => !is_among(&["heavy::", "native::"]),
             Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
+            Self::WithoutRoot => Self::Ordinary.include(test) && !is_among(NEEDING_ROOT),
             Self::UnderLoad => is_among(UNDER_LOAD),
             Self::Heavy => is_among(&["heavy::"]),
             Self::Native => is_among(&["native::"]),
@@ -101,6 +107,22 @@ pub(super) fn all() -> Vec<Pass> {
         suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
         suite(V6_1, false, "voluntary", Some(Tests::Ordinary)),
         suite(V7_3, true, "full", Some(Tests::OfBackend)),
+        Pass {
+            backend: "rootless",
+            ..booted(
+                "rootless-7.3".into(),
+                Boot { kernel: V7_3, bpf_lsm: false, preempt: "lazy" },
+                Tests::WithoutRoot,
+                Some(Tests::WithoutRoot),
+            )
+        },
+        Pass {
+            name: "rootless-native".into(),
+            backend: "rootless",
+            boot: None,
+            tests: Tests::Native,
+            usual: None,
+        },
         Pass {
             name: "native".into(),
             backend: "portable",

@@ -51,7 +51,10 @@ pub(super) fn pieces(record: &Record) -> Vec<Vec<u8>> {
             };
             let mut all = opening(decision.process, b"", arguments);
             all.push(piece(command, tail(Kind::Command, decision.process)));
-            all.push(piece(path, Tail { kind: Kind::Decision as u8, context: context.bits(), ..tail_of(decision) }));
+            all.push(piece(
+                path,
+                Tail { kind: Kind::Decision as u8, context: context.bits(), ..tail_of(decision) },
+            ));
             all
         }
         // The reader makes these, from the count of losses.

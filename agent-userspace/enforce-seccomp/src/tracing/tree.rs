@@ -155,7 +155,7 @@ impl Tree {
         };
     }
 
-    pub(super) fn all_traced(&self) -> Vec<u32> {
+    pub(crate) fn all_traced(&self) -> Vec<u32> {
         self.known().traced.keys().copied().collect()
     }
 
