@@ -154,10 +154,10 @@ fn it_refuses_another_users_runs_processes_cgroups_and_files() {
     // The programs that ana is handed serve ben's run too, but not for her token.
     let [submit_record, update_marks, _, _] = given.take().unwrap();
     let programs = || [&submit_record, &update_marks].map(|program| program.try_clone().unwrap());
-    let ticket = prepared.unwrap().ticket;
+    let Prepared::InKernel { ticket, .. } = prepared.unwrap() else { panic!("it has no ticket") };
     assert_eq!(RunHandle::new(ticket, programs()).add_marks(2), 2);
     let mut forged = serde_json::to_value(ticket).unwrap();
-    forged["slot"] = entry["slot"].clone();
+    forged["place"][0] = entry["slot"].clone();
     assert_eq!(
         RunHandle::new(serde_json::from_value(forged).unwrap(), programs()).add_marks(1),
         u32::MAX
