@@ -16,8 +16,7 @@ when {
   resource in Path::"$GIT_DIR/hooks" ||
   (action != Action::"delete" &&
    (resource.path like "*/.git/hooks/*" || found("hooks") ||
-    ((resource.path like "*/.git/modules/*" || resource.path like "*/.git/worktrees/*" ||
-      resource in [Path::"$GIT_DIR/modules", Path::"$GIT_DIR/worktrees"]) &&
+    ((resource.path like "*/.git/*" || resource in Path::"$GIT_DIR") &&
      resource.path like "*/hooks/*" && found("hook-names"))))
 }
 unless { resource.name like "*.sample" || (resource.name == "hooks" && action == Action::"create") }
@@ -31,11 +30,11 @@ when { resource in [Path::".", Path::"$GIT_DIR"] }
 when {
   resource == Path::"$GIT_DIR/config" || resource.name == "config.cerco" ||
   (action != Action::"delete" &&
-   (resource.path like "*/.git/config" || resource.path like "*/.git/config.worktree" ||
-    resource == Path::"$GIT_DIR/config.worktree" || found("configs") ||
-    ((resource.path like "*/.git/modules/*" || resource.path like "*/.git/worktrees/*" ||
-      resource in [Path::"$GIT_DIR/modules", Path::"$GIT_DIR/worktrees"]) &&
-     ["config", "config.worktree"].contains(resource.name))))
+   (found("configs") ||
+    ((resource.path like "*/.git/*" || resource in Path::"$GIT_DIR") &&
+     ["config", "config.worktree"].contains(resource.name) &&
+     !(resource.path like "*/.git/refs/*" || resource.path like "*/.git/logs/*" ||
+       resource in [Path::"$GIT_DIR/refs", Path::"$GIT_DIR/logs"]))))
 }
 unless { context.harmlessConfig }
 unless { context.sameRun && (action == Action::"delete" || catalog("repository-copiers") || found("git-unread")) };

@@ -38,7 +38,6 @@ impl Place {
     /// Notes the rights of the path and name that `request` has classified.
     #[inline(always)]
     pub fn survey<T: Table + ?Sized>(&mut self, table: &T, request: &mut Request) {
-        const PATH_GROUPS: u32 = Attribute::Path.group() | Attribute::Name.group();
         self.builtin = request.values[Attribute::Path.slot(0)];
         self.same_run = request.values[slot::SAME_RUN];
         for (right, action) in self.rights.iter_mut().zip(HELD) {
@@ -50,7 +49,7 @@ impl Place {
             let test = table.word(*at);
             // For a socket, the last right, `sameRun` speaks of its listener and not of its name.
             let is_file = (self.turn as usize) < HELD.len() - 1;
-            let known = PATH_GROUPS | if is_file { slot::group(slot::SAME_RUN) } else { 0 };
+            let known = slot::PATH_GROUPS | if is_file { slot::group(slot::SAME_RUN) } else { 0 };
             if *at != 0 && test & node::LEAF == 0 && slot::group(test as usize) & known != 0 {
                 *at = follow(table.node(*at), request);
                 return Step::Next;
@@ -89,6 +88,12 @@ impl Place {
         place.survey(table, &mut request);
         place.survey_beneath(table, &mut request, path, (0, path.len() as u32));
         place
+    }
+
+    /// Whether a file has the same rights in both places.
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn same_rights(&self, other: &Self) -> bool {
+        self.rights == other.rights
     }
 
     /// Whether every path beneath has the same outcome in both places.

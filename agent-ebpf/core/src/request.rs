@@ -98,8 +98,9 @@ impl Request {
     /// Starts a string that arrives in pieces.
     #[inline(always)]
     pub fn begin<T: Table + ?Sized>(&mut self, table: &T, attribute: Attribute) {
+        const SHIFT: u32 = (header::CASELESS_STARTS - header::STARTS) as u32;
         let is_resource = matches!(attribute, Attribute::Path | Attribute::Name);
-        let shift = if is_resource { self.values[slot::STARTS_SHIFT] } else { 0 };
+        let shift = if is_resource { self.values[slot::IGNORES_CASE] * SHIFT } else { 0 };
         for lane in 0..LANES {
             let slot = attribute.slot(lane);
             self.values[slot] = table.word((header::STARTS + slot) as u32 + shift);
@@ -221,11 +222,10 @@ impl Request {
     /// Sets a file's [`context`] bits. Call it before the path is scanned.
     #[inline(always)]
     pub fn set_context(&mut self, bits: u8) {
-        const SHIFT: u32 = (header::CASELESS_STARTS - header::STARTS) as u32;
         let has = |bit: u8| u32::from((bits & bit) / bit);
         self.values[slot::SAME_RUN] = has(context::SAME_RUN);
         self.values[slot::HARMLESS_CONFIG] = has(context::HARMLESS_CONFIG);
-        self.values[slot::STARTS_SHIFT] = has(context::IGNORES_CASE) * SHIFT;
+        self.values[slot::IGNORES_CASE] = has(context::IGNORES_CASE);
     }
 }
 

@@ -19,8 +19,8 @@
 //! held apart in audit mode. [`Attribute::Argument`] has one lane at most; the class of each
 //! argument is a bit in [`slot::ARGUMENTS`], and class 0 is every argument that no rule names.
 //!
-//! The lanes of the path and the name have a second start, [`header::CASELESS_STARTS`], for a file
-//! whose filesystem ignores case. From there, a pattern that denies matches in every spelling.
+//! For a file whose filesystem ignores case, the path and the name start from
+//! [`header::CASELESS_STARTS`]. That list has more lanes, which match in every spelling.
 //!
 //! # Diagrams
 //!
@@ -114,10 +114,10 @@ pub mod slot {
     pub const SAME_RUN: usize = PROTOCOL + LANES;
     /// 0 or 1.
     pub const HARMLESS_CONFIG: usize = SAME_RUN + 1;
-    /// No diagram tests it: how far the starts for this path lie past [`super::header::STARTS`].
-    pub const STARTS_SHIFT: usize = SAME_RUN + 2;
     /// A bit per mark.
     pub const MARKS: usize = SAME_RUN + LANES;
+    /// 0 or 1. Diagrams test it first.
+    pub const IGNORES_CASE: usize = MARKS + LANES;
     /// From here to the end, a bit per argument class.
     pub const ARGUMENTS: usize = 128;
     /// How many slots a request has.
@@ -128,6 +128,9 @@ pub mod slot {
         1 << (slot % COUNT / LANES)
     }
 
+    /// The groups that say where the resource is.
+    pub const PATH_GROUPS: u32 =
+        Attribute::Path.group() | Attribute::Name.group() | group(IGNORES_CASE);
     /// The groups that depend on the caller's program.
     pub const PROGRAM_GROUPS: u32 = Attribute::ProgramPath.group() | Attribute::ProgramName.group();
     /// The groups that depend on an exec's arguments.
@@ -147,7 +150,7 @@ pub mod header {
     pub const ROOTS: usize = STARTS + Attribute::COUNT * LANES;
     /// Per action, the root of its rights; 0 for actions on endpoints.
     pub const RIGHTS: usize = ROOTS + Action::COMPILED * DIAGRAMS;
-    /// The other start states of the path and the name.
+    /// The other lists of start states of the path and the name.
     pub const CASELESS_STARTS: usize = RIGHTS + Action::COMPILED;
     /// 1 if any rule asks whether the run made a file.
     pub const FILES_TEST_SAME_RUN: usize = CASELESS_STARTS + 2 * LANES;

@@ -17,10 +17,8 @@ use crate::scratch::{CACHED_OUTCOMES, Classes, MAX_DECISIONS, Program, Scratch};
 use crate::task::{self, Caller};
 
 /// The slot groups that make up the key of a cached outcome.
-const KEYED_GROUPS: u32 = Attribute::Path.group()
-    | Attribute::Name.group()
-    | slot::group(slot::SAME_RUN)
-    | slot::group(slot::MARKS);
+const KEYED_GROUPS: u32 =
+    slot::PATH_GROUPS | slot::group(slot::SAME_RUN) | slot::group(slot::MARKS);
 
 const _: () = assert!(Attribute::Name.slot(0) == LANES, "the name's lanes follow the path's");
 
@@ -155,14 +153,15 @@ impl Authorizer {
     }
 
     /// Leaves the table's outcome in the request. It is cached if nothing but the path's classes,
-    /// `sameRun` and the marks led to it, so that the next such file needs no walk through the diagrams.
+    /// its context and the marks led to it, so that the next such file needs no walk through the diagrams.
     #[inline(never)]
     fn evaluate(&mut self, action: u32) {
         let scratch = &mut *self.scratch;
         let marks = scratch.marks | scratch.gained;
         let version = self.table.word(header::VERSION as u32);
-        let same_run = scratch.request.values[slot::SAME_RUN];
-        let key = u64::from(version << 5 | same_run << 4 | action) << 32 | u64::from(marks);
+        let values = &scratch.request.values;
+        let context = values[slot::IGNORES_CASE] << 1 | values[slot::SAME_RUN];
+        let key = u64::from(version << 6 | context << 4 | action) << 32 | u64::from(marks);
         // SAFETY: the values start a request, which is aligned to words.
         let classes = unsafe { &*scratch.request.values.as_ptr().cast::<Classes>() };
         let mixed = classes[0].wrapping_add(classes[LANES / 2] << 16).wrapping_add(key >> 8);

@@ -131,7 +131,7 @@ pub type Classes = [u64; LANES];
 pub struct CachedOutcome {
     /// The run's secret.
     pub run: u64,
-    /// The table's version, `sameRun`, the action and the marks.
+    /// The table's version, the context, the action and the marks.
     pub key: u64,
     pub classes: Classes,
     pub outcome: Outcome,

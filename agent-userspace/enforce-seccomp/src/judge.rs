@@ -2,11 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cerco_core::event::{FileContext, ProcessId, Resource, Rules, Verdict};
-use cerco_core::table::{LANES, Table, header, slot};
+use cerco_core::event::{ProcessId, Resource, Rules, Verdict};
+use cerco_core::table::{Table, header, slot};
 use cerco_core::{Action, Builtin, Outcome, Request, decide};
 use cerco_enforce::Operation;
 use cerco_linux::is_casefolded;
@@ -120,24 +120,21 @@ impl Call<'_> {
     /// `pending` are marks that the run is about to gain.
     fn ask_holding(&self, pending: u32, action: Action, resource: Resource) -> Result<Ruling> {
         let ruling = self.ask_as_given(pending, action, resource)?;
+        let mut other = ruling.resource.clone();
         let (Resource::File { path, context } | Resource::Program { path, context, .. }) =
-            &ruling.resource
+            &mut other
         else {
             return Ok(ruling);
         };
-        // Looking for a casefolded folder is slow, and few paths have another spelling's rights.
-        if context.ignores_case
-            || ruling.verdict == Verdict::Deny
-            || !spelling_matters(self.table(), path, *context)
-            || !is_casefolded(Path::new(OsStr::from_bytes(path)))
-        {
+        if std::mem::replace(&mut context.ignores_case, true) || ruling.verdict == Verdict::Deny {
             return Ok(ruling);
         }
-        let mut resource = ruling.resource;
-        if let Resource::File { context, .. } | Resource::Program { context, .. } = &mut resource {
-            context.ignores_case = true;
-        }
-        self.ask_as_given(pending, action, resource)
+        // Looking for a casefolded folder is slow, and it seldom changes a verdict.
+        let path = PathBuf::from(OsStr::from_bytes(path));
+        let other = self.ask_as_given(pending, action, other)?;
+        let differs =
+            (other.verdict, other.outcome.gained) != (ruling.verdict, ruling.outcome.gained);
+        Ok(if differs && is_casefolded(&path) { other } else { ruling })
     }
 
     fn ask_as_given(&self, pending: u32, action: Action, resource: Resource) -> Result<Ruling> {
@@ -225,17 +222,6 @@ impl Call<'_> {
         let policy_version = self.table().word(header::VERSION as u32);
         Operation { process, action, resource, policy_version, marks }
     }
-}
-
-/// Whether any rule would see `path` differently in a folder that ignores case.
-pub(crate) fn spelling_matters(table: &[u32], path: &[u8], context: FileContext) -> bool {
-    let classes = |ignores_case| {
-        let mut request = Request::default();
-        request.set_context(FileContext { ignores_case, ..context }.bits());
-        request.set_path(table, path);
-        request.values.first_chunk::<{ 2 * LANES }>().copied()
-    };
-    classes(false) != classes(true)
 }
 
 /// The entry of a process's or thread's folder that `name` is at or beneath.

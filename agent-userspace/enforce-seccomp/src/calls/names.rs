@@ -16,7 +16,6 @@ use super::reply::{DONE, Reply};
 use crate::caller::Call;
 use crate::errno::Result;
 use crate::git_config::{Harmless, is_commit};
-use crate::judge::spelling_matters;
 use crate::naming::{Area, Name};
 use crate::object::Facts;
 use crate::procfs;
@@ -196,8 +195,11 @@ fn check_move(call: &Call, old: &Name, new: &Name, object: &Facts) -> Result<()>
     };
     let table = call.table();
     let place = |name: &Name| {
-        let needed = kind == Kind::Folder || spelling_matters(table, &name.path, name.context);
-        Place::of(table, &name.path, if needed { with_spelling(name) } else { name.context.bits() })
+        let place = |bits| Place::of(table, &name.path, bits);
+        let (given, folded) =
+            (place(name.context.bits()), place(name.context.bits() | IGNORES_CASE));
+        let may_differ = kind == Kind::Folder || !given.same_rights(&folded);
+        if may_differ && with_spelling(name) & IGNORES_CASE != 0 { folded } else { given }
     };
     let (from, to) = (place(old), place(new));
     if old.area == Area::Unnameable || !from.builtins_let_move(&to, kind) {

@@ -143,22 +143,18 @@ impl Automaton {
         automaton
     }
 
-    /// Like this one, but a first byte of 0 is passed over, and `other` then takes its place if it
-    /// is given. Both have the same classes.
-    pub(super) fn with_second_start(&self, other: Option<&Self>) -> Self {
-        let mut both = Self::with_classes(self.classes.clone());
-        let second = 1 + other.map_or(0, |_| self.len() as State);
-        both.edges.push((0, second));
-        let edges = self.edges(0).iter().filter(|edge| edge.0 != 0);
-        both.edges.extend(edges.map(|&(byte, to)| (byte, to + 1)));
-        both.end_row(self.default(0) + 1, self.class(0));
-        for (part, first) in [(self, 1)].into_iter().chain(other.map(|other| (other, second))) {
-            for state in part.states() {
-                both.edges.extend(part.edges(state).iter().map(|&(byte, to)| (byte, to + first)));
-                both.end_row(part.default(state) + first, part.class(state));
-            }
+    /// Takes ASCII capitals as it takes small letters. It must have no edge for any.
+    pub(super) fn with_capitals(self) -> Self {
+        let mut both = Self::with_classes(Vec::new());
+        for state in self.states() {
+            let (start, edges) = (both.edges.len(), self.edges(state));
+            let letters = edges.iter().filter(|edge| edge.0.is_ascii_lowercase());
+            both.edges.extend(letters.map(|&(byte, to)| (byte.to_ascii_uppercase(), to)));
+            both.edges.extend(edges);
+            both.edges[start..].sort_unstable();
+            both.end_row(self.default(state), self.class(state));
         }
-        both
+        Self { classes: self.classes, ..both }
     }
 
     /// Runs all of `parts` at once, unless that takes more than `most_words`.

@@ -9,16 +9,20 @@ use crate::limits;
 use crate::meaning::Field;
 
 /// A value of the request, in the order that diagrams test them. The kernel needs path and name
-/// first, and learns from the late place of port and arguments whether they made a difference.
+/// first and then the file's context, and learns from the late place of port and arguments whether
+/// they made a difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Variable {
-    /// The class that a lane gives to a string.
+    IgnoresCase,
+    /// The class that a lane gives to the resource's path or name.
+    Place(Field, usize),
+    SameRun,
+    HarmlessConfig,
+    /// The class that a lane gives to another string.
     Text(Field, usize),
     Family,
     Address(usize),
     Protocol,
-    SameRun,
-    HarmlessConfig,
     Mark(usize),
     Port,
     CommandLine(usize),
@@ -28,7 +32,11 @@ pub(crate) enum Variable {
 
 impl Variable {
     pub(crate) fn lane(field: Field, lane: usize) -> Self {
-        if field == Field::CommandLine { Self::CommandLine(lane) } else { Self::Text(field, lane) }
+        match field {
+            Field::Path | Field::Name => Self::Place(field, lane),
+            Field::CommandLine => Self::CommandLine(lane),
+            _ => Self::Text(field, lane),
+        }
     }
 }
 

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::automaton::{Automaton, State};
 use super::diagram::{Diagrams, Id, Node, Variable};
-use super::spelling::CASELESS;
 use crate::meaning::Field;
 
 /// How far behind the latest row a search for room starts.
@@ -44,13 +43,16 @@ pub(super) fn attribute(field: Field) -> Option<Attribute> {
 /// The slot that holds `variable`, and its bit there if it is only one.
 pub(super) fn place(variable: Variable) -> Option<(usize, Option<usize>)> {
     Some(match variable {
-        Variable::Text(field, lane) => (attribute(field)?.slot(lane), None),
+        Variable::Place(field, lane) | Variable::Text(field, lane) => {
+            (attribute(field)?.slot(lane), None)
+        }
         Variable::CommandLine(lane) => (Attribute::CommandLine.slot(lane), None),
         Variable::Family => (slot::FAMILY, None),
         Variable::Address(word) => (slot::ADDRESS + word, None),
         Variable::Protocol => (slot::PROTOCOL, None),
         Variable::SameRun => (slot::SAME_RUN, None),
         Variable::HarmlessConfig => (slot::HARMLESS_CONFIG, None),
+        Variable::IgnoresCase => (slot::IGNORES_CASE, None),
         Variable::Port => (slot::PORT, None),
         Variable::Mark(bit) => (slot::MARKS, Some(bit)),
         Variable::Argument(class) => (slot::ARGUMENTS + class / 32, Some(class % 32)),
@@ -70,10 +72,10 @@ impl Emitter {
         }
     }
 
-    /// Adds the automaton of `slot`. All of them must come before any diagram.
+    /// Adds the automaton of `slot`, which only files that ignore case may need. All of them must come before any diagram.
     pub(super) fn automaton(
         &mut self,
-        slot: usize,
+        (slot, caseless): (usize, bool),
         automaton: &Automaton,
         class: impl Fn(u32) -> u32,
         equivalence: &[u32],
@@ -98,9 +100,11 @@ impl Emitter {
                 self.words[(rows[state as usize] + symbol) as usize] = entry(symbol, value);
             }
         }
-        self.words[header::STARTS + slot] = target(0);
         if slot < Attribute::Name.slot(LANES) {
-            self.words[header::CASELESS_STARTS + slot] = target(automaton.next(0, CASELESS));
+            self.words[header::CASELESS_STARTS + slot] = target(0);
+        }
+        if !caseless {
+            self.words[header::STARTS + slot] = target(0);
         }
         Some(())
     }

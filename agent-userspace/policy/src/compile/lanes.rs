@@ -7,7 +7,7 @@ use cerco_core::table::WORDS;
 use super::automaton::Automaton;
 use super::overflow::{Overflow, Resource};
 use super::pack::{Part, pack};
-use super::spelling::Spelling;
+use super::spelling;
 use crate::limits;
 use crate::meaning::Pattern;
 
@@ -19,7 +19,8 @@ const ATTEMPTS: [(usize, bool); 3] = [(16 << 10, false), (16 << 10, true), (110 
 pub(super) struct Language<'a> {
     pub(super) number: u32,
     pub(super) patterns: &'a [Pattern],
-    pub(super) spelling: Spelling,
+    /// Whether it has every spelling of them.
+    pub(super) caseless: bool,
     pub(super) rule: usize,
     /// Shared by languages whose rules are alike in all else.
     pub(super) family: Option<u32>,
@@ -36,8 +37,8 @@ pub(super) struct Lanes {
 impl Language<'_> {
     fn automata(&self, anchored: bool) -> impl Iterator<Item = Automaton> {
         let patterns = self.patterns.iter().filter(move |each| each.is_anchored() == anchored);
-        let special = (!anchored).then(|| self.spelling.special(self.number)).flatten();
-        patterns.map(|pattern| self.spelling.automaton(pattern, self.number)).chain(special)
+        let make = if self.caseless { spelling::automaton } else { Automaton::of_pattern };
+        patterns.map(move |pattern| make(pattern, self.number))
     }
 }
 
@@ -54,8 +55,14 @@ pub(super) fn lanes(languages: &[Language], most: usize) -> Result<Lanes, Overfl
     drop(anchored);
     let trie = Part { weight: trie.words(), value: trie, rule: longest.rule };
     let mut rule = longest.rule;
-    for (allowance, by_family) in ATTEMPTS {
+    // Few files need the caseless lanes, so they are joined only where that is cheap or needed.
+    for (allowance, by_family) in longest.caseless.then_some((0, false)).into_iter().chain(ATTEMPTS)
+    {
         match add_floating(&trie, languages, most, allowance, by_family) {
+            Ok(automata) if longest.caseless => {
+                let automata = automata.into_iter().map(Automaton::with_capitals).collect();
+                return Ok(Lanes { automata, by_family });
+            }
             Ok(automata) => return Ok(Lanes { automata, by_family }),
             Err(blamed) => rule = blamed,
         }

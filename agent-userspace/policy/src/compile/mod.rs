@@ -182,7 +182,8 @@ impl Compiler<'_> {
                     _ => Vec::new(),
                 };
                 let slot = attribute(*field)?.slot(lane);
-                emitter.automaton(slot, automaton, |class| class, &equivalence)?;
+                let caseless = self.space.first_caseless.get(field).is_some_and(|it| lane >= *it);
+                emitter.automaton((slot, caseless), automaton, |class| class, &equivalence)?;
             }
         }
         if !self.space.arguments.is_empty() {
@@ -191,7 +192,7 @@ impl Compiler<'_> {
                 .collect();
             let trie = Automaton::product(&Vec::from_iter(&literals), WORDS)?;
             let class = |class: u32| trie.classes[class as usize].first().copied().unwrap_or(0);
-            emitter.automaton(Attribute::Argument.slot(0), &trie, class, &[])?;
+            emitter.automaton((Attribute::Argument.slot(0), false), &trie, class, &[])?;
         }
         for (action, roots) in roots.iter().enumerate() {
             for (index, root) in roots.iter().enumerate() {
@@ -215,7 +216,7 @@ impl Compiler<'_> {
     fn equivalence(&self, lane: usize, automaton: &Automaton) -> Vec<u32> {
         let rights: Vec<Id> = self.rights.iter().flatten().copied().collect();
         let tests: Vec<_> = (self.space.diagrams.branches(&rights))
-            .filter(|(variable, _)| *variable == Variable::Text(Field::Path, lane))
+            .filter(|(variable, _)| *variable == Variable::Place(Field::Path, lane))
             .collect();
         if automaton.classes.len() * tests.len() > limits::STEPS {
             // Telling more states apart is safe: at worst a folder is copied instead of moved.

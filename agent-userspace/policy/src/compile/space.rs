@@ -11,11 +11,19 @@ use super::diagram::{Diagrams, Id, Leaf, NO, Node, Operation, Variable, YES};
 use super::families::Families;
 use super::lanes::{Lanes, Language, lanes};
 use super::overflow::{Overflow, Resource};
-use super::spelling::Spelling;
+use super::spelling;
 use crate::meaning::{Field, Formula, Meaning, Members, Network, Pattern, Shape, Test};
 
-/// A string, whether the built-in lane scans it, and the patterns and their spelling.
-type LanguageKey<'a> = (Field, bool, &'a [Pattern], Spelling);
+/// The lanes that scan a string, in their order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Group {
+    Builtin,
+    Plain,
+    /// Only for a file whose filesystem ignores case.
+    Caseless,
+}
+
+type LanguageKey<'a> = (Field, Group, &'a [Pattern]);
 
 pub(crate) struct Space<'a> {
     pub(crate) diagrams: Diagrams,
@@ -25,32 +33,27 @@ pub(crate) struct Space<'a> {
     pub(crate) marks: &'a [String],
     /// Whether any lane made use of families.
     pub(super) by_family: bool,
-    /// Whether patterns follow the spellings of a filesystem that ignores case.
+    /// Where a string's [`Group::Caseless`] lanes begin.
+    pub(super) first_caseless: BTreeMap<Field, usize>,
+    /// Whether there are such lanes. Without them, every path that needs them is ambiguous.
     caseless: bool,
     argument_classes: FxHashMap<&'a str, usize>,
     languages: FxHashMap<LanguageKey<'a>, Id>,
 }
 
-/// The language that a test asks about. `holds` is whether it counts towards satisfying its rule.
-fn language<'a>(
-    test: &'a Test,
-    holds: bool,
-    rule: &Meaning,
-    caseless: bool,
-) -> Option<LanguageKey<'a>> {
-    let (field, patterns) = match test {
-        Test::Text(field, patterns) => (*field, patterns),
-        Test::Ambiguous if caseless => return Some((Field::Path, false, &[], Spelling::Ambiguous)),
-        Test::Ambiguous => return Some((Field::Path, true, &[], Spelling::Every)),
-        _ => return None,
-    };
+fn group(field: Field, rule: &Meaning) -> Group {
+    if field == Field::Path && rule.flags & leaf::BUILTIN != 0 {
+        Group::Builtin
+    } else {
+        Group::Plain
+    }
+}
+
+/// Whether a test must match every spelling, since a match takes rights away or adds a mark.
+/// `holds` is whether a match counts towards satisfying the rule.
+fn needs_every_spelling(field: Field, holds: bool, rule: &Meaning) -> bool {
     let denies = holds == (rule.flags & leaf::FORBID != 0);
-    let spelling = match field {
-        Field::Path | Field::Name if caseless && (denies || rule.mark.is_some()) => Spelling::Any,
-        Field::Path | Field::Name if caseless => Spelling::Exact,
-        _ => Spelling::Unused,
-    };
-    Some((field, field == Field::Path && rule.flags & leaf::BUILTIN != 0, patterns, spelling))
+    matches!(field, Field::Path | Field::Name) && (denies || rule.mark.is_some())
 }
 
 impl<'a> Space<'a> {
@@ -77,20 +80,25 @@ impl<'a> Space<'a> {
             arguments: Vec::new(),
             marks,
             by_family: false,
+            first_caseless: BTreeMap::new(),
             caseless,
             argument_classes: FxHashMap::default(),
             languages: FxHashMap::default(),
         };
-        let mut languages: BTreeMap<(Field, bool), Vec<Language>> = BTreeMap::new();
+        let mut languages: BTreeMap<(Field, Group), Vec<Language>> = BTreeMap::new();
         for (rule, meaning) in rules.into_iter().enumerate() {
             let mut note = |test: &'a Test, holds| match test {
-                _ if let Some(key) = language(test, holds, meaning, caseless) => {
-                    let (field, builtin, patterns, spelling) = key;
-                    if space.languages.insert(key, NO).is_none() {
-                        let known = languages.entry((field, builtin)).or_default();
-                        let family = families.get(&(field, patterns)).copied().flatten();
-                        let number = known.len() as u32;
-                        known.push(Language { number, patterns, spelling, rule, family });
+                Test::Text(field, patterns) => {
+                    let more = caseless && needs_every_spelling(*field, holds, meaning);
+                    for group in
+                        [group(*field, meaning)].into_iter().chain(more.then_some(Group::Caseless))
+                    {
+                        if space.languages.insert((*field, group, patterns), NO).is_none() {
+                            let known = languages.entry((*field, group)).or_default();
+                            let family = families.get(&(*field, &patterns[..])).copied().flatten();
+                            let (number, caseless) = (known.len() as u32, group == Group::Caseless);
+                            known.push(Language { number, patterns, caseless, rule, family });
+                        }
                     }
                 }
                 Test::Has(Members::Arguments, text) => space.note_argument(text),
@@ -106,15 +114,30 @@ impl<'a> Space<'a> {
                 return Err(Overflow { resource: Resource::Arguments, rule });
             }
         }
-        let builtin = languages.remove(&(Field::Path, true)).unwrap_or_default();
-        space.add_lanes(Field::Path, true, &builtin, 1)?;
+        let builtin = languages.remove(&(Field::Path, Group::Builtin)).unwrap_or_default();
+        space.add_lanes(Field::Path, Group::Builtin, &builtin, 1)?;
         if builtin.is_empty() {
             space
                 .lanes
                 .insert(Field::Path, Automaton::product(&[], usize::MAX).into_iter().collect());
         }
-        for ((field, _), languages) in languages {
-            space.add_lanes(field, false, &languages, LANES - usize::from(field == Field::Path))?;
+        for ((field, group), languages) in languages {
+            let taken = space.lanes.get(&field).map_or(0, Vec::len);
+            let left = LANES - taken;
+            if left == 0 {
+                return Err(Overflow { resource: Resource::Lanes, rule: 0 });
+            }
+            space.first_caseless.extend((group == Group::Caseless).then_some((field, taken)));
+            space.add_lanes(field, group, &languages, left)?;
+        }
+        if caseless {
+            // Its rows are wide, so it is joined to no other.
+            let lanes = space.lanes.entry(Field::Path).or_default();
+            space.first_caseless.entry(Field::Path).or_insert(lanes.len());
+            lanes.push(spelling::ambiguous());
+            if lanes.len() > LANES {
+                return Err(Overflow { resource: Resource::Lanes, rule: 0 });
+            }
         }
         Ok(space)
     }
@@ -135,7 +158,7 @@ impl<'a> Space<'a> {
     fn add_lanes(
         &mut self,
         field: Field,
-        builtin: bool,
+        group: Group,
         languages: &[Language<'a>],
         most: usize,
     ) -> Result<(), Overflow> {
@@ -155,7 +178,7 @@ impl<'a> Space<'a> {
             }
         }
         for (language, test) in languages.iter().zip(tests) {
-            self.languages.insert((field, builtin, language.patterns, language.spelling), test);
+            self.languages.insert((field, group, language.patterns), test);
         }
         self.lanes.entry(field).or_default().extend(automata);
         Ok(())
@@ -185,9 +208,23 @@ impl<'a> Space<'a> {
     fn test(&mut self, test: &'a Test, holds: bool, rule: &Meaning) -> Option<Id> {
         let (variable, range) = match test {
             Test::Principal(holds) => return Some(if *holds { YES } else { NO }),
-            Test::Text(..) | Test::Ambiguous => {
-                return self.languages.get(&language(test, holds, rule, self.caseless)?).copied();
+            Test::Text(field, patterns) => {
+                let language = |group| self.languages.get(&(*field, group, patterns)).copied();
+                let exact = language(group(*field, rule))?;
+                if !self.caseless || !needs_every_spelling(*field, holds, rule) {
+                    return Some(exact);
+                }
+                let every = language(Group::Caseless)?;
+                let exact = self.diagrams.within(Variable::IgnoresCase, [(0, 0)], exact);
+                let every = self.where_case_is_ignored(every);
+                return self.diagrams.apply(Operation::Or, exact, every);
             }
+            Test::Ambiguous if self.caseless => {
+                let last = Variable::Place(Field::Path, self.lanes.get(&Field::Path)?.len() - 1);
+                let matches = self.diagrams.within(last, [(1, u32::MAX)], YES);
+                return Some(self.where_case_is_ignored(matches));
+            }
+            Test::Ambiguous => return Some(self.where_case_is_ignored(YES)),
             Test::AddressIn(network) => return Some(self.network(*network)),
             Test::Within(set, texts) => return self.only(*set, texts),
             Test::PortAtLeast(port) => (Variable::Port, ((*port).into(), u32::MAX)),
@@ -200,6 +237,10 @@ impl<'a> Space<'a> {
             },
         };
         Some(self.diagrams.within(variable, [range], YES))
+    }
+
+    fn where_case_is_ignored(&mut self, condition: Id) -> Id {
+        self.diagrams.within(Variable::IgnoresCase, [(1, u32::MAX)], condition)
     }
 
     fn member(&self, set: Members, text: &str) -> Option<Variable> {

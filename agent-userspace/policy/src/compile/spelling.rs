@@ -10,44 +10,13 @@ use unicode_normalization::UnicodeNormalization;
 use super::automaton::{Automaton, Numbering, State};
 use crate::meaning::Pattern;
 
-/// The byte that leads from an automaton's start to its start for such files. No path holds it.
-pub(super) const CASELESS: u8 = 0;
-
-/// What a set of patterns matches on such a filesystem.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Spelling {
-    /// It is never asked.
-    Unused,
-    Exact,
-    Any,
-    /// It has no patterns, and matches the spellings that [`Self::Any`] misses.
-    Ambiguous,
-    /// It has no patterns, and matches every path there.
-    Every,
-}
-
-impl Spelling {
-    pub(super) fn automaton(self, pattern: &Pattern, language: u32) -> Automaton {
-        let exact = Automaton::of_pattern(pattern, language);
-        match self {
-            Self::Exact => exact.with_second_start(None),
-            Self::Any => {
-                exact.with_second_start(Some(&any_spelling(pattern).determinise(language)))
-            }
-            _ => exact,
-        }
+/// Accepts every spelling of what `pattern` matches that has no ASCII capital.
+pub(super) fn automaton(pattern: &Pattern, language: u32) -> Automaton {
+    let lower = pattern.to_ascii_lowercase();
+    if lower.pieces().iter().all(|piece| piece.is_ascii() && !piece.contains("ss")) {
+        return Automaton::of_pattern(&lower, language);
     }
-
-    /// The automaton of a language that has no patterns.
-    pub(super) fn special(self, language: u32) -> Option<Automaton> {
-        let caseless = match self {
-            Self::Ambiguous => ambiguous().determinise(language),
-            Self::Every => Automaton::of_rows(vec![(Vec::new(), 0, true)], language),
-            _ => return None,
-        };
-        let nothing = Automaton::of_rows(vec![(Vec::new(), 0, false)], language);
-        Some(nothing.with_second_start(Some(&caseless)))
-    }
+    any_spelling(&lower).determinise(language)
 }
 
 #[derive(Clone, Default)]
@@ -140,15 +109,8 @@ fn any_spelling(pattern: &Pattern) -> Nondeterministic {
     for (index, piece) in pieces.iter().enumerate() {
         all.node(at).loops |= index != 0;
         for (place, &letter) in piece.iter().enumerate() {
-            if letter.is_ascii() {
-                let cases = [letter.to_ascii_lowercase(), letter.to_ascii_uppercase()];
-                all.node(at).edges.extend(cases.map(|case| (case as u8, at + 1)));
-            } else {
-                spellings(letter).iter().for_each(|text| all.connect(at, text, at + 1));
-            }
-            let is_s =
-                |place: usize| piece.get(place).is_some_and(|it| it.eq_ignore_ascii_case(&'s'));
-            if is_s(place) && is_s(place + 1) {
+            spellings(letter).iter().for_each(|text| all.connect(at, text, at + 1));
+            if piece[place..].starts_with(&['s', 's']) {
                 ["ß", "ẞ"].iter().for_each(|text| all.connect(at, text, at + 2));
             }
             at += 1;
@@ -160,16 +122,20 @@ fn any_spelling(pattern: &Pattern) -> Nondeterministic {
 
 /// In each case, composed and not.
 fn spellings(letter: char) -> Vec<String> {
+    if letter.is_ascii() {
+        return vec![letter.into()];
+    }
     let upper = letter.to_uppercase().to_string();
     let mut cases =
         vec![letter.into(), letter.to_lowercase().collect(), upper.to_lowercase(), upper];
     match letter {
         'σ' | 'ς' | 'Σ' => cases.extend(["σ", "ς"].map(String::from)),
-        'ß' | 'ẞ' => cases.extend(["ẞ", "ss", "sS", "Ss", "SS"].map(String::from)),
+        'ß' | 'ẞ' => cases.extend(["ẞ".into()]),
         _ => {}
     }
     let mut all: Vec<String> =
         cases.iter().flat_map(|case| [case.nfc().collect(), case.nfd().collect()]).collect();
+    all.iter_mut().for_each(|text| text.make_ascii_lowercase());
     all.sort_unstable();
     all.dedup();
     all
@@ -204,7 +170,7 @@ const ALIAS_BLOCKS: [&[u8]; 3] = [b"\xf0\x9b\xb2", b"\xf0\x9d\x85", b"\xf3\xa0"]
 
 /// Paths with one of the [`ALIASES`], or with a part that Windows would read as another: one that
 /// ends in a dot or a space, or a short name such as `SECRET~1.TXT`.
-fn ambiguous() -> Nondeterministic {
+pub(super) fn ambiguous() -> Automaton {
     let mut all = Nondeterministic(vec![Node { loops: true, ..Node::default() }]);
     let found = all.add(1);
     (all.node(found).loops, all.node(found).accepts) = (true, true);
@@ -234,5 +200,5 @@ fn ambiguous() -> Nondeterministic {
         all.node(from).plain = Some(next);
         next
     });
-    all
+    all.determinise(0)
 }

@@ -59,7 +59,7 @@ pub(super) struct Search<'a> {
 /// The string whose examples settle `variable`.
 fn leading_field(variable: Variable) -> Option<Field> {
     match variable {
-        Variable::Text(Field::Name, _) => Some(Field::Path),
+        Variable::Place(..) => Some(Field::Path),
         Variable::Text(Field::ProgramName, _) => Some(Field::ProgramPath),
         Variable::Text(Field::Command, _) | Variable::CommandLine(_) => Some(Field::CommandLine),
         Variable::Text(field, _) => Some(field),

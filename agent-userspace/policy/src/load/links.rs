@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cerco_core::moves::UNMENTIONED_NAME;
-use cerco_core::table::{Attribute, Table, header, leaf, node, slot};
+use cerco_core::table::{Table, header, leaf, node, slot};
 use cerco_core::{Action, Request};
 
 use crate::Error;
@@ -69,7 +69,7 @@ fn is_writable(table: &[u32], folder: &Path) -> bool {
         if test & node::LEAF != 0 {
             return operand == leaf::PERMIT;
         }
-        if slot::group(test as usize) & (Attribute::Path.group() | Attribute::Name.group()) == 0 {
+        if slot::group(test as usize) & slot::PATH_GROUPS == 0 {
             return true;
         }
         at = if request.values[test as usize] >= operand { if_true } else { if_false };

@@ -62,6 +62,10 @@ impl Pattern {
         Self(std::iter::once(head).chain(self.0[1..].iter().cloned()).collect())
     }
 
+    pub(crate) fn to_ascii_lowercase(&self) -> Self {
+        Self(self.0.iter().map(|piece| piece.to_ascii_lowercase()).collect())
+    }
+
     pub(crate) fn is_exact(&self) -> bool {
         self.0.len() == 1
     }

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use cerco_core::Action;
-use cerco_core::event::Resource;
+use cerco_core::event::{FileContext, Resource};
+use cerco_core::{Action, context};
 use cerco_policy::{Error, Policy, Selection, Setting, write};
 
 use crate::{forbid, on_file, permit, policy, reads, setting};
@@ -164,7 +164,7 @@ fn a_git_file_is_believed_only_if_the_repository_points_back() {
 }
 
 #[test]
-fn git_may_write_its_config_only_in_a_new_repository() {
+fn git_may_write_a_config_unread_only_where_nothing_can_read_it() {
     let scratch = Scratch::new();
     let writes = |name: &str, program: &[u8]| {
         let selection = Selection { presets: vec!["protect-main".into()], ..Selection::default() };
@@ -173,7 +173,14 @@ fn git_may_write_its_config_only_in_a_new_repository() {
         let path = scratch.at("home/project/.git").join(name).into_os_string().into_encoded_bytes();
         policy.decide(Action::Write, &Resource::file(path), program, 0).allowed
     };
-    assert!(writes("config", b"/usr/bin/git") && !writes("config", b"/usr/bin/tee"));
+    for unread in [false, true] {
+        let setting = Setting { git_config_unread: unread, ..scratch.setting() };
+        let policy = Policy::load(&Selection::default(), &setting).unwrap();
+        let path = scratch.at("home/project/.git/config").into_os_string().into_encoded_bytes();
+        let own = Resource::File { path, context: FileContext::from_bits(context::SAME_RUN) };
+        let may = |program: &[u8]| policy.decide(Action::Write, &own, program, 0).allowed;
+        assert_eq!([may(b"/usr/bin/git"), may(b"/usr/bin/tee")], [unread, false]);
+    }
     scratch.repository("home/project/.git");
     assert!(!writes("config", b"/usr/bin/git") && writes("refs/heads/trunk", b"/usr/bin/git"));
     scratch.write("home/project/.git/refs/remotes/origin/HEAD", "ref: refs/remotes/origin/trunk\n");
@@ -218,18 +225,16 @@ fn built_in_rules_guard_cercos_files() {
 }
 
 #[test]
-fn a_home_in_a_temporary_folder_is_closed_unless_it_is_that_folder() {
+fn a_temporary_folder_is_closed_wherever_the_home_is_but_for_what_the_run_made() {
     for preset in ["workspace-write", "read-only"] {
-        for (home, path, allowed) in [
-            ("/tmp/no-home", "/tmp/no-home/a", false),
-            ("/tmp/no-home", "/tmp/a", true),
-            ("/tmp", "/tmp/a", true),
-            ("/", "/tmp/a", true),
-        ] {
+        for home in ["/tmp/no-home", "/tmp", "/"] {
             let selection = Selection { presets: vec![preset.into()], ..Selection::default() };
             let policy =
                 Policy::load(&selection, &Setting { home: home.into(), ..setting() }).unwrap();
-            assert_eq!(on_file(&policy, Action::Write, path).allowed, allowed, "{preset} {home}");
+            assert!(!on_file(&policy, Action::Write, "/tmp/no-home/a").allowed, "{preset} {home}");
+            let context = FileContext::from_bits(context::SAME_RUN);
+            let own = Resource::File { path: "/tmp/a".into(), context };
+            assert!(policy.decide(Action::Write, &own, b"/a", 0).allowed, "{preset} {home}");
         }
     }
 }

@@ -14,8 +14,6 @@ use super::places::is_spellable;
 use crate::places::{is_credential, is_habit, is_listed, runs_later};
 use crate::{Error, Result, words};
 
-/// The presets have this rule only where there is a repository already.
-const GIT_CONFIG: &str = "no-git-config";
 const MOST_EXCEPTION_BYTES: usize = 8 << 10;
 
 /// Why an operation is left for review.
@@ -45,13 +43,6 @@ impl Forbids {
     pub(super) fn alone(&self) -> String {
         let texts = self.rules.iter().map(|(_, text)| text.as_str());
         texts.chain(["permit (principal, action, resource);"]).collect::<Vec<_>>().join("\n")
-    }
-
-    /// Whether git was only setting a repository up. If so, it may do that again.
-    pub(super) fn spare_git(&mut self, objection: &Objection, event: &Event, run: &Run) -> bool {
-        let spared = objection.ids == [GIT_CONFIG] && is_habit(event, run);
-        self.rules.retain(|(id, _)| !spared || id != GIT_CONFIG);
-        spared
     }
 
     /// Grants exactly this operation on a file or socket.

@@ -171,9 +171,7 @@ impl<'a> Learner<'a> {
         } else if was_refused(event) {
             return self.exclusions.add_denied(event, run);
         }
-        let objection = objection(self.forbids_alone.of(run), event, run)
-            .filter(|objection| !self.forbids.spare_git(objection, event, run));
-        let Some(objection) = objection else {
+        let Some(objection) = objection(self.forbids_alone.of(run), event, run) else {
             match event.path() {
                 _ if event.ruling.action == Action::Resolve => return,
                 Some(path) => self.files.add(event, path, run),

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
 use cerco_core::Action;
+use cerco_core::event::Resource;
 use cerco_policy::{Effect, Policy, Rule};
 use cerco_review::{Learned, learn, replay, setting_of};
 
@@ -34,7 +35,7 @@ fn the_same_work_is_allowed_again_and_little_else() {
     let (place, none) = (Place::new(), text(""));
     let (learned, policy) = learn_from(&place, Judged::start(&place, &none, true).play(BUILD));
     assert!(
-        learned.rules <= 12 && learned.withheld.is_empty() && learned.caveats.is_empty(),
+        learned.rules <= 15 && learned.withheld.is_empty() && learned.caveats.is_empty(),
         "{}",
         learned.policy
     );
@@ -107,17 +108,19 @@ fn a_folder_is_granted_without_what_the_run_never_touched_in_it() {
 }
 
 #[test]
-fn git_may_set_a_repository_up_again_only_if_it_did_before() {
-    for (work, may) in [("write ./.git/index", false), ("write ./.git/config", true)] {
-        let (place, none) = (Place::new(), text(""));
-        let mut run = Judged::start(&place, &none, true);
-        run.script.spawn(0, 100, "/usr/bin/git");
-        let (learned, policy) = learn_from(&place, run.play(work));
-        let (action, config) = operation("write ./.git/config");
-        assert_eq!(policy.decide(action, &config, b"/usr/bin/git", 0).allowed, may);
-        assert_eq!(learned.withheld, []);
-        expect_kept_out(&policy, "write ./.git/config");
+fn only_harmless_git_settings_land_under_a_learned_policy() {
+    let (place, none) = (Place::new(), text(""));
+    let mut run = Judged::start(&place, &none, true);
+    run.script.spawn(0, 100, "/usr/bin/git");
+    let (_, policy) = learn_from(&place, run.play("write ./.git/index"));
+    for harmless in [false, true] {
+        let (action, mut config) = operation("write ./.git/config");
+        if let Resource::File { context, .. } = &mut config {
+            context.harmless_config = harmless;
+        }
+        assert_eq!(policy.decide(action, &config, b"/usr/bin/git", 0).allowed, harmless);
     }
+    expect_kept_out(&policy, "write ./.git/config");
 }
 
 #[test]
