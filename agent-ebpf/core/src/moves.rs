@@ -117,21 +117,19 @@ impl Place {
     /// Whether something here may be renamed or linked to `new`. In doubt, it may not.
     #[inline(always)]
     pub fn may_move<T: Table + ?Sized>(&self, table: &T, new: &Self, kind: Kind) -> bool {
-        // What remains of a diagram, or lies beneath a folder, may still ask who made it.
-        let changes_maker =
-            (self.same_run ^ new.same_run) & table.word(header::FILES_TEST_SAME_RUN as u32) != 0;
         for (index, action) in HELD.into_iter().enumerate() {
-            let (old, new) = (self.rights[index], new.rights[index]);
-            let is_same = old == new && (action == Action::ConnectUnix || !changes_maker);
             let applies = match action {
                 Action::ConnectUnix => kind == Kind::Socket,
                 Action::Exec => kind == Kind::File,
                 _ => true,
             };
-            if applies && !is_same && gains(table, old, new) {
+            if applies && gains(table, self.rights[index], new.rights[index]) {
                 return false;
             }
         }
+        // The rights of what lies beneath may depend on who made the folder.
+        let changes_maker =
+            (self.same_run ^ new.same_run) & table.word(header::FILES_TEST_SAME_RUN as u32) != 0;
         kind != Kind::Folder || (self.same_beneath(new) && !changes_maker)
     }
 }
@@ -140,7 +138,7 @@ impl Place {
 fn gains<T: Table + ?Sized>(table: &T, old: u32, new: u32) -> bool {
     let is_leaf = |at| table.word(at) & node::LEAF != 0;
     let permits = |at| table.word(at + 1) == leaf::PERMIT;
-    if is_leaf(new) && !permits(new) {
+    if old == new || (is_leaf(new) && !permits(new)) {
         return false;
     }
     if !is_leaf(old) || !permits(old) {

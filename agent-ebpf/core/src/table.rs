@@ -31,8 +31,8 @@
 //! satisfied forbids if there are any, else the satisfied permits; 0 is the empty set.
 //!
 //! Each action on a path has one more diagram, its *rights*: all the rules at once, with leaves
-//! that hold only the verdict ([`leaf::PERMIT`] or no flag) and the marks. It tests path and name
-//! slots before any other, and equal sub-diagrams share one offset.
+//! that hold only the verdict ([`leaf::PERMIT`] or no flag) and the marks. It tests the path, the
+//! name and their context before anything else, and equal sub-diagrams share one offset.
 
 /// The most words in a table: 4 MiB.
 pub const WORDS: usize = 1 << 20;
