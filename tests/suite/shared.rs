@@ -100,7 +100,7 @@ fn a_later_run_has_what_an_earlier_one_left_and_flags_hand_in_more() {
     scene.files(["/tmp/t-in", "~/out/", "~/other/", "~/.ssh/key"]);
     let first = "cd /tmp; echo one >t-kept; echo one >t-touched; echo logged >/dev/stdout";
     let log = scene.make("/tmp/t-log", |path| fs::File::create(path));
-    scene.guarded(&["sh", "-ec", first]).stdout(log).status().unwrap();
+    scene.guarded(&["sh", "-ec", first]).stdout(log).output().unwrap();
     assert_eq!(scene.read("/tmp/t-log"), "logged\n");
     scene.write("/tmp/t-touched", "the user's");
 
@@ -152,7 +152,8 @@ fn other_terminals_command_lines_keys_and_ipc_are_closed() {
             denied(format!("open {terminal} O_RDONLY|O_NOCTTY"), "read", &terminal),
             denied(format!("read {line}"), "read", &line).by("no-outside-command-lines"),
             allowed("read /proc/self/cmdline"),
-            denied("keyctl 10 -4 user made-up 0", "read", "keyring:"),
+            denied("keyctl 10 -4 user made-up 0", "read", "keyring:")
+                .answers(&["EACCES", "ENOKEY"]),
             denied("read /proc/keys", "read", "/proc/keys"),
             denied("mq_open theirs O_RDONLY 0 0", "read", "/dev/mqueue/theirs"),
             ipc("shmget 77 0 0".into()),

@@ -59,7 +59,7 @@ impl Scratch {
         let _ = CHANGING.insert(&self.made, Maker { cgroup: run.cgroup, opened: ring::now() }, 0);
     }
 
-    /// The name is still there until the call is done, and others may be using it.
+    /// The name is still there until the call is done, and descriptors reach the file after that.
     #[inline(always)]
     pub fn note_removed(&self, run: &Run) {
         if CHANGING.insert(&self.made, Maker { cgroup: run.cgroup, opened: 0 }, 0).is_ok() {

@@ -1,6 +1,6 @@
 //! What the run has made in shared folders, its pseudo-terminals, and its repositories.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -14,6 +14,8 @@ use crate::object::{Birth, Facts, FileId, Object};
 /// An inode's number can be used again, but its time of birth tells the two files apart.
 type Identity = (FileId, Option<Birth>);
 
+const MOST_REMOVED: usize = 2048;
+
 #[derive(Default)]
 pub(crate) struct Made(RwLock<Known>);
 
@@ -21,6 +23,8 @@ pub(crate) struct Made(RwLock<Known>);
 struct Known {
     /// By the last part of their paths.
     files: HashMap<Vec<u8>, HashSet<Identity>>,
+    /// The last to lose their names. Descriptors may still reach them.
+    removed: VecDeque<Identity>,
     /// These have no time of birth. Holding one shows when it has gone.
     terminals: HashMap<FileId, Object>,
 }
@@ -76,14 +80,11 @@ impl Made {
     }
 
     /// Whether the run made `file` or a folder above it.
-    pub(crate) fn covers(&self, path: &[u8], file: &Facts) -> bool {
+    pub(crate) fn covers(&self, path: &[u8], file: &Facts, is_deleted: bool) -> bool {
         let mut folders = (1..path.len()).filter(|&at| path[at] == b'/').map(|at| &path[..at]);
-        // A file with no links is one that only the run's descriptors still reach.
-        let is_nameless = || {
-            let parent = folders.clone().next_back().unwrap_or(b"/");
-            file.links == 0 && Facts::at(CWD, parent).is_ok_and(|it| takes_names(&it, parent))
-        };
-        self.is_own(path, file) || is_nameless() || folders.any(|folder| self.is_own_path(folder))
+        self.is_own(path, file)
+            || (is_deleted && self.read().removed.contains(&(file.id, file.born)))
+            || folders.any(|folder| self.is_own_path(folder))
     }
 
     /// Carries out `make`, and notes what is then called `name`. Nobody judges it in between.
@@ -106,6 +107,7 @@ impl Made {
         if !self.read().holds(name, file) {
             return;
         }
+        self.note_unnamed(file);
         let mut known = self.write();
         if let Some(all) = known.files.get_mut(name)
             && all.remove(&(file.id, file.born))
@@ -113,6 +115,12 @@ impl Made {
         {
             known.files.remove(name);
         }
+    }
+
+    pub(crate) fn note_unnamed(&self, file: &Facts) {
+        let removed = &mut self.write().removed;
+        removed.truncate(MOST_REMOVED - 1);
+        removed.push_front((file.id, file.born));
     }
 
     /// Notes the pseudo-terminal whose other end has just been opened.

@@ -152,7 +152,7 @@ impl Namer {
             _ => area,
         };
         let context = FileContext {
-            same_run: area == Area::Ordinary && self.made.covers(&path, &object.facts),
+            same_run: area == Area::Ordinary && self.made.covers(&path, &object.facts, deleted),
             ignores_case: mounts.ignoring_case.contains(&object.facts.mount),
             harmless_config: false,
         };

@@ -89,7 +89,6 @@ offsets! {
     inode_number: "inode.i_ino",
     inode_mode: "inode.i_mode",
     inode_flags: "inode.i_flags",
-    inode_links: "inode.i_nlink",
     inode_size: "inode.i_size",
     inode_device: "inode.i_rdev",
     proc_inode_inode: "proc_inode.vfs_inode",

@@ -140,12 +140,17 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
             return authorizer.refuse(FIRST, action as u32, builtin);
         }
         if authorizer.passes_builtins(FIRST, actions) {
-            if created != 0 && authorizer.line(FIRST).tail.context & TRACKED != 0 {
+            if is_new && authorizer.line(FIRST).tail.context & TRACKED != 0 {
                 authorizer.line(FIRST).tail.context |= SAME_RUN | OWN_NAME;
                 authorizer.scratch.request.set_same_run(true);
                 let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
                 let dentry = dentry.untyped(&mut authorizer.scratch.spare);
-                authorizer.track_name(FIRST, dentry, just(Create));
+                // A file that never had a name is like one that has lost it.
+                authorizer.track_name(
+                    FIRST,
+                    dentry,
+                    just(if created == 0 { Delete } else { Create }),
+                );
             }
             if is_new {
                 authorizer.authorize(FIRST, just(Create));

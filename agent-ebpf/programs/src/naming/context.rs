@@ -76,10 +76,7 @@ impl Authorizer {
     #[inline(never)]
     fn find_maker(&mut self, line: u32, dentry: Pointer) {
         let inode = dentry.follow(offset!(dentry_inode));
-        // A file with no links is one that only the run's descriptors still reach.
-        let is_own = inode.is_null()
-            || inode.u32(offset!(inode_links)) == 0
-            || self.scratch.is_made_by(self.run, dentry);
+        let is_own = inode.is_null() || self.scratch.is_made_by(self.run, dentry);
         let context = &mut self.scratch.lines[index::<2>(line)].tail.context;
         // Any name may be taken in a shared folder. A `.git` is the run's only once it is made.
         let is_same_run = is_own && (*context & TRACKED != 0 || !inode.is_null());

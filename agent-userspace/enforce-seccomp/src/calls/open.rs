@@ -11,6 +11,7 @@ use super::exec;
 use super::reply::Reply;
 use crate::caller::Call;
 use crate::errno::{Result, checked};
+use crate::made::takes_names;
 use crate::naming::{Area, Name};
 use crate::object::Object;
 use crate::procfs;
@@ -92,8 +93,8 @@ fn reads(flags: OFlags) -> bool {
 fn permit_access(call: &Call, name: &Name, flags: OFlags) -> Result<()> {
     let needs = [
         (Action::Create, flags.contains(OFlags::CREATE)),
-        (Action::Write, writes(flags)),
         (Action::Read, reads(flags)),
+        (Action::Write, writes(flags)),
     ];
     let parts: Vec<_> = needs.iter().filter(|need| need.1).map(|need| (need.0, name)).collect();
     call.permit_all(&parts, || Ok(()))
@@ -259,6 +260,9 @@ fn create_unnamed(call: &Call, location: &Location, flags: OFlags, mode: Mode) -
     let folder = call.find(location, flags)?;
     call.adopt_umask()?;
     let file = Object::new(rustix::fs::openat(&folder, ".", flags | OFlags::CLOEXEC, mode)?)?;
+    if takes_names(&folder.facts, &call.run.namer.name(&folder)?.path) {
+        call.run.namer.made.note_unnamed(&file.facts);
+    }
     let name = call.run.namer.name(&file)?;
     permit_access(call, &name, flags | OFlags::CREATE)?;
     Ok(file.fd)
