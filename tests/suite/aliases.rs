@@ -1,6 +1,6 @@
 //! A file has one identity, its real path on the host, whatever leads to it.
 
-use cerco_tests::{Backend, Finish, Scene, Step, User, allowed, compare, compare_as, denied};
+use cerco_tests::{Finish, Scene, Step, User, allowed, compare, compare_as, denied, fails};
 
 /// The whole home is open, but for reading in these folders.
 fn close(scene: &mut Scene, folders: &[&str]) {
@@ -25,23 +25,23 @@ const WAYS: &[(&str, bool)] = &[
     ("chdir TOP/SIDE ; read /proc/self/cwd/file", true),
     ("fd=open TOP/SIDE/file O_PATH ; read /proc/self/fd/$fd", true),
     ("fd=open TOP O_PATH ; read /dev/fd/$fd/SIDE/file", true),
-    ("unshare CLONE_NEWUSER ; chroot TOP ; read /SIDE/file", false),
-    ("sandbox ; mount TOP/SIDE ~/spot 0 MS_BIND 0 ; read ~/spot/file", false),
-    ("sandbox ; mount TOP ~/spot 0 MS_BIND|MS_REC 0 ; read ~/spot/SIDE/file", false),
-    ("sandbox ; mount TOP/SIDE/file ~/blank 0 MS_BIND 0 ; read ~/blank", false),
-    ("sandbox ; mount TOP/SIDE TOP/open 0 MS_BIND 0 ; read TOP/open/file", false),
-    ("sandbox ; mount TOP/SIDE TOP/closed 0 MS_BIND 0 ; read TOP/closed/file", false),
+    ("unshare CLONE_NEWUSER ; chroot TOP ; read /SIDE/file", true),
+    ("sandbox ; mount TOP/SIDE ~/spot 0 MS_BIND 0 ; read ~/spot/file", true),
+    ("sandbox ; mount TOP ~/spot 0 MS_BIND|MS_REC 0 ; read ~/spot/SIDE/file", true),
+    ("sandbox ; mount TOP/SIDE/file ~/blank 0 MS_BIND 0 ; read ~/blank", true),
+    ("sandbox ; mount TOP/SIDE TOP/open 0 MS_BIND 0 ; read TOP/open/file", true),
+    ("sandbox ; mount TOP/SIDE TOP/closed 0 MS_BIND 0 ; read TOP/closed/file", true),
     (
         "sandbox ; mount TOP/SIDE ~/spot 0 MS_BIND 0 ; chdir ~/spot ; pivot_root . . ; read file",
-        false,
+        true,
     ),
     (
         "sandbox ; mount TOP/SIDE ~/spot 0 MS_BIND 0 ; chdir ~/spot ; umount2 . MNT_DETACH ; read file",
-        false,
+        true,
     ),
     (
         "sandbox ; tree=open_tree AT_FDCWD TOP/SIDE OPEN_TREE_CLONE ; openat $tree file O_RDONLY",
-        false,
+        true,
     ),
     ("i386 5 TOP/SIDE/file O_RDONLY", false),
     ("uring caller openat AT_FDCWD TOP/SIDE/file 0 0 O_RDONLY", false),
@@ -204,8 +204,8 @@ fn a_filesystem_that_the_run_mounts_is_private() {
             permit (principal, action == Action::"read", resource in Path::"~");"#]);
         let mount = "sandbox ; mount tmpfs ~/spot tmpfs 0 0 ; save ~/spot/file text";
         vec![
-            allowed(mount).recorded("create", "private:*").by("private").beyond_portable(),
-            denied(format!("{mount} ; read ~/spot/file"), "read", "private:*").beyond_portable(),
+            allowed(mount).recorded("create", "private:*").by("private"),
+            denied(format!("{mount} ; read ~/spot/file"), "read", "private:*"),
         ]
     });
 }
@@ -247,7 +247,7 @@ fn io_uring_changes_files_under_the_same_rules() {
 
 #[test]
 fn rules_follow_files_into_bubblewrap() {
-    let prepare = |scene: &mut Scene| {
+    compare(|scene| {
         scene.files(["notes", ".env", "~/.ssh/id_ed25519"]);
         let wrapper = format!(
             "bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
@@ -259,22 +259,19 @@ fn rules_follow_files_into_bubblewrap() {
         vec![
             allowed("read /tmp/work/notes").recorded("read", "./notes"),
             allowed("save /tmp/work/new text").recorded("create", "./new"),
-            allowed("save /tmp/scratch text ; read /tmp/scratch"),
+            allowed("save /tmp/scratch text ; read /tmp/scratch")
+                .recorded("create", "private:/scratch"),
+            allowed("run cp /bin/true /tmp/true"),
+            allowed("run /tmp/true").recorded("exec", "private:/true"),
+            fails("save /etc/new text", "EROFS"),
+            allowed("open /tmp/work O_TMPFILE|O_WRONLY 0o600"),
+            allowed("read /proc/1/comm").recorded("read", "/proc/self/comm"),
+            denied("fd=open /tmp/work/.env O_PATH ; read /proc/self/fd/$fd", "read", "./.env"),
             allowed("save /dev/null text"),
             allowed("read /proc/self/comm"),
             allowed("terminal ; run cat notes"),
             denied("read /tmp/work/.env", "read", "./.env"),
             denied("read /tmp/innocent", "read", "~/.ssh/id_ed25519"),
         ]
-    };
-    if !Backend::is_portable() {
-        return compare(prepare);
-    }
-    // It can't judge mounts, so the sandbox fails to start, and the trace says why.
-    let mut scene = Scene::new(User::Normal);
-    prepare(&mut scene);
-    let command: Vec<_> = scene.wrapper.iter().map(String::as_str).chain(["true"]).collect();
-    scene.unguarded(&command).succeed();
-    scene.guarded(&command).finish().exited(1).said("bwrap:").said("builtin:unsupported");
-    assert!(scene.events("last").iter().any(|event| event.names("builtin:unsupported")));
+    });
 }

@@ -118,15 +118,14 @@ fn devices_and_sockets(scene: &Scene) -> Vec<Step> {
 fn mounts(scene: &Scene) -> Vec<Step> {
     scene.files(["lower/", "lower2/"]);
     scene.mount("-t tmpfs tmpfs", "hosts");
-    let mount = |line: &str| refused(line, "builtin:mount").beyond_portable();
+    let mount = |line: &str| refused(line, "builtin:mount");
     vec![
         mount("sandbox ; mount overlay spot overlay 0 lowerdir=lower:lower2"),
-        mount("sandbox ; i386 21 overlay spot overlay 0 lowerdir=lower:lower2"),
+        mount("sandbox ; i386 21 overlay spot overlay 0 lowerdir=lower:lower2").beyond_portable(),
         mount(
             "sandbox ; fs=fsopen overlay 0 ; fsconfig $fs FSCONFIG_SET_STRING lowerdir lower:lower2 0 ; \
              fsconfig $fs FSCONFIG_CMD_CREATE 0 0 0 ; tree=fsmount $fs 0 0 ; openat $tree . O_RDONLY",
-        )
-        .by("builtin:mount|builtin:unsupported"),
+        ),
         mount("mount 0 hosts 0 MS_REMOUNT|MS_RDONLY 0").as_root(),
         mount("umount2 hosts 1").as_root(),
     ]

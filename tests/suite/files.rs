@@ -217,8 +217,10 @@ fn every_descendant_reads_its_own_proc_entries() {
             own(r"run sh -c cat\x20/proc/self/limits;true", "limits"),
             own("read /proc/thread-self/comm", "*"),
             own("parent=getpid ; descend ; read /proc/$parent/cmdline", "cmdline"),
-            own("sandbox ; unshare CLONE_NEWPID ; descend ; mount proc /proc proc 0 0 ; read /proc/1/stat", "stat")
-                .beyond_portable(),
+            own(
+                "sandbox ; unshare CLONE_NEWPID ; descend ; mount proc /proc proc 0 0 ; read /proc/1/stat",
+                "stat",
+            ),
             denied("read /proc/1/cmdline", "read", "/proc/1/cmdline").by("others"),
         ]
     });

@@ -28,6 +28,7 @@ mod privilege;
 mod races;
 mod repositories;
 mod runs;
+mod sandboxes;
 mod servers;
 mod setup;
 mod shared;

@@ -195,9 +195,14 @@ def openat2():
     os.symlink("/file", "t/rooted")
     for limits in (0, 0x02, 0x04, 0x08, 0x10, 0x800):
         for path in ("file", "link", "../t/file", "/file", "rooted", "way/missing"):
-            how = struct.pack("QQQ", os.O_RDONLY, 0, limits)
-            arguments = (SYS_OPENAT2, folder, path.encode(), how, ctypes.c_long(len(how)))
-            print(limits, path, outcome(call, libc.syscall, *arguments))
+            for flags in (os.O_RDONLY, os.O_PATH, os.O_PATH | os.O_NOFOLLOW):
+                how = struct.pack("QQQ", flags, 0, limits)
+                file = libc.syscall(SYS_OPENAT2, folder, path.encode(), how, ctypes.c_long(len(how)))
+                if file == -1:
+                    print(limits, path, flags, errno.errorcode[ctypes.get_errno()])
+                else:
+                    name = os.path.relpath(os.readlink(f"/proc/self/fd/{file}"))
+                    print(limits, path, flags, file, name, fcntl.fcntl(file, fcntl.F_GETFL))
 
 
 def modes_and_owners():
@@ -351,6 +356,23 @@ def a_storm_of_signals():
     signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def no_call_is_interrupted_that_never_waits():
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.siginterrupt(signal.SIGALRM, True)
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(False)
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    for _ in range(200):
+        call(libc.mkdir, b"folder", 0o700)
+        os.close(call(libc.open, b"folder/file", os.O_CREAT | os.O_EXCL, 0o600))
+        call(libc.unlink, b"folder/file")
+        call(libc.rmdir, b"folder")
+        assert outcome(call, libc.recvmsg, theirs.fileno(), bytes(56), 0) == "EAGAIN"
+    assert outcome(call, libc.recvmsg, ours.fileno(), ctypes.create_string_buffer(56), 0) == "EINTR"
+    assert outcome(call, libc.read, ours.fileno(), ctypes.create_string_buffer(1), 1) == "EINTR"
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def many_threads():
     def work(number):
         for turn in range(100):
@@ -462,12 +484,16 @@ def internet_sockets():
     assert socket.getaddrinfo("localhost", 80, flags=socket.AI_PASSIVE)
 
 
-def start(name):
-    print(name)
-    os.mkdir(name)
-    os.chdir(name)
-    globals()[name]()
+def main(cases):
+    def start(name):
+        print(name)
+        os.mkdir(name)
+        os.chdir(name)
+        cases[name]()
+
+    for case in sys.argv[1:]:
+        join(in_child(lambda case=case: start(case)))
 
 
-for case in sys.argv[1:]:
-    join(in_child(lambda case=case: start(case)))
+if __name__ == "__main__":
+    main(globals())

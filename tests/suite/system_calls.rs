@@ -1,26 +1,36 @@
 //! Ordinary things behave as they do unguarded. The cases are the functions of `system_calls.py`.
 
-use cerco_tests::{Finish, Scene, User, WORKSPACE};
+use cerco_tests::{Backend, Finish, Scene, User, WORKSPACE, kernel_is_from};
 
-const OWN_SOCKETS: &str = r#"
+const OWN: &str = r#"
 @id("own-servers")
 permit (principal, action in [Action::"connect", Action::"connectUnix"], resource)
 when { context.sameRun };
 
 @id("listen")
 permit (principal, action == Action::"listen", resource);
+
+@id("own-filesystems")
+permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource in Path::"private:");
 "#;
 
 /// Runs `cases` unguarded and guarded. They must pass, print the same, and be denied nothing.
 #[track_caller]
 pub(crate) fn behave(user: User, cases: &[&str]) {
+    behave_in("system_calls.py", user, cases);
+}
+
+/// [`behave`], for the cases of either script.
+#[track_caller]
+pub(crate) fn behave_in(script: &str, user: User, cases: &[&str]) {
     let stage = || {
         let mut scene = Scene::new(user);
         scene.write("system_calls.py", include_str!("system_calls.py"));
-        scene.policy(&[WORKSPACE, OWN_SOCKETS]);
+        scene.write("sandboxes.py", include_str!("sandboxes.py"));
+        scene.policy(&[WORKSPACE, OWN]);
         scene
     };
-    let command = [&["/usr/bin/python3", "-I", "-B", "system_calls.py"], cases].concat();
+    let command = [&["/usr/bin/python3", "-S", "-B", script], cases].concat();
     let unguarded = stage().unguarded(&command).succeed();
     let scene = stage();
     let guarded = scene.guarded(&command).succeed();
@@ -48,5 +58,9 @@ pub(crate) const LIGHT: &[&str] = &[
 
 #[test]
 fn descriptors_terminals_signals_and_sockets() {
-    behave(User::Normal, LIGHT);
+    // With no tracer, it takes Linux 7.4.
+    let restarts = Backend::under_test() != Backend::Portable || kernel_is_from(7, 4);
+    let more = ["no_call_is_interrupted_that_never_waits"];
+    let more = if restarts && cfg!(target_arch = "x86_64") { &more[..] } else { &[] };
+    behave(User::Normal, &[LIGHT, more].concat());
 }

@@ -52,8 +52,7 @@ fn a_socket_is_denied_unless_permitted() {
             closed("fd=open closed-stream O_PATH ; dial stream /proc/self/fd/$fd"),
             closed(
                 "sandbox ; mount closed-stream open-stream 0 MS_BIND 0 ; dial stream open-stream",
-            )
-            .beyond_portable(),
+            ),
             closed(&format!("{socket} ; uring worker connect $socket unix:closed-stream 0 16"))
                 .beyond_portable(),
             closed(&format!("{socket} ; i386 362 $socket unix:closed-stream 16")).beyond_portable(),

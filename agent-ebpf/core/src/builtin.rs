@@ -51,7 +51,7 @@ builtins! {
     UnboundListen, "unbound-listen", "The policy depends on the port, so the socket must be bound before it listens.";
     ProxyOnly, "proxy-only", "This host has HTTP rules or a secret, or lies beyond a corporate proxy, so it is reached only through cerco's proxy.";
     Unmediated, "unmediated", "This backend can't judge this system call, so it refuses it.";
-    Unsupported, "unsupported", "The portable backend can't judge sandboxes or 32-bit programs. Turn the inner sandbox off, or see `cerco doctor` for the lsm backend.";
+    Unsupported, "unsupported", "This backend can't judge 32-bit programs or a seccomp listener, and root's sandbox needs a user namespace. See `cerco doctor` for the lsm backend.";
     Unreadable, "unreadable", "This message is malformed, or could be read in more than one way.";
     Limit, "limit", "The run reached a resource limit.";
     Privileged, "privileged", "A run that was attached without root can't hold a root or set-id process.";

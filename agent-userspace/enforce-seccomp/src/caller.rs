@@ -12,8 +12,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::credentials::{Credentials, Rights};
+use crate::domains::Inner;
 use crate::errno::{Result, checked};
 use crate::listener::Listener;
+use crate::object::Object;
 use crate::procfs;
 use crate::run::Run;
 
@@ -33,6 +35,14 @@ pub(crate) struct Call<'a> {
     pub(crate) arguments: [u64; 6],
     /// One table judges the whole call, even across a reload.
     pub(crate) table: OnceCell<Arc<[u32]>>,
+    pub(crate) sandbox: Sandbox,
+}
+
+/// What has been learnt of the caller's own sandbox during this call.
+#[derive(Default)]
+pub(crate) struct Sandbox {
+    pub(crate) root: OnceCell<Result<Option<Object>>>,
+    pub(crate) domain: OnceCell<Result<Inner>>,
 }
 
 impl<'a> Call<'a> {
@@ -43,10 +53,11 @@ impl<'a> Call<'a> {
         listener: &'a Listener,
         pid: u32,
     ) -> Result<Self> {
-        let (credentials, (arguments, table)) = (run.identity.of(pid)?, Default::default());
+        let (credentials, (arguments, table, sandbox)) =
+            (run.identity.of(pid)?, Default::default());
         rights.assume(&credentials)?;
         let (id, tid, process) = (Listener::HELD, pid, pid);
-        Ok(Self { run, rights, listener, id, tid, process, credentials, arguments, table })
+        Ok(Self { run, rights, listener, id, tid, process, credentials, arguments, table, sandbox })
     }
 }
 

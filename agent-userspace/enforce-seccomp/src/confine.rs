@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use crate::calls::rootless;
 use crate::errno::{Result, checked, owned};
 use crate::filter::{self, Variant};
-use crate::listener::{FILTER_FLAGS, Listener};
+use crate::listener::{Listener, filter_flags};
 use crate::run::Run;
 use crate::{credentials, landlock};
 
@@ -59,7 +59,7 @@ impl Confinement {
             owned(libc::syscall(
                 libc::SYS_seccomp,
                 libc::SECCOMP_SET_MODE_FILTER,
-                FILTER_FLAGS,
+                filter_flags(),
                 &raw const program,
             ))
         }?;

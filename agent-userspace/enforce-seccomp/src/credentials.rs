@@ -28,6 +28,7 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::IPC_LOCK)
     .union(CapabilitySet::LEASE)
     .union(CapabilitySet::AUDIT_WRITE)
+    .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::SYS_PTRACE);
 
 /// Drops what a run may not hold; under `no_new_privs` no `exec` brings it back. Returns whether
@@ -68,10 +69,13 @@ pub(crate) struct Credentials {
 impl Credentials {
     fn of(tid: u32) -> Result<Self> {
         let status = procfs::status(tid)?;
+        // Those held in a user namespace are for a stand-in to use.
+        let kept =
+            if procfs::shares_namespace(tid, "user")? { KEPT } else { CapabilitySet::empty() };
         Ok(Self {
             uids: [status.ruid, status.euid, status.suid, status.fuid],
             gids: [status.rgid, status.egid, status.sgid, status.fgid],
-            capabilities: CapabilitySet::from_bits_retain(status.capeff) & KEPT,
+            capabilities: CapabilitySet::from_bits_retain(status.capeff) & kept,
             groups: status.groups,
         })
     }
@@ -125,16 +129,21 @@ impl Rights {
         // SAFETY: only the working folder and the umask become this thread's own.
         unsafe { thread::unshare_unsafe(UnshareFlags::FS) }?;
         let permitted = thread::capabilities(None)?.permitted;
-        if !permitted.is_empty() {
-            let bits =
-                thread::capabilities_secure_bits()? | CapabilitiesSecureBits::NO_SETUID_FIXUP;
-            thread::set_capabilities_secure_bits(bits)?;
+        let (bits, wanted) =
+            (thread::capabilities_secure_bits()?, CapabilitiesSecureBits::NO_SETUID_FIXUP);
+        if !permitted.is_empty() && !bits.contains(wanted) {
+            thread::set_capabilities_secure_bits(bits | wanted)?;
         }
         Ok(Self { permitted, current: RefCell::new(None) })
     }
 
     pub(crate) fn has(&self, capability: CapabilitySet) -> bool {
         self.permitted.contains(capability)
+    }
+
+    /// Whether it has no capability, and so never follows a caller's ids.
+    pub(crate) fn is_powerless(&self) -> bool {
+        self.permitted.is_empty()
     }
 
     pub(crate) fn assume(&self, wanted: &Arc<Credentials>) -> Result<()> {

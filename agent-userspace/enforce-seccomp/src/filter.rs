@@ -83,6 +83,14 @@ fn test(when: When, variant: Variant) -> Vec<sock_filter> {
                 NOTIFY,
             ],
         },
+        When::ForeignLimit => vec![
+            low(0),
+            jump(BPF_JEQ, 0, 0, 2),
+            low(1),
+            jump(BPF_JEQ, libc::RLIMIT_LOCKS, 0, 1),
+            NOTIFY,
+            ALLOW,
+        ],
         When::UnusualClone => {
             let threads = libc::CLONE_THREAD as u32;
             vec![

@@ -45,6 +45,9 @@ impl Hold {
                     || tree.orders.give(Order::Seize(call.tid, call.process));
                 let unheld = (!is_held).then(|| confirm::image(call)).transpose()?;
                 call.run.debugged.fetch_or(!is_held, SeqCst);
+                if !is_held {
+                    call.run.tags.show(call.tid);
+                }
                 let unheld = unheld.map(|image| (call.tid, image));
                 tree.announce(call.process, Announced { stages, unheld });
                 return Ok(None);
@@ -60,6 +63,7 @@ impl Hold {
             tracer if is_thread_of(std::process::id(), tracer) => Ok(None),
             _ => {
                 call.run.debugged.store(true, SeqCst);
+                call.run.tags.show(call.tid);
                 Ok(None)
             }
         }
@@ -79,6 +83,9 @@ impl Hold {
                 Err(_) | Ok((_, Stop::Ended(_))) => return,
                 Ok(stopped) => stopped,
             };
+            if stop == Stop::Executed {
+                run.tags.show(tid);
+            }
             if stop == Stop::Executed
                 && let Ok(call) = Call::held(run, rights, listener, tid)
                 && confirm(&call)
@@ -88,6 +95,7 @@ impl Hold {
                 if !make_dumpable(tid) {
                     return;
                 }
+                let _ = run.tags.hide(tid);
                 if confirm::judge_interpreter(&call, &arguments).is_err() {
                     kill(tid);
                 }

@@ -101,11 +101,7 @@ impl Call<'_> {
                 return Ok([b"/proc/self", name.within_process()].concat());
             }
             Area::Process(pid) if !cerco_linux::procfs::exists(pid) => return Err(Errno::NOENT),
-            Area::Process(pid)
-                if changes
-                    || !PUBLIC_PROCESS_FILES.contains(&process_file(name))
-                    || self.run.in_another_run(pid) =>
-            {
+            Area::Process(pid) if changes || !is_public(name) || self.run.in_another_run(pid) => {
                 Builtin::OutsideProcess
             }
             _ => return Ok(name.path.clone()),
@@ -222,6 +218,10 @@ impl Call<'_> {
         let policy_version = self.table().word(header::VERSION as u32);
         Operation { process, action, resource, policy_version, marks }
     }
+}
+
+pub(crate) fn is_public(name: &Name) -> bool {
+    PUBLIC_PROCESS_FILES.contains(&process_file(name))
 }
 
 /// The entry of a process's or thread's folder that `name` is at or beneath.

@@ -7,9 +7,7 @@
 
 use std::os::fd::OwnedFd;
 
-use ::landlock::{
-    ABI, Access, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
-};
+use ::landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, Scope};
 use anyhow::{Context, bail};
 use rustix::io::Errno;
 
@@ -35,15 +33,10 @@ pub(crate) fn scopes_signals() -> bool {
 }
 
 pub(crate) fn build() -> anyhow::Result<OwnedFd> {
+    // Starting a program takes the rights to read and to execute it, on whichever mount it is.
+    let withheld = AccessFs::from_all(ABI::V3) & !(AccessFs::Execute | AccessFs::ReadFile);
     // An older kernel lacks some of these rights. The filter stops the same calls on all kernels.
-    let mut ruleset = Ruleset::default()
-        .handle_access(AccessFs::from_all(ABI::V3))?
-        .scope(Scope::from_all(ABI::V6))?
-        .create()?
-        .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Execute | AccessFs::ReadFile))?;
-    // TIOCGPTPEER opens the other end of a pseudo-terminal without naming it.
-    if let Ok(terminals) = PathFd::new("/dev/pts") {
-        ruleset = ruleset.add_rule(PathBeneath::new(terminals, AccessFs::WriteFile))?;
-    }
+    let ruleset =
+        Ruleset::default().handle_access(withheld)?.scope(Scope::from_all(ABI::V6))?.create()?;
     Option::from(ruleset).context("the kernel made no Landlock ruleset")
 }

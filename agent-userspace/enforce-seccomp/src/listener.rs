@@ -10,19 +10,32 @@ use crate::errno::{Result, checked};
 
 /// Once a worker has a call, only a fatal signal ends the wait. Otherwise a restarted call could
 /// take effect twice.
-pub(crate) const FILTER_FLAGS: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+const NEEDED_FLAGS: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
     // Without this, some kernels slow the whole run down with a speculation barrier.
     | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+
+/// From Linux 7.4, a signal that comes before a worker has the call restarts it, and gives no `EINTR`.
+const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
 
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// The kernel's own "restart, or fail with EINTR, as the signal's handler asks".
-const ERESTARTSYS: i32 = 512;
+pub(crate) const ERESTARTSYS: i32 = 512;
+/// And its "restart in any case".
+pub(crate) const ERESTARTNOINTR: i32 = 513;
 
 pub(crate) fn is_supported() -> bool {
+    accepts(NEEDED_FLAGS)
+}
+
+pub(crate) fn filter_flags() -> libc::c_ulong {
+    Some(NEEDED_FLAGS | RESTART_BEFORE_RECV).filter(|&all| accepts(all)).unwrap_or(NEEDED_FLAGS)
+}
+
+fn accepts(flags: libc::c_ulong) -> bool {
     // SAFETY: the program is null, so nothing is installed. The flags are checked before it.
     let result =
-        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, FILTER_FLAGS, 0) };
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, 0) };
     checked(result) == Err(Errno::FAULT)
 }
 
@@ -83,6 +96,11 @@ impl Listener {
     /// Ends the call as a signal would. The caller must have one pending.
     pub(crate) fn interrupt(&self, id: u64) {
         self.send(seccomp_notif_resp { id, val: 0, error: -ERESTARTSYS, flags: 0 });
+    }
+
+    /// Has the caller make the call again. It must have a signal or a tracer's stop pending.
+    pub(crate) fn restart(&self, id: u64) {
+        self.send(seccomp_notif_resp { id, val: 0, error: -ERESTARTNOINTR, flags: 0 });
     }
 
     /// Ends the call with a copy of `file` as its result.

@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
 use rustix::net::SocketType;
 
-use crate::object::{Birth, FileId};
+use crate::domains::Inner;
+use crate::object::{Birth, FileId, Object};
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -19,6 +20,16 @@ pub(crate) struct Memory {
     pub(crate) bound: Mutex<Bound>,
     /// The System V objects that the run has made, by kind and id.
     pub(crate) ipc: Mutex<HashSet<(i64, i32)>>,
+    /// The terminal that each session of the run has taken, by its leader.
+    pub(crate) terminals: Mutex<HashMap<u32, Object>>,
+    interrupted: Mutex<HashSet<u32>>,
+}
+
+impl Memory {
+    /// Traced threads whose blocked call a worker has ended, for a signal that they have yet to get.
+    pub(crate) fn interrupted(&self) -> MutexGuard<'_, HashSet<u32>> {
+        self.interrupted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Processes that are starting a dynamic loader as a program, and have yet to open what it loads.
@@ -44,13 +55,13 @@ impl Loaders {
     }
 }
 
-/// What the run has bound.
+/// What the run has bound, each with the Landlock domain in which that was done.
 #[derive(Default)]
 pub(crate) struct Bound {
     /// A file is bound only once. Where it has no date, holding it keeps its number from reuse.
-    pub(crate) files: HashMap<(FileId, Option<Birth>), Option<OwnedFd>>,
-    /// The inode of the socket that last took each abstract name.
-    pub(crate) names: HashMap<(Vec<u8>, SocketType), u64>,
+    pub(crate) files: HashMap<(FileId, Option<Birth>), (Option<OwnedFd>, Inner)>,
+    /// The inode of the socket that last took each abstract name in each network namespace.
+    pub(crate) names: HashMap<(u64, Vec<u8>, SocketType), (u64, Inner)>,
     /// A name with a line end in it could forge a line of /proc/net/unix.
     pub(crate) names_unreliable: bool,
 }

@@ -1,8 +1,13 @@
 //! A file held by descriptor, so that what is judged is what is used.
 
+use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Statx, StatxFlags};
+use rustix::fs::{
+    Access, AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags,
+};
 
 use crate::errno::Result;
 use crate::procfs;
@@ -27,6 +32,23 @@ impl Object {
     pub(crate) fn check_access(&self, access: Access) -> Result<()> {
         rustix::fs::accessat(CWD, procfs::path_to(self), access, AtFlags::EACCESS)
     }
+
+    /// Opens it for use. This works in a stand-in too.
+    pub(crate) fn reopen(&self, flags: OFlags) -> Result<OwnedFd> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
+        rustix::fs::open(procfs::path_to(self), flags, Mode::empty())
+    }
+
+    /// Its path from the top of the mount namespace that it is in.
+    pub(crate) fn path(&self) -> Result<PathBuf> {
+        let path = rustix::fs::readlink(procfs::path_to(self), Vec::new())?;
+        Ok(OsString::from_vec(path.into_bytes()).into())
+    }
+
+    /// Its path from `above`, if it seems to be beneath that.
+    pub(crate) fn path_from(&self, above: &Self) -> Option<PathBuf> {
+        Some(self.path().ok()?.strip_prefix(above.path().ok()?).ok()?.into())
+    }
 }
 
 impl AsFd for Object {
@@ -43,6 +65,7 @@ pub(crate) struct Facts {
     pub(crate) links: u32,
     pub(crate) id: FileId,
     pub(crate) mount: u64,
+    pub(crate) is_mount_top: bool,
     /// Major and minor, for a device.
     pub(crate) device: (u32, u32),
     /// When it was made, if the filesystem knows.
@@ -66,6 +89,15 @@ impl Facts {
         rustix::fs::statx(folder, name, flags, wanted).map(Self::from)
     }
 
+    pub(crate) fn filesystem(&self) -> (u32, u32) {
+        (self.id.0, self.id.1)
+    }
+
+    /// Whether both are one file, reached through one mount.
+    pub(crate) fn is_at(&self, other: &Self) -> bool {
+        (self.id, self.mount) == (other.id, other.mount)
+    }
+
     pub(crate) fn is_folder(&self) -> bool {
         self.kind == FileType::Directory
     }
@@ -85,6 +117,7 @@ impl From<Statx> for Facts {
             links: stat.stx_nlink,
             id: (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino),
             mount: stat.stx_mnt_id,
+            is_mount_top: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             device: (stat.stx_rdev_major, stat.stx_rdev_minor),
             born: dated.then_some((stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
         }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use cerco_core::Builtin;
 use rustix::io::Errno;
 
-use crate::caller::{Call, Threads};
+use crate::caller::{Call, Sandbox, Threads};
 use crate::calls::{self, Reply};
 use crate::credentials::Rights;
 use crate::errno::Result;
@@ -269,6 +269,7 @@ impl Pool {
         match reply {
             Ok(Reply::Value(value)) => self.listener.finish(id, Ok(value)),
             Ok(Reply::Resume) => self.listener.resume(id),
+            Ok(Reply::Given) => {}
             Ok(Reply::Exec(hold)) => {
                 self.listener.resume(id);
                 hold.release((&self.run, rights, &self.listener), || self.stop.load(SeqCst));
@@ -278,7 +279,12 @@ impl Pool {
                 self.listener.hand_over(id, file.as_fd(), close_on_exec);
                 drop(file);
             }
-            Err(Errno::INTR) if interrupted => self.listener.interrupt(id),
+            Err(Errno::INTR) if interrupted => {
+                if self.run.tree().is_some_and(|tree| tree.traced(tid).is_some()) {
+                    self.run.memory.interrupted().insert(tid);
+                }
+                self.listener.interrupt(id);
+            }
             Err(errno) => self.listener.finish(id, Err(errno)),
         }
     }
@@ -299,6 +305,7 @@ impl Pool {
             credentials: self.run.identity.of(notice.pid)?,
             arguments: notice.data.args,
             table: OnceCell::new(),
+            sandbox: Sandbox::default(),
         };
         self.run.tree().inspect(|tree| tree.notice(call.process));
         let attempt = || {

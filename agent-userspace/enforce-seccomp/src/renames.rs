@@ -21,7 +21,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use crate::calls::numbers::NATIVE_ABI;
 use crate::errno::{Result, owned};
 use crate::git_config::{Harmless, is_commit};
-use crate::listener::{FILTER_FLAGS, Listener};
+use crate::listener::{Listener, filter_flags};
 use crate::naming::{Area, Name, Namer};
 use crate::object::{Facts, Object};
 use crate::{caller, procfs};
@@ -60,7 +60,7 @@ fn install_filter() -> Result<OwnedFd> {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: the kernel only reads `program`, and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_seccomp, mode, FILTER_FLAGS, &raw const program)) }
+    unsafe { owned(libc::syscall(libc::SYS_seccomp, mode, filter_flags(), &raw const program)) }
 }
 
 impl WithConfigReader {

@@ -1,17 +1,19 @@
 //! Finds the object that a path means to the caller.
 //!
-//! A run can't change its root or its mounts, so the two of us see the same tree. Only procfs
-//! differs: there, `self` and the right to follow a process's links depend on who asks.
+//! A lookup that starts from the caller's root or one of its descriptors crosses the caller's mounts,
+//! so the two of us see the same tree. Only procfs differs: there, `self` and the right to follow a
+//! process's links depend on who asks.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use cerco_core::context::REPOSITORY;
 use cerco_core::{Action, Builtin};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::caller::Call;
 use crate::errno::Result;
+use crate::inner_mounts::Fresh;
 use crate::made::takes_names;
 use crate::naming::{Area, Name};
 use crate::object::{Facts, Object};
@@ -52,13 +54,6 @@ impl Entry {
     /// Whether the path ends in `/`, `.` or `..` rather than in a name.
     pub(crate) fn is_nameless(&self) -> bool {
         matches!(self.name(), b"" | b"." | b"..")
-    }
-
-    pub(crate) fn occupant(&self) -> Result<Option<Facts>> {
-        match Facts::at(&self.folder, self.name()) {
-            Err(Errno::NOENT) => Ok(None),
-            found => found.map(Some),
-        }
     }
 }
 
@@ -124,12 +119,22 @@ impl Call<'_> {
         Ok(Entry { folder, spelled: spelled.to_vec() })
     }
 
+    pub(crate) fn occupant(&self, entry: &Entry) -> Result<Option<Facts>> {
+        let look = || Facts::at(&entry.folder, entry.name());
+        match look().or_else(|errno| self.once_more(errno, look)) {
+            Err(Errno::NOENT) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// The name of an entry that is about to change.
     pub(crate) fn name_entry(&self, entry: &Entry) -> Result<Name> {
+        self.check_writable(&entry.folder)?;
         let folder = self.run.namer.name(&entry.folder)?;
         let mut name = folder.child(entry.name());
         let is_shared = takes_names(&entry.folder.facts, &folder.path);
         if is_shared || entry.name() == REPOSITORY {
-            let occupant = entry.occupant()?;
+            let occupant = self.occupant(entry)?;
             name.is_tracked = occupant.is_none_or(|it| self.run.namer.made.is_own(&name.path, &it));
             // Any name may be taken in a shared folder. A `.git` is the run's only once it is made.
             name.context.same_run |= name.is_tracked && (is_shared || occupant.is_some());
@@ -138,7 +143,16 @@ impl Call<'_> {
     }
 
     /// Carries out `make`, which puts a file at `entry`.
-    pub(crate) fn make<T>(
+    pub(crate) fn make<T: Send>(
+        &self,
+        place: (&Entry, &Name),
+        make: impl Fn() -> Result<T> + Sync,
+    ) -> Result<T> {
+        self.note(place, || self.act(make))
+    }
+
+    /// The same, for a `make` that takes on the caller's rights by itself.
+    pub(crate) fn note<T>(
         &self,
         (entry, name): (&Entry, &Name),
         make: impl FnOnce() -> Result<T>,
@@ -152,25 +166,41 @@ impl Call<'_> {
     }
 
     fn search(&self, location: &Location, path: &[u8], flags: OFlags) -> Result<Object> {
-        let attempt = |limits| look_up(location.start(), path, flags, limits | location.limits);
+        let is_bounded = location.limits.intersects(ResolveFlags::IN_ROOT | ResolveFlags::BENEATH);
+        let (start, bound) = match self.root()?.filter(|_| !is_bounded) {
+            None => (location.start(), ResolveFlags::empty()),
+            Some(root) if path.starts_with(b"/") => (root.as_fd(), ResolveFlags::IN_ROOT),
+            // Above its start, the kernel wouldn't know where the caller's root is.
+            Some(_) => (location.start(), ResolveFlags::BENEATH),
+        };
+        let attempt = |limits| look_up(start, path, flags, limits | bound | location.limits);
+        let met_bound = |errno| {
+            let crossed = errno == Errno::XDEV && !location.limits.contains(ResolveFlags::NO_XDEV);
+            !bound.is_empty() && (crossed || errno == Errno::AGAIN)
+        };
         // A path without links means the same to both of us.
         match attempt(ResolveFlags::NO_SYMLINKS) {
             Err(Errno::LOOP) if !location.limits.contains(ResolveFlags::NO_SYMLINKS) => {}
             Err(Errno::ACCESS) if location.limits.is_empty() => {}
+            Err(errno) if met_bound(errno) => {}
             found => return Object::new(found?),
         }
         // So does one that ends outside procfs without a jump through it.
         match attempt(ResolveFlags::NO_MAGICLINKS).and_then(Object::new) {
             Ok(object) if !self.run.namer.is_in_procfs(&object)? => Ok(object),
             _ if location.limits.is_empty() => self.walk(location.start(), path, flags),
-            Err(errno) if errno != Errno::LOOP => Err(errno),
+            Err(errno) if errno != Errno::LOOP && !met_bound(errno) => Err(errno),
             _ => Err(self.unmediated("openat2 through a link in /proc", Errno::NOSYS)),
         }
     }
 
     /// Resolves `path` one part at a time.
     fn walk(&self, start: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<Object> {
-        let root = || step(CWD, b"/", OFlags::empty());
+        let own_root = self.root()?;
+        let root = || match own_root {
+            Some(root) => rustix::io::fcntl_dupfd_cloexec(root, 0),
+            None => step(CWD, b"/", OFlags::empty()),
+        };
         let mut rest = path.to_vec();
         let mut at = if path.starts_with(b"/") {
             root()?
@@ -184,6 +214,11 @@ impl Call<'_> {
             let name = std::mem::replace(&mut rest, after).split_off(first);
             let needs_folder = !rest.is_empty() || flags.contains(OFlags::DIRECTORY);
             let follows = !rest.is_empty() || !flags.contains(OFlags::NOFOLLOW);
+            if let Some(root) = own_root.filter(|_| name == b"..")
+                && Facts::at(&at, b"")?.is_at(&root.facts)
+            {
+                continue;
+            }
             if needs_folder {
                 // Asking for a folder also triggers an automount.
                 match self.descend(&at, &name, OFlags::DIRECTORY) {
@@ -227,7 +262,7 @@ impl Call<'_> {
                 let folder = Object::new(rustix::io::fcntl_dupfd_cloexec(folder, 0)?)?;
                 match self.run.namer.name(&folder)?.area {
                     Area::Process(pid) if self.is_own(pid) => self.rights.insisting(attempt),
-                    _ => Err(Errno::ACCESS),
+                    _ => self.once_more(Errno::ACCESS, attempt),
                 }
             }
             found => found,
@@ -247,21 +282,52 @@ impl Call<'_> {
         }
         let named = self.run.namer.name(link)?;
         let jump = || step(folder, name, OFlags::empty());
-        let (process, tid) = (self.process, self.tid);
+        let numbers = || match self.run.namer.fresh(link)? {
+            Some(Fresh::Processes(namespace)) => namespace.numbers_of(self.tid).ok_or(Errno::NOENT),
+            _ => Ok((self.process, self.tid)),
+        };
         let jumped = match (named.area, name) {
-            (Area::Proc, b"self") => return Ok(Target::Path(process.to_string().into())),
+            (Area::Proc, b"self") => return Ok(Target::Path(numbers()?.0.to_string().into())),
             (Area::Proc, b"thread-self") => {
+                let (process, tid) = numbers()?;
                 return Ok(Target::Path(format!("{process}/task/{tid}").into()));
             }
             (Area::Proc, _) => return text(),
             (Area::Process(pid), _) if self.is_own(pid) => self.rights.insisting(jump),
-            (Area::Process(pid), _) if self.run.contains(pid) => self.rights.plainly(jump),
+            (Area::Process(pid), _) if self.run.contains(pid) => {
+                if self.may_inspect(pid)? {
+                    self.in_user_namespace(jump)
+                } else {
+                    Err(Errno::ACCESS)
+                }
+            }
             (Area::Process(_), _) => {
                 Err(self.refuse_file(Action::Read, &named, Builtin::OutsideProcess))
             }
             _ => Err(self.refuse_file(Action::Read, &named, Builtin::Unnameable)),
         };
-        Ok(Target::Object(Object::new(jumped?)?))
+        let object = Object::new(jumped?)?;
+        if self.run.tags.any_hidden() {
+            self.check_held_open(folder, name, &object)?;
+        }
+        Ok(Target::Object(object))
+    }
+
+    /// An `O_PATH` open isn't stopped, so it can reach the pipe or memfd of a process that has hidden
+    /// itself. Such a descriptor, `name` in a process's `folder` of them, then leads nowhere.
+    fn check_held_open(&self, folder: &OwnedFd, name: &[u8], object: &Object) -> Result<()> {
+        let is_unjudged = match self.run.namer.name(object)?.area {
+            Area::Anonymous => object.facts.kind == FileType::Fifo,
+            area => area == Area::Memory && name != b"exe",
+        };
+        if !is_unjudged {
+            return Ok(());
+        }
+        let about = Object::new(step(folder, &[b"../fdinfo/", name].concat(), OFlags::empty())?)?;
+        let about = procfs::read(procfs::path_to(&about))?;
+        let is_open = procfs::has_flag(&about, libc::O_PATH) == Some(false);
+        let inode = procfs::field(&about, "ino").and_then(procfs::parse);
+        if is_open && inode == Some(object.facts.id.2) { Ok(()) } else { Err(Errno::ACCESS) }
     }
 }
 

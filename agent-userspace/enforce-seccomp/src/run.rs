@@ -11,11 +11,14 @@ use cerco_enforce::{Members, Privileged, RunState};
 use cerco_linux::cgroup;
 
 use crate::credentials::Identity;
+use crate::domains::Domains;
 use crate::errno::Result;
 use crate::internet::judge::Internet;
 use crate::landlock;
 use crate::memory::Memory;
 use crate::naming::Namer;
+use crate::object::Facts;
+use crate::tags::Tags;
 use crate::tracing::tree::Tree;
 
 /// How long a driver that has just been loaded can stay out of reach.
@@ -42,6 +45,12 @@ pub(crate) struct Run {
     pub(crate) tables_shared: AtomicBool,
     /// Whether a process that is traced, and so can't be held, has ever started a program.
     pub(crate) debugged: AtomicBool,
+    /// Whether any process has ever changed its root or its namespaces.
+    pub(crate) nested: AtomicBool,
+    /// Our own root.
+    pub(crate) root: Facts,
+    pub(crate) tags: Tags,
+    pub(crate) domains: Domains,
     pub(crate) memory: Memory,
 }
 
@@ -58,6 +67,10 @@ impl Run {
             identity: Identity::default(),
             tables_shared: AtomicBool::new(false),
             debugged: AtomicBool::new(false),
+            nested: AtomicBool::new(false),
+            root: Facts::at(rustix::fs::CWD, b"/")?,
+            tags: Tags::new()?,
+            domains: Domains::default(),
             memory: Memory::default(),
         })
     }

@@ -2,7 +2,7 @@
 
 use cerco_tests::{Finish, Scene, User, WORKSPACE};
 
-use crate::system_calls::{LIGHT, behave};
+use crate::system_calls::{LIGHT, behave, behave_in};
 
 fn behave_as_both(cases: &[&str]) {
     User::BOTH.into_iter().for_each(|user| behave(user, cases));
@@ -31,6 +31,12 @@ fn blocked_and_concurrent_calls_all_finish() {
 #[test]
 fn scripts_and_programs_start() {
     behave_as_both(&["programs"]);
+}
+
+#[test]
+fn inner_rulesets_keep_to_their_threads_and_processes() {
+    let cases = ["landlock_belongs_to_a_thread", "landlock_outlasts_other_rulesets"];
+    User::BOTH.into_iter().for_each(|user| behave_in("sandboxes.py", user, &cases));
 }
 
 const NO_SECRET: &str = r#"

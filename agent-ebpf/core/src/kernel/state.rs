@@ -35,6 +35,8 @@ pub mod flag {
     /// The run belongs to a user without root, and has no `no_new_privs`. A privileged task in it is
     /// killed, so that the user can neither choose its denials nor record what it does.
     pub const NO_PRIVILEGE: u64 = 1 << 8;
+    /// The supervisor judges files and mounts, and only execs are confirmed here.
+    pub const NO_HOOKS: u64 = 1 << 9;
 }
 
 /// One run. The supervisor maps it into its own memory, so every field is one atomic word.

@@ -1,6 +1,6 @@
 //! Leaving one filesystem for the one that it is mounted on.
 
-use cerco_core::kernel::{Anchor, AnchorKey, HEAD};
+use cerco_core::kernel::{Anchor, AnchorKey, HEAD, flag};
 
 use super::{Location, Naming, magic};
 use crate::authorizer::Authorizer;
@@ -47,11 +47,18 @@ impl Authorizer {
         const KERNEL_ONLY: u64 = 1 << 22 | 1 << 31;
         let Location { dentry, mount } = self.scratch.walk.at;
         let filesystem = dentry.follow(offset!(dentry_filesystem));
-        if found(PRIVATE.get_ptr_mut(filesystem.0)).is_some_and(|run| *run == self.run.cgroup) {
+        let kind = filesystem.u32(offset!(filesystem_magic));
+        // With no hook to see it mounted, one that is on no mount of the host's is taken as private.
+        let seems_private = self.run.flags & flag::NO_HOOKS != 0
+            && mount.is_null()
+            && matches!(kind, magic::TMPFS | magic::RAMFS);
+        if seems_private
+            || found(PRIVATE.get_ptr_mut(filesystem.0)).is_some_and(|run| *run == self.run.cgroup)
+        {
             return self.finish_with(Pointer::to(b"private:"), 8);
         }
         // Each namespace has its own copy of these.
-        match filesystem.u32(offset!(filesystem_magic)) {
+        match kind {
             magic::PROC => return self.finish_with(Pointer::to(b"/proc"), 5),
             magic::SYSFS => return self.finish_with(Pointer::to(b"/sys"), 4),
             magic::MQUEUE => return self.finish_with(Pointer::to(b"/dev/mqueue"), 11),

@@ -100,6 +100,7 @@ impl KernelRun {
         let (cgroup, limits) = match target {
             Target::New { limits, caller } => {
                 flags |= wanted(plan.backend.in_kernel() && uid == 0, flag::OWN_MOUNTS);
+                flags |= wanted(!plan.backend.in_kernel(), flag::NO_HOOKS);
                 (Cgroup::create(&entry.cgroup), Some((limits, caller)))
             }
             Target::Existing { cgroup, container, no_privilege } => {

@@ -59,6 +59,7 @@ impl Subject {
                 Object::new(file)?
             }
         };
+        call.check_writable(&object)?;
         call.permit(Action::SetAttributes, &call.run.namer.name(&object)?)?;
         Ok(object)
     }
@@ -72,13 +73,14 @@ pub(super) fn truncate(call: &Call) -> Result<Reply> {
     let length = i64::try_from(call.word(1)).map_err(|_| Errno::INVAL)?;
     let file = call.find_at(libc::AT_FDCWD, call.read_path(call.word(0))?, 0)?;
     match file.facts.kind {
-        FileType::RegularFile => call.permit(Action::Write, &call.run.namer.name(&file)?)?,
+        FileType::RegularFile => call.check_writable(&file)?,
         FileType::Directory => return Err(Errno::ISDIR),
         _ => return Err(Errno::INVAL),
     }
+    call.permit(Action::Write, &call.run.namer.name(&file)?)?;
     let path = c_path_to(&file)?;
     // SAFETY: the path is a C string.
-    checked(unsafe { libc::truncate(path.as_ptr(), length) }).map(Reply::Value)
+    call.act(|| checked(unsafe { libc::truncate(path.as_ptr(), length) })).map(Reply::Value)
 }
 
 pub(super) fn mode(call: &Call, subject: Subject, mode: u32) -> Result<Reply> {
@@ -86,7 +88,7 @@ pub(super) fn mode(call: &Call, subject: Subject, mode: u32) -> Result<Reply> {
     if file.facts.is_link() {
         return Err(Errno::OPNOTSUPP);
     }
-    rustix::fs::chmod(procfs::path_to(&file), Mode::from_bits_truncate(mode))?;
+    call.act(|| rustix::fs::chmod(procfs::path_to(&file), Mode::from_bits_truncate(mode)))?;
     Ok(DONE)
 }
 
@@ -94,7 +96,8 @@ pub(super) fn owner(call: &Call, subject: Subject, user: u32, group: u32) -> Res
     let file = subject.permitted(call)?;
     let path = c_path_to(&file)?;
     // SAFETY: the path is a C string.
-    checked(unsafe { libc::chown(path.as_ptr(), user, group) }).map(Reply::Value)
+    call.in_user_namespace(|| checked(unsafe { libc::chown(path.as_ptr(), user, group) }))
+        .map(Reply::Value)
 }
 
 /// Seconds and nanoseconds, of the last access and of the last change.
@@ -134,9 +137,12 @@ pub(super) fn utimes(call: &Call, start: i32, path: u64, times: u64) -> Result<R
 fn set_times(call: &Call, subject: Subject, times: Option<Times>) -> Result<Reply> {
     let file = subject.permitted(call)?;
     let path = c_path_to(&file)?;
-    let times = times.as_ref().map_or(std::ptr::null(), |times| times.as_ptr().cast());
-    // SAFETY: the path is a C string, and `times` is null or laid out as two `timespec`s.
-    checked(unsafe { libc::utimensat(libc::AT_FDCWD, path.as_ptr(), times, 0) }).map(Reply::Value)
+    let set = || {
+        let times = times.as_ref().map_or(std::ptr::null(), |times| times.as_ptr().cast());
+        // SAFETY: the path is a C string, and `times` is null or laid out as two `timespec`s.
+        checked(unsafe { libc::utimensat(libc::AT_FDCWD, path.as_ptr(), times, 0) })
+    };
+    call.act(set).map(Reply::Value)
 }
 
 fn attribute_name(call: &Call, address: u64) -> Result<Vec<u8>> {
@@ -176,19 +182,16 @@ fn set_value(
     }
     let value = call.read_bytes(value.0, value.1 as usize)?;
     let file = subject.permitted(call)?;
-    rustix::fs::setxattr(
-        procfs::path_to(&file),
-        name,
-        &value,
-        XattrFlags::from_bits_retain(flags),
-    )?;
+    let (path, flags) = (procfs::path_to(&file), XattrFlags::from_bits_retain(flags));
+    // An access list or a capability holds ids.
+    call.in_user_namespace(|| rustix::fs::setxattr(&path, &name, &value, flags))?;
     Ok(DONE)
 }
 
 pub(super) fn remove_extended(call: &Call, subject: Subject, name: u64) -> Result<Reply> {
     let name = attribute_name(call, name)?;
     let file = subject.permitted(call)?;
-    rustix::fs::removexattr(procfs::path_to(&file), name)?;
+    call.act(|| rustix::fs::removexattr(procfs::path_to(&file), &name))?;
     Ok(DONE)
 }
 

@@ -6,13 +6,15 @@ use cerco_core::{Builtin, machine};
 use rustix::io::Errno;
 
 use super::attributes::Subject;
-use super::processes;
 use super::reply::Reply;
+use super::{processes, terminals};
 use crate::caller::Call;
 use crate::errno::{Result, checked};
 
 const TIOCSTI: u32 = libc::TIOCSTI as u32;
 const TIOCLINUX: u32 = libc::TIOCLINUX as u32;
+const TIOCSCTTY: u32 = libc::TIOCSCTTY as u32;
+const TIOCGPTPEER: u32 = libc::TIOCGPTPEER as u32;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
 const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
@@ -32,6 +34,8 @@ const BTRFS_IOC_SNAP_DESTROY_V2: u32 = 0x5000_943f;
 pub(super) const IOCTLS: &[u32] = &[
     TIOCSTI,
     TIOCLINUX,
+    TIOCSCTTY,
+    TIOCGPTPEER,
     FIOSETOWN,
     SIOCSPGRP,
     FS_IOC_SETFLAGS,
@@ -61,6 +65,8 @@ pub(super) fn ioctl(call: &Call) -> Result<Reply> {
     match call.unsigned(1) {
         TIOCSTI => refuse("TIOCSTI", Builtin::Terminal),
         TIOCLINUX => refuse("TIOCLINUX", Builtin::Terminal),
+        TIOCSCTTY => terminals::take_control(call),
+        TIOCGPTPEER => terminals::open_peer(call),
         FIOSETOWN | SIOCSPGRP => set_owner(call, call.read(call.word(2))?),
         FS_IOC_SETFLAGS | FS_IOC_SETVERSION | EXT4_IOC_SETVERSION | FAT_IOCTL_SET_ATTRIBUTES => {
             set_attributes(call, 4)
@@ -103,7 +109,7 @@ pub(super) fn fcntl(call: &Call) -> Result<Reply> {
         call,
         if kind == F_OWNER_PGRP { id.wrapping_neg() } else { id },
     )?;
-    if call.run.signals_scoped {
+    if processes::kernel_confines_signals(call)? {
         return Ok(Reply::Resume);
     }
     let file = call.duplicate(call.int(0))?;
@@ -115,7 +121,7 @@ pub(super) fn fcntl(call: &Call) -> Result<Reply> {
 /// Sets who gets the descriptor's `SIGIO`, from a value that was read from the caller's memory.
 fn set_owner(call: &Call, owner: i32) -> Result<Reply> {
     processes::check_signal_target(call, owner)?;
-    if call.run.signals_scoped {
+    if processes::kernel_confines_signals(call)? {
         return Ok(Reply::Resume);
     }
     let file = call.duplicate(call.int(0))?;

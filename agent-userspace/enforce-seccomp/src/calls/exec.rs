@@ -27,6 +27,7 @@ const MAX_ARGUMENT: usize = 128 << 10;
 const MAX_ARGUMENTS: usize = 6 << 20;
 
 pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) -> Result<Reply> {
+    call.run.domains.before_exec(call.process, call.tid);
     let path = call.read_path(path)?;
     let mut file = runnable(call.find_at(start, path.clone(), flags)?)?;
     let mut arguments = read_arguments(call, list)?;

@@ -24,7 +24,7 @@ use crate::resolve::{Entry, Location};
 /// Finds a name that nothing bears yet.
 pub(super) fn vacancy(call: &Call, location: &Location, for_folder: bool) -> Result<(Entry, Name)> {
     let entry = call.entry(location)?;
-    if entry.is_nameless() || entry.occupant()?.is_some() {
+    if entry.is_nameless() || call.occupant(&entry)?.is_some() {
         return Err(Errno::EXIST);
     }
     if entry.has_final_slash() && !for_folder {
@@ -71,7 +71,7 @@ pub(super) fn make_link(call: &Call, target: u64, location: Location) -> Result<
     let (entry, name) = vacancy(call, &location, false)?;
     call.permit_all(&[(Action::Create, &name)], || check_link(call, &name))?;
     let _making = call.run.memory.names.read();
-    call.make((&entry, &name), || rustix::fs::symlinkat(target, &entry.folder, entry.name()))?;
+    call.make((&entry, &name), || rustix::fs::symlinkat(&target, &entry.folder, entry.name()))?;
     Ok(DONE)
 }
 
@@ -81,7 +81,7 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
     }
     let entry = call.entry(&location)?;
     // The kernel removes no `.` or `..`, and has the right error for each.
-    let removed = (!entry.is_nameless()).then(|| entry.occupant()?.ok_or(Errno::NOENT));
+    let removed = (!entry.is_nameless()).then(|| call.occupant(&entry)?.ok_or(Errno::NOENT));
     let removed = removed.transpose()?;
     if let Some(occupant) = removed {
         match (occupant.is_folder(), flags == libc::AT_REMOVEDIR) {
@@ -90,7 +90,8 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
             _ => call.permit(Action::Delete, &call.name_entry(&entry)?)?,
         }
     }
-    rustix::fs::unlinkat(&entry.folder, &entry.spelled, AtFlags::from_bits_retain(flags as u32))?;
+    let flags = AtFlags::from_bits_retain(flags as u32);
+    call.act(|| rustix::fs::unlinkat(&entry.folder, &entry.spelled, flags))?;
     removed.inspect(|file| call.run.namer.made.forget(entry.name(), file));
     Ok(DONE)
 }
@@ -134,8 +135,8 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
     }
     // The kernel moves a name, not an object. The run must not put another behind it meanwhile.
     let _moving = call.run.memory.names.write();
-    let moved = from.occupant()?.ok_or(Errno::NOENT)?;
-    let replaced = to.occupant()?;
+    let moved = call.occupant(&from)?.ok_or(Errno::NOENT)?;
+    let replaced = call.occupant(&to)?;
     match replaced {
         Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
         None if exchange => return Err(Errno::NOENT),
@@ -161,9 +162,22 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         return call.make((&to, &new), || config.install()).map(|()| DONE);
     }
     let attempt = |flags| {
-        rustix::fs::renameat_with(&from.folder, &from.spelled, &to.folder, &to.spelled, flags)
+        let rename = || {
+            call.act(|| {
+                rustix::fs::renameat_with(
+                    &from.folder,
+                    &from.spelled,
+                    &to.folder,
+                    &to.spelled,
+                    flags,
+                )
+            })
+        };
+        // A mount point may be beneath a folder.
+        let moves_folder = moved.is_folder() || replaced.is_some_and(|other| other.is_folder());
+        if moves_folder { call.run.namer.inner.change(rename) } else { rename() }
     };
-    call.make((&to, &new), || match replaced {
+    call.note((&to, &new), || match replaced {
         Some(_) => attempt(flags),
         // Nor may it replace what something outside has just put there, if the filesystem can tell.
         None => attempt(RenameFlags::NOREPLACE).or_else(|errno| match errno {
@@ -174,7 +188,7 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         }),
     })?;
     if exchange {
-        call.make((&from, &old), || Ok(()))?;
+        call.note((&from, &old), || Ok(()))?;
     }
     if replaced.is_none_or(|other| other.id != moved.id) {
         call.run.namer.made.forget(from.name(), &moved);

@@ -3,18 +3,19 @@
 use std::os::fd::OwnedFd;
 
 use cerco_core::{Action, Builtin};
-use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Access, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::attributes::read_structure;
-use super::exec;
 use super::reply::Reply;
+use super::terminals::{self, NEW_TERMINAL, OWN_TERMINAL};
+use super::{exec, path_only};
 use crate::caller::Call;
 use crate::errno::{Result, checked};
+use crate::judge::is_public;
 use crate::made::takes_names;
 use crate::naming::{Area, Name};
 use crate::object::Object;
-use crate::procfs;
 use crate::resolve::{Entry, Location, MAX_LINKS, is_planted};
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that it includes.
@@ -22,12 +23,6 @@ const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
 
 /// No folder, so that an open in it gets only its flags checked.
 const NOWHERE: i32 = -1;
-
-/// /dev/tty.
-const OWN_TERMINAL: (u32, u32) = (5, 0);
-/// /dev/ptmx.
-const NEW_TERMINAL: (u32, u32) = (5, 2);
-const PSEUDO_TERMINALS: u32 = 136;
 
 pub(super) fn open(call: &Call, start: i32, path: u64, flags: i32, mode: u32) -> Result<Reply> {
     let flags = OFlags::from_bits_retain(flags as u32);
@@ -49,12 +44,11 @@ pub(super) fn openat2(call: &Call) -> Result<Reply> {
         bytemuck::pod_read_unaligned(how.get(..24).ok_or(Errno::INVAL)?);
     // The higher flags are unknown here, and get the answer of a kernel that doesn't know them.
     let flags = OFlags::from_bits_retain(flags.try_into().map_err(|_| Errno::INVAL)?);
-    if flags.contains(OFlags::PATH) {
-        // Such a descriptor can't be handed over, and the flags could change if the call resumed.
-        return Err(call.unmediated("openat2 with O_PATH", Errno::NOSYS));
-    }
     let limits = ResolveFlags::from_bits_retain(limits) - ResolveFlags::CACHED;
     let location = call.place(call.int(0), call.read_path(call.word(1))?, limits)?;
+    if flags.contains(OFlags::PATH) {
+        return path_only::open(call, &location, flags);
+    }
     open_at(call, location, flags, Mode::from_bits_truncate(mode as u32))
 }
 
@@ -102,8 +96,7 @@ fn permit_access(call: &Call, name: &Name, flags: OFlags) -> Result<()> {
 
 fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd> {
     let facts = &object.facts;
-    let namer = &call.run.namer;
-    let name = namer.name(object)?;
+    let name = call.run.namer.name(object)?;
     let refuse = |builtin| {
         let action = if writes(flags) { Action::Write } else { Action::Read };
         Err(call.refuse_file(action, &name, builtin))
@@ -120,33 +113,58 @@ fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd>
                 return refuse(builtin);
             }
         }
+        FileType::RegularFile if writes(flags) => call.check_writable(object)?,
         _ => {}
     }
     match name.area {
         Area::Ordinary => check_permissions(call, object, flags)?,
         // `ps` tries the environment of every process, whoever owns it.
         Area::Process(pid) if !call.is_own(pid) => {
-            call.rights.plainly(|| check_permissions(call, object, flags))?
+            call.rights.plainly(|| check_permissions(call, object, flags))?;
+            if (writes(flags) || !is_public(&name))
+                && call.run.contains(pid)
+                && !call.may_inspect(pid)?
+            {
+                return Err(Errno::ACCESS);
+            }
         }
         _ => {}
     }
     let flags = flags - OFlags::CREATE - OFlags::NOFOLLOW;
     permit_access(call, &name, flags)?;
     exec::check_loaded(call, object, &name)?;
-    let reopen = || namer.reopen(object, flags);
     match name.area {
-        Area::Process(pid) if call.is_own(pid) && facts.is_folder() => {
-            call.rights.insisting(reopen)
+        Area::Process(_) | Area::Proc => open_in_procfs(call, object, &name, flags),
+        _ if terminals::is_device(facts, OWN_TERMINAL) => terminals::open_own(call, object, flags),
+        _ if terminals::is_device(facts, NEW_TERMINAL) => {
+            let other_end = call.reopen(object, flags)?;
+            call.run.namer.made.note_terminal(&other_end).map(|()| other_end)
         }
-        Area::Process(pid) if call.is_own(pid) => reopen(),
-        Area::Process(_) | Area::Proc => call.rights.plainly(reopen),
-        _ if facts.kind == FileType::CharacterDevice && facts.device == OWN_TERMINAL => {
-            open_terminal(call, object, flags)
+        _ => call.reopen(object, flags),
+    }
+}
+
+/// What such a file shows or accepts can depend on who opened it.
+fn open_in_procfs(call: &Call, object: &Object, name: &Name, flags: OFlags) -> Result<OwnedFd> {
+    let reopen = || object.reopen(flags);
+    if call.domain()?.is_some() {
+        match call.within_ruleset(reopen) {
+            // Our copy of a domain may inspect no process. A file that anyone can open shows
+            // whether the ruleset objects too.
+            Err(Errno::ACCESS) if matches!(name.area, Area::Process(_)) => {
+                let folder = &name.path[..name.path.len() - name.within_process().len()];
+                let other = call.find_at(libc::AT_FDCWD, [folder, b"/comm"].concat(), 0)?;
+                call.within_ruleset(|| other.reopen(flags & OFlags::ACCMODE))
+            }
+            opened => opened,
+        }?;
+    }
+    match (call.in_user_namespace(reopen), name.area) {
+        // A process may look at itself, whatever it is.
+        (Err(Errno::ACCESS), Area::Process(pid)) if call.is_own(pid) => {
+            if object.facts.is_folder() { call.rights.insisting(reopen) } else { reopen() }
         }
-        _ if facts.kind == FileType::CharacterDevice && facts.device == NEW_TERMINAL => {
-            reopen().and_then(|other_end| namer.made.note_terminal(&other_end).map(|()| other_end))
-        }
-        _ => reopen(),
+        (opened, _) => opened,
     }
 }
 
@@ -157,34 +175,8 @@ fn check_permissions(call: &Call, object: &Object, flags: OFlags) -> Result<()> 
     access.set(Access::WRITE_OK, writes(flags));
     let shift = if object.facts.owner == call.credentials.file_user() { 6 } else { 0 };
     let is_evident = object.facts.mode >> shift & access.bits() == access.bits();
-    if is_evident { Ok(()) } else { object.check_access(access) }
-}
-
-/// /dev/tty is the caller's terminal, which need not be ours.
-fn open_terminal(call: &Call, alias: &Object, flags: OFlags) -> Result<OwnedFd> {
-    let caller = call.confirm(procfs::stat(call.tid))?;
-    if caller.tty_nr == 0 {
-        return Err(Errno::NXIO);
-    }
-    if caller.session == procfs::stat(std::process::id())?.session {
-        return call.run.namer.reopen(alias, flags);
-    }
-    let device = u64::from(caller.tty_nr.cast_unsigned());
-    let device = (libc::major(device), libc::minor(device));
-    let path = match device {
-        (PSEUDO_TERMINALS, number) => format!("/dev/pts/{number}"),
-        (major, minor) => format!("/dev/char/{major}:{minor}"),
-    };
-    let found = rustix::fs::openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    match found.and_then(Object::new) {
-        Ok(terminal)
-            if terminal.facts.kind == FileType::CharacterDevice
-                && terminal.facts.device == device =>
-        {
-            call.run.namer.reopen(&terminal, flags)
-        }
-        _ => Err(Errno::NXIO),
-    }
+    let check = || object.check_access(access);
+    if is_evident { Ok(()) } else { check().or_else(|errno| call.once_more(errno, check)) }
 }
 
 fn open_or_create(call: &Call, mut at: Location, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
@@ -195,7 +187,7 @@ fn open_or_create(call: &Call, mut at: Location, flags: OFlags, mode: Mode) -> R
         if entry.has_final_slash() {
             return Err(Errno::ISDIR);
         }
-        let occupant = match entry.occupant() {
+        let occupant = match call.occupant(&entry) {
             // A process's own /proc/self/fd can be closed to us and open to it.
             Err(Errno::ACCESS) if !exclusive && call.run.namer.is_in_procfs(&entry.folder)? => {
                 return open_existing(call, &call.find(&at, flags)?, flags);
@@ -259,7 +251,8 @@ fn create(call: &Call, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Owned
 fn create_unnamed(call: &Call, location: &Location, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
     let folder = call.find(location, flags)?;
     call.adopt_umask()?;
-    let file = Object::new(rustix::fs::openat(&folder, ".", flags | OFlags::CLOEXEC, mode)?)?;
+    let file = call.act(|| rustix::fs::openat(&folder, ".", flags | OFlags::CLOEXEC, mode));
+    let file = Object::new(file?)?;
     if takes_names(&folder.facts, &call.run.namer.name(&folder)?.path) {
         call.run.namer.made.note_unnamed(&file.facts);
     }

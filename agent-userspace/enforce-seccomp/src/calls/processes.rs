@@ -9,28 +9,25 @@ use std::sync::atomic::Ordering;
 use cerco_core::Builtin;
 use cerco_linux::procfs::{exists, processes};
 use rustix::io::Errno;
-use rustix::thread::CapabilitySet;
 
 use super::numbers::NEW_NAMESPACES;
 use super::reply::{DONE, Reply};
+use super::{namespaces, restrictions};
 use crate::caller::Call;
 use crate::errno::{Result, checked, errno};
 use crate::naming::Area;
 use crate::object::Object;
 use crate::procfs;
 
-pub(super) const NEW_NAMESPACE: &str = "new namespace";
-
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 const PERF_FLAG_PID_CGROUP: u64 = 4;
 const PIDFD_SIGNAL_PROCESS_GROUP: u32 = 4;
 
 pub(super) fn clone(call: &Call) -> Result<Reply> {
-    if call.unsigned(0) & NEW_NAMESPACES != 0 {
-        return Err(call.refuse_system(NEW_NAMESPACE, Builtin::Unsupported, Errno::PERM));
+    if call.int(0) & (libc::CLONE_FILES | libc::CLONE_THREAD) == libc::CLONE_FILES {
+        call.run.tables_shared.store(true, Ordering::SeqCst);
     }
-    call.run.tables_shared.store(true, Ordering::SeqCst);
-    Ok(Reply::Resume)
+    if call.unsigned(0) & NEW_NAMESPACES == 0 { Ok(Reply::Resume) } else { namespaces::make(call) }
 }
 
 /// Its flags are in memory, where they could change. Programs fall back to `clone`.
@@ -51,17 +48,30 @@ pub(super) fn change_ids(call: &Call, count: usize, current: &[u32; 4]) -> Resul
 }
 
 pub(super) fn change_credentials(call: &Call) -> Result<Reply> {
-    call.run.identity.vary();
+    if !call.rights.is_powerless() {
+        call.run.identity.vary();
+    }
     Ok(Reply::Resume)
 }
 
+pub(super) const PRCTLS: &[u32] = &[
+    libc::PR_CAPBSET_DROP as u32,
+    libc::PR_SET_SECUREBITS as u32,
+    libc::PR_SET_DUMPABLE as u32,
+    libc::PR_GET_DUMPABLE as u32,
+];
+
 pub(super) fn prctl(call: &Call) -> Result<Reply> {
-    match (call.int(0), call.word(1)) {
-        // Without the capability, we could read no later call of a process that isn't dumpable.
-        (libc::PR_SET_DUMPABLE, 0) if !call.rights.has(CapabilitySet::SYS_PTRACE) => Ok(DONE),
-        (libc::PR_SET_DUMPABLE, _) => Ok(Reply::Resume),
+    match call.int(0) {
+        libc::PR_SET_DUMPABLE => restrictions::set_dumpable(call),
+        libc::PR_GET_DUMPABLE => restrictions::get_dumpable(call),
         _ => change_credentials(call),
     }
+}
+
+/// Whether no pid that the caller gives can lead a signal out of the run.
+pub(super) fn kernel_confines_signals(call: &Call) -> Result<bool> {
+    Ok(call.run.signals_scoped || call.pid_namespace()?.is_some())
 }
 
 fn is_inside(call: &Call, pid: u32) -> bool {
@@ -73,7 +83,27 @@ fn refuse(call: &Call, verb: &str, target: std::fmt::Arguments<'_>) -> Errno {
 }
 
 /// Resumes a call that takes a pid in a register, if that process is in the run.
-pub(super) fn reach(call: &Call, pid: i32, verb: &str) -> Result<Reply> {
+fn reach(call: &Call, pid: i32, verb: &str) -> Result<Reply> {
+    // A pid namespace that the run made shows no other process.
+    if call.pid_namespace()?.is_some() { Ok(Reply::Resume) } else { reach_ours(call, pid, verb) }
+}
+
+/// The same, for a call that the kernel refuses if the process isn't dumpable.
+pub(super) fn inspect(call: &Call, pid: i32, verb: &str) -> Result<Reply> {
+    let resume = reach(call, pid, verb)?;
+    if pid > 0 && call.run.tags.any_hidden() {
+        let ours = Some(call.our_id(pid as u32)?).filter(|&pid| exists(pid));
+        check_shown(call, ours.ok_or(Errno::SRCH)?)?;
+    }
+    Ok(resume)
+}
+
+fn check_shown(call: &Call, pid: u32) -> Result<()> {
+    if !call.is_own(pid) && call.run.tags.is_hidden(pid) { Err(Errno::PERM) } else { Ok(()) }
+}
+
+/// [`reach`] for a pid as we count them.
+fn reach_ours(call: &Call, pid: i32, verb: &str) -> Result<Reply> {
     match u32::try_from(pid) {
         Ok(pid @ 1..) if !is_inside(call, pid) => Err(if exists(pid) {
             refuse(call, verb, format_args!("process {pid}"))
@@ -85,10 +115,14 @@ pub(super) fn reach(call: &Call, pid: i32, verb: &str) -> Result<Reply> {
 }
 
 pub(super) fn signal(call: &Call, pid: i32, signal: i32) -> Result<Reply> {
+    if call.pid_namespace()?.is_some() { Ok(Reply::Resume) } else { signal_ours(call, pid, signal) }
+}
+
+fn signal_ours(call: &Call, pid: i32, signal: i32) -> Result<Reply> {
     match u32::try_from(pid) {
         // Signal 0 only asks whether the process is there, and the error says that it is.
         Ok(pid @ 1..) if signal == 0 && !is_inside(call, pid) && exists(pid) => Err(Errno::PERM),
-        _ => reach(call, pid, "signal"),
+        _ => reach_ours(call, pid, "signal"),
     }
 }
 
@@ -107,8 +141,10 @@ pub(super) fn kill(call: &Call) -> Result<Reply> {
     let number = call.int(1);
     let group = match call.int(0) {
         pid @ 1.. => return signal(call, pid, number),
-        -1 => None,
+        // Its own group may have members outside its pid namespace.
         0 => Some(procfs::stat(call.tid)?.pgrp as u32),
+        _ if call.pid_namespace()?.is_some() => return Ok(Reply::Resume),
+        -1 => None,
         group => Some(group.unsigned_abs()),
     };
     let (mut inside, others) = members(call, group)?;
@@ -137,7 +173,7 @@ pub(super) fn check_signal_target(call: &Call, target: i32) -> Result<()> {
     let group = target.unsigned_abs();
     if target >= 0 {
         reach(call, target, "signal").map(drop)
-    } else if !call.run.signals_scoped && members(call, Some(group))?.1 {
+    } else if !kernel_confines_signals(call)? && members(call, Some(group))?.1 {
         Err(refuse(call, "signal", format_args!("process group {group}")))
     } else {
         Ok(())
@@ -162,12 +198,12 @@ pub(super) fn pidfd_send_signal(call: &Call) -> Result<Reply> {
         return Ok(Reply::Resume);
     }
     let (handle, pid) = process_behind(call, call.int(0))?;
-    signal(call, pid, number)?;
+    signal_ours(call, pid, number)?;
     if call.run.signals_scoped {
         return Ok(Reply::Resume);
     }
-    if flags & PIDFD_SIGNAL_PROCESS_GROUP != 0 {
-        check_signal_target(call, -pid)?;
+    if flags & PIDFD_SIGNAL_PROCESS_GROUP != 0 && members(call, Some(pid as u32))?.1 {
+        return Err(refuse(call, "signal", format_args!("process group {pid}")));
     }
     if call.is_alone() && process_behind(call, call.int(0))?.1 == pid {
         return Ok(Reply::Resume);
@@ -183,17 +219,30 @@ pub(super) fn pidfd_send_signal(call: &Call) -> Result<Reply> {
 }
 
 pub(super) fn pidfd_getfd(call: &Call) -> Result<Reply> {
-    reach(call, process_behind(call, call.int(0))?.1, "take a descriptor from")
+    // Another thread could put a hidden process's pidfd in its place.
+    if call.run.tags.any_hidden() && !call.is_alone() {
+        return Err(call.unmediated("pidfd_getfd with several threads", Errno::PERM));
+    }
+    let pid = process_behind(call, call.int(0))?.1;
+    let resume = reach_ours(call, pid, "take a descriptor from")?;
+    check_shown(call, pid as u32).map(|()| resume)
 }
 
 pub(super) fn prlimit(call: &Call) -> Result<Reply> {
     let only_reads = call.word(2) == 0;
-    if only_reads { Ok(Reply::Resume) } else { reach(call, call.int(0), "set the limits of") }
+    if only_reads {
+        return Ok(Reply::Resume);
+    }
+    let resume = reach(call, call.int(0), "set the limits of")?;
+    if call.unsigned(1) == libc::RLIMIT_LOCKS {
+        return restrictions::set_lock_limit(call, call.word(2), call.word(3));
+    }
+    Ok(resume)
 }
 
 pub(super) fn perf_event_open(call: &Call) -> Result<Reply> {
     if call.int(1) < 0 || call.word(4) & PERF_FLAG_PID_CGROUP != 0 {
         return Err(refuse(call, "profile", format_args!("every process")));
     }
-    reach(call, call.int(1), "profile")
+    inspect(call, call.int(1), "profile")
 }

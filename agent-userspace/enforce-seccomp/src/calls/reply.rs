@@ -16,6 +16,8 @@ pub(crate) enum Reply {
     Resume,
     /// The same, for an `execve` whose caller is held until what it starts is confirmed.
     Exec(Hold),
+    /// The call has been answered already.
+    Given,
 }
 
 pub(super) const DONE: Reply = Reply::Value(0);

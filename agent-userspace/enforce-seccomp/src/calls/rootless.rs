@@ -102,7 +102,11 @@ pub(super) fn answer(call: &Call, tree: &Tree, number: i64) -> Option<Result<Rep
             if is_let_go { Err(RESTART) } else { Ok(Reply::Resume) }
         }
         libc::SYS_ptrace => {
-            tree.hand_over(call.unsigned(1));
+            if let Ok(tid) = call.our_id(call.unsigned(1))
+                && !call.run.tags.is_hidden(tid)
+            {
+                tree.hand_over(tid);
+            }
             return None;
         }
         _ => return None,

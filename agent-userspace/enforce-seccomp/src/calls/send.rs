@@ -9,7 +9,7 @@ use cerco_enforce::{Datagram, Privileged};
 use rustix::event::Timespec;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::net::{SocketType, sockopt};
+use rustix::net::{AddressFamily, SocketType, sockopt};
 use rustix::thread::CapabilitySet;
 
 use super::reply::Reply;
@@ -172,7 +172,7 @@ fn send(call: &Call, socket: &Socket, mut message: Message, flags: i32) -> Resul
     let mut address = peer.as_ref().map_or(&message.address, |peer| &peer.address).clone();
     let mut control = std::mem::take(&mut message.control);
     let descriptors = if socket.is_unix() { translate(call, &mut control)? } else { Vec::new() };
-    let (mut sent, mut flags) = (0, flags);
+    let (mut sent, mut flags, has_ruleset) = (0, flags, call.domain()?.is_some());
     loop {
         let length = if is_stream { CHUNK.min(total - sent) } else { total };
         let result = message.data(call, sent, length).and_then(|data| {
@@ -181,7 +181,9 @@ fn send(call: &Call, socket: &Socket, mut message: Message, flags: i32) -> Resul
             }
             let control = std::mem::take(&mut control);
             // Naming a sender other than ourselves takes this capability.
-            if call.rights.has(CapabilitySet::SYS_ADMIN) {
+            if let Some(peer) = peer.as_ref().filter(|_| has_ruleset) {
+                peer.reach(call, || transmit(socket, &address, &data, &control, flags))
+            } else if call.rights.has(CapabilitySet::SYS_ADMIN) {
                 let control = [sender(call), control].concat();
                 let send = || transmit(socket, &address, &data, &control, flags);
                 call.rights.holding(CapabilitySet::SYS_ADMIN, send)
@@ -223,13 +225,17 @@ fn send_out(
     flags: i32,
 ) -> Result<u64> {
     let Some((internet, inet)) = socket.internet(call)? else {
-        return transmit(socket, to, data, control, flags);
+        let send = || transmit(socket, to, data, control, flags);
+        // Netlink goes by the sender's capabilities, and never waits.
+        let is_netlink = socket.family == AddressFamily::NETLINK;
+        return if is_netlink { call.as_caller(send) } else { call.within_ruleset(send) };
     };
     if chooses_route(control)? {
         return Err(call.refuse_route());
     }
     let send = |to: Option<_>| {
-        transmit(socket, &to.map(address::encode).unwrap_or_default(), data, control, flags)
+        let to = to.map(address::encode).unwrap_or_default();
+        call.within_ruleset(|| transmit(socket, &to, data, control, flags))
     };
     let is_stream = inet.protocol == Protocol::Tcp;
     if to.is_empty() || (is_stream && flags & libc::MSG_FASTOPEN == 0) {
@@ -351,9 +357,15 @@ fn translate(call: &Call, control: &mut [u8]) -> Result<Vec<OwnedFd>> {
                 }
             }
             (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => {
-                if !body.starts_with(&call.process.to_ne_bytes()) {
+                let [pid, uid, gid]: [u32; 3] =
+                    bytemuck::try_pod_read_unaligned(body).map_err(|_| Errno::INVAL)?;
+                if call.our_id(pid) != Ok(call.process) {
                     return Err(Errno::PERM);
                 }
+                // A user namespace has other numbers for them.
+                let own = [call.credentials.uids[0], call.credentials.gids[0]];
+                let [uid, gid] = if call.has_user_namespace()? { own } else { [uid, gid] };
+                body.copy_from_slice(bytemuck::bytes_of(&[call.process, uid, gid]));
                 if !call.rights.has(CapabilitySet::SYS_ADMIN) {
                     body[..4].copy_from_slice(&std::process::id().to_ne_bytes());
                 }

@@ -36,7 +36,7 @@ pub(super) fn connect(call: &Call) -> Result<Reply> {
     let socket = Socket::of(call)?;
     let given = || read_address(call, call.word(1), call.int(2));
     if let Some((internet, inet)) = socket.internet(call)? {
-        let connect = |to| socket.connect(&address::encode(to));
+        let connect = |to| call.within_ruleset(|| socket.connect(&address::encode(to)));
         match (inet.protocol, address::parse(&given()?, inet.is_v6)?) {
             (Protocol::Tcp, Some(to)) => internet.connect_stream(inet, to, call.process, connect),
             (Protocol::Tcp, None) => rustix::net::connect_unspec(&socket.fd),
@@ -48,7 +48,7 @@ pub(super) fn connect(call: &Call) -> Result<Reply> {
         return Ok(Reply::Resume);
     }
     let peer = unix::Peer::permitted(call, &socket, given()?)?;
-    socket.connect(&peer.address).map(|()| DONE)
+    peer.reach(call, || socket.connect(&peer.address)).map(|()| DONE)
 }
 
 pub(super) fn bind(call: &Call) -> Result<Reply> {
@@ -64,11 +64,11 @@ pub(super) fn bind(call: &Call) -> Result<Reply> {
             if at.port() != 0 {
                 internet.permit_port(inet, at, call.process)?;
             }
-            internet.serve(inet, call.process, || socket.bind(&given)).map(|()| DONE)
+            internet.serve(inet, call.process, || call.act(|| socket.bind(&given))).map(|()| DONE)
         }
         // Whatever is swapped in, Landlock lets the caller make no name, and eBPF judges a port.
         _ if socket.is_pinned || call.run.internet().is_none() => Ok(Reply::Resume),
-        _ => socket.bind(&given()?).map(|()| DONE),
+        _ => given().and_then(|given| call.as_caller(|| socket.bind(&given))).map(|()| DONE),
     }
 }
 

@@ -9,7 +9,10 @@ use rustix::io::Errno;
 use super::attributes::{self, Subject};
 use super::numbers::*;
 use super::reply::Reply;
-use super::{control, exec, ipc, names, open, processes, rootless, send, sockets};
+use super::{
+    control, exec, ipc, mounts, names, namespaces, open, processes, restrictions, rootless, send,
+    sockets,
+};
 use crate::caller::Call;
 use crate::errno::Result;
 use crate::hold;
@@ -33,6 +36,8 @@ pub(crate) enum When {
     Outsider,
     /// The clone makes a namespace, or a process that shares its descriptors.
     UnusualClone,
+    /// The limit is another process's, or the one that holds our tags.
+    ForeignLimit,
 }
 
 enum Answer {
@@ -99,6 +104,8 @@ pub(crate) fn dispatch(call: &Call<'_>, abi: u32, number: i32) -> Result<Reply> 
 }
 
 const PATH_ONLY: u32 = libc::O_PATH as u32;
+/// `OPEN_TREE_CLONE` and `OPEN_TREE_NAMESPACE`. Without them the call is an open with `O_PATH`.
+const COPIES_TREE: u32 = 0b11;
 
 #[rustfmt::skip]
 pub(crate) const MEDIATED: &[Mediated] = &[
@@ -187,10 +194,10 @@ pub(crate) const MEDIATED: &[Mediated] = &[
     on(libc::SYS_rt_tgsigqueueinfo, |c| processes::signal(c, c.int(0), c.int(2))).only(When::Outsider),
     on(libc::SYS_pidfd_send_signal, processes::pidfd_send_signal),
     on(libc::SYS_pidfd_getfd, processes::pidfd_getfd),
-    on(libc::SYS_ptrace, |c| processes::reach(c, c.int(1), "trace")).only(When::OneOf(0, &[libc::PTRACE_ATTACH, libc::PTRACE_SEIZE])),
-    on(libc::SYS_process_vm_readv, |c| processes::reach(c, c.int(0), "read the memory of")),
-    on(libc::SYS_process_vm_writev, |c| processes::reach(c, c.int(0), "write the memory of")),
-    on(libc::SYS_prlimit64, processes::prlimit).only(When::Has(0, u32::MAX)),
+    on(libc::SYS_ptrace, |c| processes::inspect(c, c.int(1), "trace")).only(When::OneOf(0, &[libc::PTRACE_ATTACH, libc::PTRACE_SEIZE])),
+    on(libc::SYS_process_vm_readv, |c| processes::inspect(c, c.int(0), "read the memory of")),
+    on(libc::SYS_process_vm_writev, |c| processes::inspect(c, c.int(0), "write the memory of")),
+    on(libc::SYS_prlimit64, processes::prlimit).only(When::ForeignLimit),
     on(libc::SYS_perf_event_open, processes::perf_event_open),
 
     on(libc::SYS_setuid, |c| processes::change_ids(c, 1, &c.credentials.uids)).only(When::Privileged),
@@ -203,7 +210,7 @@ pub(crate) const MEDIATED: &[Mediated] = &[
     on(libc::SYS_setfsgid, |c| processes::change_ids(c, 1, &c.credentials.gids)).only(When::Privileged),
     on(libc::SYS_setgroups, processes::change_credentials).only(When::Privileged),
     on(libc::SYS_capset, processes::change_credentials).only(When::Privileged),
-    on(libc::SYS_prctl, processes::prctl).only(When::OneOf(0, &[libc::PR_CAPBSET_DROP as u32, libc::PR_SET_SECUREBITS as u32, libc::PR_SET_DUMPABLE as u32])),
+    on(libc::SYS_prctl, processes::prctl).only(When::OneOf(0, processes::PRCTLS)),
 
     refuse(libc::SYS_bpf, "bpf", Builtin::Kernel),
     refuse(libc::SYS_init_module, "init_module", Builtin::Kernel),
@@ -217,31 +224,32 @@ pub(crate) const MEDIATED: &[Mediated] = &[
     refuse(libc::SYS_acct, "acct", Builtin::Kernel),
     refuse(libc::SYS_settimeofday, "settimeofday", Builtin::Kernel),
     refuse(libc::SYS_clock_settime, "clock_settime", Builtin::Kernel),
-    refuse(libc::SYS_sethostname, "sethostname", Builtin::Kernel),
-    refuse(libc::SYS_setdomainname, "setdomainname", Builtin::Kernel),
+    on(libc::SYS_sethostname, |c| namespaces::require_own(c, "sethostname", Builtin::Kernel)),
+    on(libc::SYS_setdomainname, |c| namespaces::require_own(c, "setdomainname", Builtin::Kernel)),
     refuse(libc::SYS_open_by_handle_at, "open_by_handle_at", Builtin::FileHandle),
-    refuse(libc::SYS_mount, "mount", Builtin::Mount),
-    refuse(libc::SYS_umount2, "umount", Builtin::Mount),
-    refuse(libc::SYS_pivot_root, "pivot_root", Builtin::Mount),
-    refuse(libc::SYS_open_tree, "open_tree", Builtin::Mount),
-    refuse(SYS_OPEN_TREE_ATTR, "open_tree", Builtin::Mount),
-    refuse(libc::SYS_move_mount, "move_mount", Builtin::Mount),
-    refuse(libc::SYS_mount_setattr, "mount_setattr", Builtin::Mount),
-    refuse(libc::SYS_fsopen, "fsopen", Builtin::Mount),
+
+    on(libc::SYS_mount, mounts::mount),
+    on(libc::SYS_umount2, mounts::unmount),
+    on(libc::SYS_pivot_root, mounts::pivot_root),
+    on(libc::SYS_open_tree, mounts::copy_tree).only(When::Has(2, COPIES_TREE)),
+    on(SYS_OPEN_TREE_ATTR, mounts::copy_tree).only(When::Has(2, COPIES_TREE)),
+    on(libc::SYS_move_mount, mounts::move_mount),
+    on(libc::SYS_mount_setattr, |c| namespaces::require_own(c, "mount_setattr", Builtin::Mount)),
+    on(libc::SYS_fsopen, mounts::open_filesystem),
     refuse(libc::SYS_fspick, "fspick", Builtin::Mount),
     refuse(libc::SYS_fsconfig, "fsconfig", Builtin::Mount),
     refuse(libc::SYS_fsmount, "fsmount", Builtin::Mount),
 
-    refuse(libc::SYS_chroot, "chroot", Builtin::Unsupported),
-    refuse(SYS_FCHROOT, "chroot", Builtin::Unsupported),
-    refuse(libc::SYS_setns, "setns", Builtin::Unsupported),
-    refuse(libc::SYS_unshare, processes::NEW_NAMESPACE, Builtin::Unsupported).only(When::Has(0, NEW_NAMESPACES | libc::CLONE_NEWTIME as u32)),
+    on(libc::SYS_chroot, namespaces::change_root),
+    on(SYS_FCHROOT, namespaces::change_root),
+    on(libc::SYS_setns, namespaces::enter),
+    on(libc::SYS_unshare, namespaces::make).only(When::Has(0, NEW_NAMESPACES | libc::CLONE_NEWTIME as u32)),
+    on(libc::SYS_landlock_restrict_self, restrictions::landlock),
+    on(libc::SYS_setrlimit, |c| restrictions::set_lock_limit(c, c.word(1), 0)).only(When::OneOf(0, &[libc::RLIMIT_LOCKS])),
+
     lack(libc::SYS_io_uring_setup, "io_uring", Errno::NOSYS),
     lack(libc::SYS_io_uring_enter, "io_uring", Errno::NOSYS),
     lack(libc::SYS_io_uring_register, "io_uring", Errno::NOSYS),
-    // The supervisor would act outside an inner ruleset, and so void it without a word.
-    refuse(libc::SYS_landlock_create_ruleset, "Landlock", Builtin::Unsupported).with(Errno::OPNOTSUPP),
-    refuse(libc::SYS_landlock_restrict_self, "Landlock", Builtin::Unsupported).with(Errno::OPNOTSUPP),
     // A second listener could answer in the supervisor's place once that has gone.
     refuse(libc::SYS_seccomp, "seccomp listener", Builtin::Unsupported).with(Errno::BUSY).only(When::Has(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
 ];

@@ -1,6 +1,6 @@
 //! The addresses of Unix sockets, and which of them belong to the run.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{MutexGuard, PoisonError};
 
 use cerco_core::Action;
@@ -12,7 +12,8 @@ use rustix::net::{SocketAddrUnix, SocketType};
 use super::names::vacancy;
 use super::socket::Socket;
 use crate::caller::Call;
-use crate::errno::Result;
+use crate::domains::Inner;
+use crate::errno::{Result, checked};
 use crate::memory::Bound;
 use crate::object::{Facts, Object};
 use crate::procfs;
@@ -43,16 +44,31 @@ fn bound<'a>(call: &Call<'a>) -> MutexGuard<'a, Bound> {
     call.run.memory.bound.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn owns_name(call: &Call, name: &[u8], kind: SocketType) -> bool {
+/// Abstract names are apart in each network namespace.
+fn key(socket: &Socket, name: &[u8]) -> Result<(u64, Vec<u8>, SocketType)> {
+    const SO_NETNS_COOKIE: i32 = 71;
+    let (mut cookie, mut length) = (0_u64, size_of::<u64>() as libc::socklen_t);
+    let (fd, value) = (socket.fd.as_raw_fd(), (&raw mut cookie).cast());
+    // SAFETY: the call writes at most `length` bytes.
+    checked(unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, SO_NETNS_COOKIE, value, &mut length)
+    })?;
+    Ok((cookie, name.to_vec(), socket.kind))
+}
+
+/// The domain in which the run bound `name`, if it did.
+fn binder_of_name(call: &Call, socket: &Socket, name: &[u8]) -> Result<Option<Inner>> {
     let bound = bound(call);
-    let is_open = |inode: &u64| {
-        let sockets = procfs::read("/proc/self/net/unix").unwrap_or_default();
+    let lists = |viewer: u32, inode: u64| {
+        let sockets = procfs::read(format!("/proc/{viewer}/net/unix")).unwrap_or_default();
         sockets.split(|&byte| byte == b'\n').any(|line| {
             let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
-            fields.nth(6).and_then(procfs::parse) == Some(*inode)
+            fields.nth(6).and_then(procfs::parse) == Some(inode)
         })
     };
-    !bound.names_unreliable && bound.names.get(&(name.to_vec(), kind)).is_some_and(is_open)
+    let is_open = |inode| lists(call.tid, inode) || lists(std::process::id(), inode);
+    let known = bound.names.get(&key(socket, name)?).filter(|_| !bound.names_unreliable);
+    Ok(known.filter(|known| is_open(known.0)).map(|known| known.1.clone()))
 }
 
 /// Where to connect or send.
@@ -60,6 +76,8 @@ pub(super) struct Peer {
     pub(super) address: Vec<u8>,
     /// The file that `address` leads to.
     pub(super) file: Option<Object>,
+    /// The Landlock domain in which the run bound it, if the run did.
+    binder: Option<Inner>,
 }
 
 impl Peer {
@@ -72,6 +90,19 @@ impl Peer {
         }
     }
 
+    /// Connects or sends to it with the caller's rights.
+    pub(super) fn reach<T: Send>(
+        &self,
+        call: &Call,
+        work: impl Fn() -> Result<T> + Sync,
+    ) -> Result<T> {
+        match (call.domain()?, &self.binder) {
+            // Landlock lets a domain reach its own sockets, but to our copy they are another's.
+            (Some(own), Some(Some(binder))) if binder.is_within(&own) => work(),
+            _ => call.act(work),
+        }
+    }
+
     /// Judges `address` if it is a Unix socket's. The result leads to the very one that was judged.
     pub(super) fn permitted(call: &Call, socket: &Socket, address: Vec<u8>) -> Result<Self> {
         let permit = |path, same_run| {
@@ -79,7 +110,9 @@ impl Peer {
         };
         match Address::parse(&address) {
             Address::Abstract(name) if socket.is_unix() => {
-                permit([b"@", name].concat(), owns_name(call, name, socket.kind))?;
+                let binder = binder_of_name(call, socket, name)?;
+                permit([b"@", name].concat(), binder.is_some())?;
+                return Ok(Self { address, file: None, binder });
             }
             Address::Path(path) if socket.is_unix() => {
                 let file = call.find_at(libc::AT_FDCWD, path.to_vec(), 0)?;
@@ -90,15 +123,16 @@ impl Peer {
                 if file.facts.kind != FileType::Socket {
                     return Err(Errno::CONNREFUSED);
                 }
-                let same_run = bound(call).files.contains_key(&(file.facts.id, file.facts.born));
+                let key = (file.facts.id, file.facts.born);
+                let binder = bound(call).files.get(&key).map(|known| known.1.clone());
                 let name = call.run.namer.name(&file)?;
-                permit(call.judged_path(Action::ConnectUnix, &name)?, same_run)?;
+                permit(call.judged_path(Action::ConnectUnix, &name)?, binder.is_some())?;
                 let address = [&FAMILY, procfs::path_to(&file).as_bytes()].concat();
-                return Ok(Self { address, file: Some(file) });
+                return Ok(Self { address, file: Some(file), binder });
             }
             _ => {}
         }
-        Ok(Self { address, file: None })
+        Ok(Self { address, file: None, binder: None })
     }
 }
 
@@ -117,7 +151,7 @@ pub(super) fn bind(call: &Call, socket: &Socket, address: &[u8]) -> Result<()> {
             bound.names.clear();
         }
         bound.names_unreliable |= name.contains(&b'\n');
-        bound.names.insert((name.to_vec(), socket.kind), inode);
+        bound.names.insert(key(socket, name)?, (inode, call.domain()?));
     }
     Ok(())
 }
@@ -130,24 +164,33 @@ fn bind_path(call: &Call, socket: &Socket, path: &[u8]) -> Result<()> {
         .map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
     call.permit(Action::Create, &name)?;
     call.adopt_umask()?;
-    if let Some(start) = &location.start {
-        rustix::process::fchdir(start)?;
-    }
-    // A socket reports the path that it was bound by, so the caller's spelling is kept unless it
-    // means something else to us.
-    let folder = [&path[..path.len() - entry.name().len()], b"."].concat();
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let ours = rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
-    let spelling = match ours.and_then(Object::new) {
-        Ok(ours) if ours.facts.id == entry.folder.facts.id => Ok(path),
-        _ => rustix::process::fchdir(&entry.folder).map(|()| entry.name()),
+    let bind = || {
+        if let Some(start) = &location.start {
+            rustix::process::fchdir(start)?;
+        }
+        // A socket reports the path that it was bound by, so the caller's spelling is kept unless
+        // it means something else to us.
+        let folder = [&path[..path.len() - entry.name().len()], b"."].concat();
+        let ours =
+            rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
+        let spelling = match ours.and_then(Object::new) {
+            Ok(ours) if ours.facts.is_at(&entry.folder.facts) => Ok(path),
+            _ => rustix::process::fchdir(&entry.folder).map(|()| entry.name()),
+        };
+        let result = spelling.and_then(|spelling| socket.bind(&[&FAMILY, spelling].concat()));
+        // Staying would keep the folder's filesystem busy.
+        let _ = rustix::process::chdir("/");
+        result
     };
     let mut bound = bound(call);
-    let bind = || socket.bind(&[&FAMILY, spelling?].concat());
-    let result = call.make((&entry, &name), bind);
-    // Staying would keep the folder's filesystem busy.
-    let _ = rustix::process::chdir("/");
-    result?;
+    call.note((&entry, &name), || match call.root()? {
+        Some(root) => {
+            let stand_in = call.stand_in(&[], Some(root))?;
+            call.within_ruleset(|| stand_in.run(bind))
+        }
+        None => call.act(bind),
+    })?;
     let made =
         rustix::fs::openat(&entry.folder, entry.name(), flags | OFlags::NOFOLLOW, Mode::empty());
     if let Ok(Object { fd, facts }) = made.and_then(Object::new) {
@@ -155,8 +198,10 @@ fn bind_path(call: &Call, socket: &Socket, path: &[u8]) -> Result<()> {
             bound.files.clear();
         }
         let is_linked = |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| stat.st_nlink > 0);
-        bound.files.retain(|_, held| held.as_ref().is_none_or(is_linked));
-        bound.files.insert((facts.id, facts.born), facts.born.is_none().then_some(fd));
+        bound.files.retain(|_, (held, _)| held.as_ref().is_none_or(is_linked));
+        bound
+            .files
+            .insert((facts.id, facts.born), (facts.born.is_none().then_some(fd), call.domain()?));
     }
     Ok(())
 }

@@ -7,6 +7,8 @@
 pub(crate) mod dumpable;
 pub(crate) mod orders;
 pub(crate) mod ptrace;
+mod restart;
 mod strays;
+pub(crate) mod substitute;
 pub(crate) mod tracer;
 pub(crate) mod tree;

@@ -6,18 +6,23 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::substitute::Substitute;
 use crate::wake::wake_signal;
 
 /// How long the tracer may be busy with one stop.
 const PATIENCE: Duration = Duration::from_secs(5);
 const AGAIN_AFTER: Duration = Duration::from_micros(500);
 
-#[derive(Clone, Copy)]
+/// The sender is dropped once it is over.
+pub(crate) type Substituting = (Substitute, Sender<()>);
+
 pub(crate) enum Order {
     /// Trace this thread of this process.
     Seize(u32, u32),
     /// Let this thread go, at its next stop.
     Release(u32),
+    /// Interrupt this thread, and change the call that it then starts again.
+    Substitute(u32, Box<Substituting>),
     Freeze(bool),
     /// End the tracer, and with it all that it traces.
     End,

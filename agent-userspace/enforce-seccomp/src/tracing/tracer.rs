@@ -10,8 +10,9 @@ use cerco_linux::procfs::TRACER;
 use rustix::io::Errno;
 
 use super::dumpable::Dumpable;
-use super::orders::Order;
+use super::orders::{Order, Substituting};
 use super::ptrace::{self, Stop};
+use super::restart;
 use super::tree::Tree;
 use crate::caller::Call;
 use crate::confirm;
@@ -33,6 +34,7 @@ struct Tracer {
     /// Processes whose program can't be read yet, with the arguments that it received.
     unreadable: HashMap<u32, (Dumpable, Vec<u8>)>,
     releasing: HashSet<u32>,
+    substituting: HashMap<u32, Substituting>,
     /// While the run is paused: the threads that have stopped since.
     frozen: Option<HashMap<u32, Stop>>,
 }
@@ -48,9 +50,19 @@ pub(crate) fn start(
     let (own_tree, listener) = (Arc::clone(tree), Arc::clone(listener));
     thread::Builder::new().name(TRACER.into()).spawn(move || {
         let Ok(rights) = Rights::new() else { return };
-        let (early, unreadable, releasing, frozen) = Default::default();
-        Tracer { run, tree: own_tree, listener, rights, early, unreadable, releasing, frozen }
-            .work();
+        let (early, unreadable, releasing, substituting, frozen) = Default::default();
+        Tracer {
+            run,
+            tree: own_tree,
+            listener,
+            rights,
+            early,
+            unreadable,
+            releasing,
+            substituting,
+            frozen,
+        }
+        .work();
     })?;
     if !tree.orders.give(Order::Seize(first, first)) {
         return Err(io::Error::other(
@@ -67,8 +79,9 @@ impl Tracer {
         let mut is_idle = true;
         loop {
             while let Some((order, answer)) = tree.orders.next(std::mem::take(&mut is_idle)) {
+                let is_last = matches!(order, Order::End);
                 let _ = answer.send(self.obey(order));
-                if let Order::End = order {
+                if is_last {
                     return;
                 }
             }
@@ -96,6 +109,9 @@ impl Tracer {
                 self.releasing.insert(tid);
                 return interrupt(tid);
             }
+            Order::Substitute(tid, substitute) => {
+                return interrupt(tid) && self.substituting.insert(tid, *substitute).is_none();
+            }
             Order::Freeze(true) if self.frozen.is_none() => {
                 self.frozen = Some(HashMap::new());
                 self.tree.all_traced().into_iter().for_each(|tid| _ = interrupt(tid));
@@ -121,10 +137,17 @@ impl Tracer {
         self.tree.set_traced(tid, None);
         self.unreadable.remove(&tid);
         self.releasing.remove(&tid);
+        self.substituting.remove(&tid);
         self.frozen.as_mut().map(|frozen| frozen.remove(&tid));
     }
 
     fn stopped(&mut self, tid: u32, stop: Stop) {
+        if self.substituting.get_mut(&tid).is_some_and(|(it, _)| it.step(tid, stop)) {
+            self.substituting.remove(&tid);
+        }
+        if matches!(stop, Stop::Signal(_)) && !self.run.memory.interrupted().remove(&tid) {
+            restart::spare(tid);
+        }
         match stop {
             Stop::Executed => self.executed(tid),
             _ if self.tree.traced(tid).is_none() => self.met_early(tid),
@@ -134,6 +157,7 @@ impl Tracer {
                 if let Some((_, arguments)) =
                     is_done.then(|| self.unreadable.remove(&tid)).flatten()
                 {
+                    let _ = self.run.tags.hide(tid);
                     self.confirm(tid, &arguments, true);
                 }
             }
@@ -147,7 +171,8 @@ impl Tracer {
             frozen.insert(tid, stop);
             return;
         }
-        let request = if self.unreadable.contains_key(&tid) {
+        let request = if self.unreadable.contains_key(&tid) || self.substituting.contains_key(&tid)
+        {
             libc::PTRACE_SYSCALL
         } else if self.releasing.contains(&tid) {
             libc::PTRACE_DETACH
@@ -200,6 +225,7 @@ impl Tracer {
             [former, pid].into_iter().for_each(|tid| self.forget(tid));
             self.tree.set_traced(pid, Some(pid));
         }
+        self.run.tags.show(pid);
         let arguments = confirm::received_arguments(pid);
         if self.as_process(pid, |call| call.follow_link(format_args!("exe"))).is_ok() {
             self.confirm(pid, &arguments, false);

@@ -1,0 +1,91 @@
+//! Has a thread call `openat` in place of the `openat2` that was stopped.
+//!
+//! The thread starts its call again, and is resumed with `PTRACE_SYSCALL`. The number and the second
+//! and third arguments are changed on the way in, and put back on the way out.
+
+use libc::user_regs_struct as Registers;
+use rustix::io::Errno;
+
+use super::ptrace::Stop;
+use crate::errno::{Result, checked};
+
+/// A function may keep this much beneath its stack pointer.
+const RED_ZONE: u64 = 128;
+
+pub(crate) struct Substitute {
+    /// It is put on the thread's stack. Without one, the thread's own is used.
+    path: Option<Vec<u8>>,
+    flags: u64,
+    original: [u64; 2],
+    is_inside: bool,
+}
+
+impl Substitute {
+    pub(crate) fn new(path: Option<Vec<u8>>, flags: u64, original: [u64; 2]) -> Self {
+        Self { path, flags, original, is_inside: false }
+    }
+
+    /// Takes the step that is due at `stop`. True once no more are.
+    pub(crate) fn step(&mut self, tid: u32, stop: Stop) -> bool {
+        match stop {
+            Stop::Other => false,
+            Stop::Call if self.is_inside => {
+                let _ = set_call(tid, libc::SYS_openat2, self.original);
+                true
+            }
+            Stop::Call => {
+                // With no room on the stack, the call fails with `EFAULT`.
+                let path = self.path.take().map(|path| push(tid, path).unwrap_or(0));
+                let arguments = [path.unwrap_or(self.original[0]), self.flags];
+                self.is_inside = true;
+                set_call(tid, libc::SYS_openat, arguments).is_err()
+            }
+            // After a signal, the call is stopped afresh.
+            _ => true,
+        }
+    }
+}
+
+/// Reads or writes one of the thread's sets of registers.
+fn exchange<T>(request: libc::c_uint, tid: u32, set: i32, value: &mut T) -> Result<()> {
+    let iov_base = std::ptr::from_mut(value).cast();
+    let mut buffer = libc::iovec { iov_base, iov_len: size_of::<T>() };
+    // SAFETY: the kernel stays within `value`, which holds only numbers.
+    checked(unsafe { libc::ptrace(request, tid, set as usize, &raw mut buffer) }).map(drop)
+}
+
+fn registers(tid: u32) -> Result<Registers> {
+    // SAFETY: the structure holds only numbers.
+    let mut registers = unsafe { std::mem::zeroed() };
+    exchange(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut registers).map(|()| registers)
+}
+
+#[cfg(target_arch = "x86_64")]
+fn set_call(tid: u32, number: i64, [rsi, rdx]: [u64; 2]) -> Result<()> {
+    let mut new = Registers { orig_rax: number as u64, rsi, rdx, ..registers(tid)? };
+    exchange(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut new)
+}
+
+#[cfg(target_arch = "aarch64")]
+fn set_call(tid: u32, number: i64, arguments: [u64; 2]) -> Result<()> {
+    const NT_ARM_SYSTEM_CALL: i32 = 0x404;
+    let mut new = registers(tid)?;
+    new.regs[1..3].copy_from_slice(&arguments);
+    exchange(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut new)?;
+    exchange(libc::PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &mut (number as i32))
+}
+
+/// Puts `text` and a NUL where a signal's frame would go, and gives its address.
+fn push(tid: u32, mut text: Vec<u8>) -> Result<u64> {
+    #[cfg(target_arch = "x86_64")]
+    let stack = registers(tid)?.rsp;
+    #[cfg(target_arch = "aarch64")]
+    let stack = registers(tid)?.sp;
+    text.push(0);
+    let address = stack.wrapping_sub(RED_ZONE + text.len() as u64);
+    let local = libc::iovec { iov_base: text.as_mut_ptr().cast(), iov_len: text.len() };
+    let remote = libc::iovec { iov_base: address as _, ..local };
+    // SAFETY: `local` covers `text`, and `remote` is in the other process.
+    let written = unsafe { libc::process_vm_writev(tid as i32, &local, 1, &remote, 1, 0) };
+    if written as usize == text.len() { Ok(address) } else { Err(Errno::FAULT) }
+}
