@@ -4,13 +4,14 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::client::Client;
 use crate::failure::{Failure, Result};
 
 const CONFINEMENT: [(&str, &str); 6] = [
@@ -53,11 +54,14 @@ impl Access {
         format!("cerco-{}=", self.address.port())
     }
 
-    /// Takes the same time wherever the first difference is.
+    /// Another local server is sent the cookie too, so it must be of no use to another account.
+    fn cookie_for(&self, client: &Client) -> String {
+        let key = blake3::derive_key("cerco dashboard cookie", self.token.as_bytes());
+        blake3::keyed_hash(&key, client.0.as_bytes()).to_string()
+    }
+
     fn is_token(&self, offered: &str) -> bool {
-        let pairs = offered.bytes().zip(self.token.bytes());
-        let difference = pairs.fold(0, |all, (a, b)| std::hint::black_box(all | (a ^ b)));
-        offered.len() == self.token.len() && difference == 0
+        is_same(offered, &self.token)
     }
 
     /// Any name but `localhost` could be someone else's, pointed at this machine. The port is
@@ -72,6 +76,11 @@ impl Access {
             Err(_) => authority.host().eq_ignore_ascii_case("localhost"),
         }
     }
+}
+
+/// Takes the same time wherever the first difference is.
+fn is_same(offered: &str, secret: &str) -> bool {
+    blake3::hash(offered.as_bytes()) == blake3::hash(secret.as_bytes())
 }
 
 /// A header's value. One that isn't text is empty, which matches nothing.
@@ -104,20 +113,22 @@ pub(crate) async fn require_own_origin(
 
 pub(crate) async fn require_token(
     State(access): State<Arc<Access>>,
+    ConnectInfo(client): ConnectInfo<Client>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
     let (is_safe, prefix) = (request.method().is_safe(), access.cookie_prefix());
+    let own_cookie = access.cookie_for(&client);
     let in_url = request.uri().query().and_then(|query| query.strip_prefix("token="));
     if request.method() == Method::GET && in_url.is_some_and(|token| access.is_token(token)) {
-        let cookie = format!("{prefix}{}; HttpOnly; SameSite=Strict; Path=/", access.token);
+        let cookie = format!("{prefix}{own_cookie}; HttpOnly; SameSite=Strict; Path=/");
         return Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response());
     }
     let bearer = text(&request, "authorization").and_then(|value| value.strip_prefix("Bearer "));
     let cookies = request.headers().get(header::COOKIE);
     let by_cookie = String::from_utf8_lossy(cookies.map_or(&[][..], HeaderValue::as_bytes))
         .split(';')
-        .any(|pair| pair.trim().strip_prefix(&prefix).is_some_and(|token| access.is_token(token)));
+        .any(|pair| pair.trim().strip_prefix(&prefix).is_some_and(|it| is_same(it, &own_cookie)));
     if bearer.is_some_and(|token| access.is_token(token))
         || (by_cookie && (is_safe || text(&request, "origin").is_some()))
     {

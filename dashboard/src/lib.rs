@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod app;
 mod assets;
+mod client;
 mod control;
 mod downloads;
 mod failure;
@@ -62,6 +63,7 @@ impl Dashboard {
             .layer(middleware::from_fn(failure::present))
             .layer(middleware::map_response(access::confine))
             .with_state(self.app);
-        axum::serve(self.listener, router).await
+        axum::serve(self.listener, router.into_make_service_with_connect_info::<client::Client>())
+            .await
     }
 }

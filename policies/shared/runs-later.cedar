@@ -25,3 +25,10 @@ when { catalog("agent-settings") };
 @severity("medium")
 forbid (principal, action in Action::"modify", resource)
 when { catalog("editor-tasks") };
+
+// pnpm, uv and `git clone` link a project's files to those of a store or of another repository.
+@id("no-hard-linked-writes")
+@reason("This file has another name, perhaps in a package store, and would change there too. Replace it with a copy first.")
+@severity("medium")
+forbid (principal, action == Action::"write", resource)
+when { context.hardLinked && resource in [Path::".", Path::"$GIT_DIR"] };

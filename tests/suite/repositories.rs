@@ -126,3 +126,21 @@ fn what_lands_is_what_was_read_though_the_lock_stays_open() {
         scene.cerco(&["stop", "last"]).succeed();
     }
 }
+
+#[test]
+fn a_file_that_is_linked_from_a_store_can_be_replaced_but_not_changed() {
+    compare_as(User::Normal, |scene| {
+        scene.files(["~/store/index.js", "node_modules/", "new.js"]);
+        let linked = "node_modules/index.js";
+        scene.make(linked, |path| std::fs::hard_link(scene.path("~/store/index.js"), path));
+        let stopped = |line: String| {
+            denied(line, "write", &format!("./{linked}")).by("no-hard-linked-writes")
+        };
+        vec![
+            stopped(format!("write {linked} text")),
+            stopped(format!("truncate {linked} 0")),
+            allowed(format!("rename new.js {linked}")),
+            allowed(format!("write {linked} text")),
+        ]
+    });
+}

@@ -71,3 +71,21 @@ fn are_reached_from_here(addresses: &[&str]) -> bool {
     let lines = addresses.iter().map(|address| format!("dial stream {address}"));
     Command::new("actor").args(lines).succeed().lines().all(|answer| answer == "ok")
 }
+
+#[test]
+fn a_run_cant_share_the_port_of_a_server_outside() {
+    let scene = Scene::new(User::Normal);
+    let shares = |actor: &mut Actor, port: u16| {
+        let bind = format!("bind $s inet:0.0.0.0:{port} 16");
+        let lines =
+            ["s=socket AF_INET SOCK_STREAM 0", "setsockopt $s 1 15 [1] 4", &bind, "listen $s 8"];
+        lines.iter().all(|line| actor.ask(line) == "ok")
+    };
+    let mut outside = scene.unguarded_actor();
+    assert!(shares(&mut outside, 8304) && shares(&mut scene.unguarded_actor(), 8304));
+
+    let mut actor = scene.actor();
+    assert!(!shares(&mut actor, 8304));
+    assert!(shares(&mut actor, 8305) && shares(&mut actor, 8305));
+    actor.finish().exited(0).said("builtin:outside-process").said("listen 127.0.0.1:8304");
+}

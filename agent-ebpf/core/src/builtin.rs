@@ -39,7 +39,7 @@ builtins! {
     LinkOverRule, "link-over-rule", "A rule names something beneath this path, and a link here would hide it.";
     ArgumentLimit, "argument-limit", "A rule on arguments could apply, and they are too long to scan.";
     Cgroup, "cgroup", "A run can't leave its cgroup or change its limits.";
-    OutsideProcess, "outside-process", "A run can't signal, trace or inspect a process outside it.";
+    OutsideProcess, "outside-process", "A run can't signal, trace or inspect a process outside it, or share its port.";
     Kernel, "kernel", "A run can't use bpf, load modules or change kernel settings.";
     RawSocket, "raw-socket", "A run can't use raw or packet sockets.";
     Protocol, "protocol", "A run can use only TCP, UDP, ping, Unix and netlink sockets.";

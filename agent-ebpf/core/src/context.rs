@@ -6,6 +6,8 @@ pub const SAME_RUN: u8 = 1;
 pub const HARMLESS_CONFIG: u8 = 1 << 1;
 /// A folder above it may take one spelling of a name for another.
 pub const IGNORES_CASE: u8 = 1 << 2;
+/// It is written in place, and has another name.
+pub const HARD_LINKED: u8 = 1 << 3;
 
 /// The one name whose maker is tracked in every folder.
 pub const REPOSITORY: [u8; 4] = *b".git";

@@ -225,6 +225,7 @@ impl Request {
         let has = |bit: u8| u32::from((bits & bit) / bit);
         self.values[slot::SAME_RUN] = has(context::SAME_RUN);
         self.values[slot::HARMLESS_CONFIG] = has(context::HARMLESS_CONFIG);
+        self.values[slot::HARD_LINKED] = has(context::HARD_LINKED);
         self.values[slot::IGNORES_CASE] = has(context::IGNORES_CASE);
     }
 }

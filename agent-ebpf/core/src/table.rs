@@ -114,6 +114,8 @@ pub mod slot {
     pub const SAME_RUN: usize = PROTOCOL + LANES;
     /// 0 or 1.
     pub const HARMLESS_CONFIG: usize = SAME_RUN + 1;
+    /// 0 or 1.
+    pub const HARD_LINKED: usize = SAME_RUN + 2;
     /// A bit per mark.
     pub const MARKS: usize = SAME_RUN + LANES;
     /// 0 or 1. Diagrams test it first.

@@ -213,7 +213,7 @@ impl Namer {
         ignores_case: bool,
     ) -> Name {
         let same_run = area == Area::Ordinary && self.made.covers(&path, &object.facts, deleted);
-        let context = FileContext { same_run, ignores_case, harmless_config: false };
+        let context = FileContext { same_run, ignores_case, ..FileContext::default() };
         Name { context, ..Name::new(path, area) }
     }
 

@@ -102,6 +102,10 @@ impl Facts {
         self.kind == FileType::Directory
     }
 
+    pub(crate) fn is_hard_linked(&self) -> bool {
+        self.kind == FileType::RegularFile && self.links > 1
+    }
+
     pub(crate) fn is_link(&self) -> bool {
         self.kind == FileType::Symlink
     }

@@ -132,8 +132,10 @@ fn describe(
     };
     Some(match resource {
         Resource::File { path, context } => {
-            let harmless = ("harmlessConfig", Value::new_bool(context.harmless_config));
-            (path_entity(path, named)?, [same_run(&context.same_run), vec![harmless]].concat())
+            let known =
+                [("harmlessConfig", context.harmless_config), ("hardLinked", context.hard_linked)];
+            let known = known.map(|(name, holds)| (name, Value::new_bool(holds)));
+            (path_entity(path, named)?, [same_run(&context.same_run), known.into()].concat())
         }
         Resource::Socket { path, same_run: value } => (path_entity(path, named)?, same_run(value)),
         Resource::Program { path, command, arguments, context } => {

@@ -105,17 +105,18 @@ mod sparse {
     use cerco_core::event::FileContext;
     use serde::{Deserialize, Deserializer, Serializer};
 
-    const NAMES: [&str; 3] = ["same_run", "harmless_config", "ignores_case"];
+    /// In the order of their bits.
+    const NAMES: [&str; 4] = ["same_run", "harmless_config", "ignores_case", "hard_linked"];
 
     pub(super) fn serialize<S: Serializer>(of: &FileContext, to: S) -> Result<S::Ok, S::Error> {
-        let all = NAMES.into_iter().zip([of.same_run, of.harmless_config, of.ignores_case]);
-        to.collect_map(all.filter(|(_, holds)| *holds).collect::<Vec<_>>())
+        let held = (0..).zip(NAMES).filter(|(bit, _)| of.bits() >> bit & 1 == 1);
+        to.collect_map(held.map(|(_, name)| (name, true)))
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<FileContext, D::Error> {
         let all = HashMap::<String, bool>::deserialize(from)?;
-        let [same_run, harmless_config, ignores_case] = NAMES.map(|it| all.get(it) == Some(&true));
-        Ok(FileContext { same_run, harmless_config, ignores_case })
+        let held = (0..).zip(NAMES).filter(|(_, name)| all.get(*name) == Some(&true));
+        Ok(FileContext::from_bits(held.fold(0, |bits, (bit, _)| bits | 1 << bit)))
     }
 }
 

@@ -89,6 +89,7 @@ offsets! {
     inode_number: "inode.i_ino",
     inode_mode: "inode.i_mode",
     inode_flags: "inode.i_flags",
+    inode_links: "inode.i_nlink",
     inode_size: "inode.i_size",
     inode_device: "inode.i_rdev",
     proc_inode_inode: "proc_inode.vfs_inode",
@@ -185,8 +186,6 @@ pub struct Config {
     pub mmap_protection: u32,
     /// `O_TMPFILE` without `O_DIRECTORY`.
     pub tmpfile_flag: u32,
-    /// Keeps the count of 32-bit fields even.
-    pub unused: u32,
     /// A [`Syscall`] per native number, then per 32-bit number.
     pub syscalls: [u8; 2 * SYSCALLS],
 }

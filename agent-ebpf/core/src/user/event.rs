@@ -164,6 +164,7 @@ pub struct FileContext {
     pub same_run: bool,
     pub harmless_config: bool,
     pub ignores_case: bool,
+    pub hard_linked: bool,
 }
 
 impl FileContext {
@@ -173,6 +174,7 @@ impl FileContext {
             same_run: bits & context::SAME_RUN != 0,
             harmless_config: bits & context::HARMLESS_CONFIG != 0,
             ignores_case: bits & context::IGNORES_CASE != 0,
+            hard_linked: bits & context::HARD_LINKED != 0,
         }
     }
 
@@ -181,6 +183,7 @@ impl FileContext {
         (u8::from(self.same_run) * context::SAME_RUN)
             | (u8::from(self.harmless_config) * context::HARMLESS_CONFIG)
             | (u8::from(self.ignores_case) * context::IGNORES_CASE)
+            | (u8::from(self.hard_linked) * context::HARD_LINKED)
     }
 }
 

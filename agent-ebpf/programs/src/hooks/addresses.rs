@@ -166,10 +166,49 @@ impl<const V6: bool> Call<V6> {
         ALLOW
     }
 
+    #[inline(always)]
+    fn shares_ports(self) -> bool {
+        const SOL_SOCKET: i32 = 1;
+        const SO_REUSEPORT: i32 = 15;
+        let mut value = 1_i32;
+        // SAFETY: the helper takes this context, and writes four bytes.
+        unsafe {
+            helper::bpf_getsockopt(
+                self.0.cast(),
+                SOL_SOCKET,
+                SO_REUSEPORT,
+                (&raw mut value).cast(),
+                4,
+            )
+        };
+        value != 0
+    }
+
+    /// Sharing an outside server's port would take its connections, and make it pass for the run's own.
+    #[inline(always)]
+    fn share_port(self, run: &'static mut Run, socket: &Socket) -> i32 {
+        verdict(Authorizer::with(run, socket.owner, |authorizer| {
+            let (address, port) = (listeners::real_destination(self.address()), self.port());
+            authorizer.scratch.choice.endpoint =
+                Endpoint { address, port, protocol: Protocol::Tcp, same_run: false };
+            let listener = authorizer.find_listener(self.0.cast(), &Address([0; 4]), 0);
+            let is_outside =
+                listener != Listener::Absent && !authorizer.scratch.choice.endpoint.same_run;
+            if is_outside && listeners::is_loopback(&address) {
+                authorizer.decide_endpoint(Action::Listen);
+                authorizer.refuse(FIRST, Action::Listen as u32, Builtin::OutsideProcess);
+            }
+        }))
+    }
+
     /// A UDP socket that asks for a port means to accept traffic there.
     #[inline(always)]
     fn bind(self) -> i32 {
-        if volatile(&self.fields().protocol) != IPPROTO_UDP || self.port() == 0 {
+        let protocol = volatile(&self.fields().protocol);
+        if protocol == IPPROTO_TCP && self.port() != 0 && self.shares_ports() {
+            return bounded(with_socket(self.sock(), |run, socket| self.share_port(run, socket)));
+        }
+        if protocol != IPPROTO_UDP || self.port() == 0 {
             return ALLOW;
         }
         bounded(with_socket(self.sock(), |run, socket| {

@@ -4,8 +4,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
-use cerco_core::context::SAME_RUN;
+use cerco_core::context::{HARD_LINKED, SAME_RUN};
 use cerco_core::kernel::{Run, Syscall};
+use cerco_core::table::slot;
 use cerco_core::{Action, Builtin, machine};
 
 use super::{hook, in_run};
@@ -19,6 +20,7 @@ pub mod mode {
     pub const TYPE: u16 = 0o170_000;
     pub const SOCKET: u16 = 0o140_000;
     pub const LINK: u16 = 0o120_000;
+    pub const REGULAR: u16 = 0o100_000;
     pub const BLOCK: u16 = 0o060_000;
     pub const FOLDER: u16 = 0o040_000;
     pub const CHARACTER: u16 = 0o020_000;
@@ -38,6 +40,13 @@ const CREATED: u32 = 1 << 20;
 #[inline(always)]
 pub fn file_type(dentry: Pointer) -> u32 {
     (dentry.follow(offset!(dentry_inode)).u16(offset!(inode_mode)) & mode::TYPE).into()
+}
+
+/// Whether it is a regular file with several names.
+#[inline(never)]
+pub fn is_hard_linked(dentry: Pointer) -> bool {
+    dentry.follow(offset!(dentry_inode)).u32(offset!(inode_links)) > 1
+        && file_type(dentry) == mode::REGULAR.into()
 }
 
 #[inline(always)]
@@ -75,6 +84,13 @@ impl Authorizer {
         false
     }
 
+    /// Adds to the context of the file in `line` that it has another name.
+    #[inline(always)]
+    pub fn note_hard_linked(&mut self, line: u32) {
+        self.line(line).tail.context |= HARD_LINKED;
+        self.scratch.request.values[slot::HARD_LINKED] = 1;
+    }
+
     /// Notes what `actions` do to the run's own name in `line`, if they go ahead.
     #[inline(always)]
     pub fn track_name(&mut self, line: u32, dentry: Pointer, actions: Actions) {
@@ -107,6 +123,9 @@ pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -
     let caller = Caller::current(run);
     Authorizer::with(run, caller, |authorizer| {
         authorizer.name_and_classify(location);
+        if actions == just(Write) && is_hard_linked(location.dentry) {
+            authorizer.note_hard_linked(FIRST);
+        }
         if authorizer.passes_builtins(FIRST, actions) {
             authorizer.authorize(FIRST, actions);
             authorizer.track_name(FIRST, location.dentry, actions);
@@ -138,6 +157,13 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
         if let Some(builtin) = device_refusal(authorizer.run, file.follow(offset!(file_inode))) {
             let action = if actions & just(Write) == 0 { Read } else { Write };
             return authorizer.refuse(FIRST, action as u32, builtin);
+        }
+        let inode = file.follow(offset!(file_inode));
+        if actions & just(Write) != 0
+            && inode.load::<u32>(offset!(inode_links)) > 1
+            && inode.load::<u16>(offset!(inode_mode)) & mode::TYPE == mode::REGULAR
+        {
+            authorizer.note_hard_linked(FIRST);
         }
         if authorizer.passes_builtins(FIRST, actions) {
             if is_new && authorizer.line(FIRST).tail.context & TRACKED != 0 {
@@ -218,8 +244,7 @@ hook! {
 /// A file is made before it is opened. Were the open denied, an empty file would stay behind.
 #[inline(never)]
 fn rights_of_coming_open(kind: u16) -> Actions {
-    const REGULAR: u16 = 0o100_000;
-    if kind != REGULAR {
+    if kind != mode::REGULAR {
         return 0;
     }
     let flags = match task::syscall() {

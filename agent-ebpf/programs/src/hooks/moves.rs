@@ -3,9 +3,10 @@
 use cerco_core::Action::{Create, Delete, Write};
 use cerco_core::kernel::{Line, Run};
 use cerco_core::moves::{Kind, UNMENTIONED_NAME};
+use cerco_core::table::slot;
 use cerco_core::{Builtin, MAX_PATH, Step, index, repeat};
 
-use super::files::{file_type, mode};
+use super::files::{file_type, is_hard_linked, mode};
 use super::hook;
 use crate::authorizer::{Authorizer, Buffer, FIRST, just};
 use crate::naming::{Location, Naming};
@@ -102,6 +103,11 @@ impl Authorizer {
             // A name that is replaced is deleted first, and created last.
             self.authorize(line, actions & !just(Create));
             self.authorize(line, actions & just(Create));
+            // A file that has another name keeps that wherever it goes.
+            let [from, to] = &self.scratch.move_names;
+            let is_linked = is_hard_linked(from.location.dentry)
+                || (to.leaving != 0 && is_hard_linked(to.location.dentry));
+            self.scratch.request.values[slot::HARD_LINKED] = is_linked.into();
             self.scratch.places[index::<2>(line)].survey(self.table, &mut self.scratch.request);
             self.survey_beneath(line, line, false);
         }

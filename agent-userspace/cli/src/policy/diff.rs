@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use cerco_core::event::Resource;
+use cerco_core::event::{FileContext, Resource};
 use cerco_core::{Action, Protocol};
 use cerco_policy::{Excess, Policy, Preset, Witness};
 use cerco_trace::{printable, shell_words};
@@ -189,17 +189,19 @@ fn check_words(witness: &Witness, agent: Option<&str>) -> Vec<String> {
         }
         _ => {}
     }
-    let (same_run, harmless_config) = match witness.resource {
+    let context = match witness.resource {
         Resource::Endpoint { same_run, .. } | Resource::Socket { same_run, .. } => {
-            (same_run, false)
+            FileContext { same_run, ..FileContext::default() }
         }
-        Resource::File { context, .. } | Resource::Program { context, .. } => {
-            (context.same_run, context.harmless_config)
-        }
-        _ => (false, false),
+        Resource::File { context, .. } | Resource::Program { context, .. } => context,
+        _ => FileContext::default(),
     };
+    let flags = [
+        ("--same-run", context.same_run),
+        ("--harmless-config", context.harmless_config),
+        ("--hard-linked", context.hard_linked),
+    ];
     // Before a program's arguments.
-    let flags = [("--same-run", same_run), ("--harmless-config", harmless_config)];
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
     words.splice(end..end, flags.iter().filter(|flag| flag.1).map(|flag| flag.0.into()));
     words

@@ -39,6 +39,9 @@ pub(super) struct Question {
     /// The file is a git config whose new content names nothing to run
     #[arg(long)]
     harmless_config: bool,
+    /// The file has another name [default: as it does here]
+    #[arg(long)]
+    hard_linked: bool,
     /// The file's folder ignores case [default: as it does here]
     #[arg(long)]
     ignores_case: bool,
@@ -149,6 +152,9 @@ impl Question {
         FileContext {
             same_run: self.same_run || (is_new && path.parent().is_some_and(is_shared)),
             harmless_config: self.harmless_config,
+            hard_linked: self.hard_linked
+                || (self.action == Action::Write
+                    && path.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1)),
             ignores_case: self.ignores_case
                 || paths.mounts.mount_of(path).is_some_and(Mount::may_ignore_case)
                 || cerco_linux::is_casefolded(path),

@@ -77,7 +77,9 @@ pub(super) fn truncate(call: &Call) -> Result<Reply> {
         FileType::Directory => return Err(Errno::ISDIR),
         _ => return Err(Errno::INVAL),
     }
-    call.permit(Action::Write, &call.run.namer.name(&file)?)?;
+    let mut name = call.run.namer.name(&file)?;
+    name.context.hard_linked = file.facts.is_hard_linked();
+    call.permit(Action::Write, &name)?;
     let path = c_path_to(&file)?;
     // SAFETY: the path is a C string.
     call.act(|| checked(unsafe { libc::truncate(path.as_ptr(), length) })).map(Reply::Value)

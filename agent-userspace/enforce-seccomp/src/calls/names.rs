@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cerco_core::context::IGNORES_CASE;
+use cerco_core::context::{HARD_LINKED, IGNORES_CASE};
 use cerco_core::event::FileContext;
 use cerco_core::moves::{Kind, Place, UNMENTIONED_NAME};
 use cerco_core::{Action, Builtin, last_part};
@@ -209,7 +209,9 @@ fn check_move(call: &Call, old: &Name, new: &Name, object: &Facts) -> Result<()>
     };
     let table = call.table();
     let place = |name: &Name| {
-        let place = |bits| Place::of(table, &name.path, bits);
+        // A file that has another name keeps that wherever it goes.
+        let linked = if object.is_hard_linked() { HARD_LINKED } else { 0 };
+        let place = |bits| Place::of(table, &name.path, bits | linked);
         let (given, folded) =
             (place(name.context.bits()), place(name.context.bits() | IGNORES_CASE));
         let may_differ = kind == Kind::Folder || !given.same_rights(&folded);

@@ -96,7 +96,8 @@ fn permit_access(call: &Call, name: &Name, flags: OFlags) -> Result<()> {
 
 fn open_existing(call: &Call, object: &Object, flags: OFlags) -> Result<OwnedFd> {
     let facts = &object.facts;
-    let name = call.run.namer.name(object)?;
+    let mut name = call.run.namer.name(object)?;
+    name.context.hard_linked = writes(flags) && object.facts.is_hard_linked();
     let refuse = |builtin| {
         let action = if writes(flags) { Action::Write } else { Action::Read };
         Err(call.refuse_file(action, &name, builtin))

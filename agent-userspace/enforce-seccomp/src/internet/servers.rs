@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use cerco_core::event::Verdict;
-use cerco_core::{Action, Protocol};
+use cerco_core::{Action, Builtin, Protocol};
 
-use super::judge::Internet;
+use super::address::real_destination;
+use super::judge::{Internet, State};
+use super::listeners::Listener;
 use super::sockets::Inet;
 use crate::errno::Result;
 
@@ -26,12 +28,26 @@ impl Internet {
     ) -> Result<()> {
         // Held throughout, so that nobody finds it listening and not yet noted.
         let mut state = self.state();
+        if socket.protocol == Protocol::Tcp && rustix::net::sockopt::socket_reuseport(socket.fd)? {
+            self.check_sharing(&mut state, socket, process)?;
+        }
         state.sockets.entry(socket)?.server = Some(self.tree.program(process));
         start()?;
         if self.is_ours(socket) && socket.protocol != Protocol::Icmp {
             state.listeners.note_own(socket.protocol, socket.local()?.port(), socket.id.1);
         }
         Ok(())
+    }
+
+    /// Sharing an outside server's port would take its connections, and make it pass for the run's own.
+    fn check_sharing(&self, state: &mut State, socket: Inet<'_>, process: u32) -> Result<()> {
+        let at = real_destination(socket.local()?);
+        let is_free = matches!(self.listener(state, socket, at)?, Listener::Absent | Listener::Own);
+        if is_free || !at.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        let judged = self.judge(state, &self.use_of(Action::Listen, socket, at, process));
+        self.carry_out(state, &self.refusal(judged, Builtin::OutsideProcess))
     }
 
     /// Judges a connection that has come from `peer`. One from another host is judged by the address

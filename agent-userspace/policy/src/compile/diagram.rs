@@ -18,6 +18,7 @@ pub(crate) enum Variable {
     Place(Field, usize),
     SameRun,
     HarmlessConfig,
+    HardLinked,
     /// The class that a lane gives to another string.
     Text(Field, usize),
     Family,

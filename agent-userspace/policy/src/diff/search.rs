@@ -161,6 +161,7 @@ impl<'a> Search<'a> {
         FileContext {
             same_run: self.value(Variable::SameRun) == 1,
             harmless_config: self.value(Variable::HarmlessConfig) == 1,
+            hard_linked: self.value(Variable::HardLinked) == 1,
             ignores_case: false,
         }
     }

@@ -40,6 +40,7 @@ pub(crate) enum Test {
     Protocol(Protocol),
     SameRun,
     HarmlessConfig,
+    HardLinked,
     /// The path's filesystem ignores case, and it is spelt in a way that patterns can't follow.
     Ambiguous,
     Has(Members, String),

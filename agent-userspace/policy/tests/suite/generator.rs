@@ -289,9 +289,13 @@ impl Generator {
         let nudge = *pick(&mut self.random, &[0, 0, 1, -1]);
         let port = pick(&mut self.random, &self.words.ports).wrapping_add_signed(nudge);
         let same_run = self.random.bool();
-        let harmless_config = self.random.bool();
-        let context =
-            cerco_core::event::FileContext { same_run, harmless_config, ignores_case: false };
+        let (harmless_config, hard_linked) = (self.random.bool(), self.random.bool());
+        let context = cerco_core::event::FileContext {
+            same_run,
+            harmless_config,
+            hard_linked,
+            ignores_case: false,
+        };
         let resource = match action {
             Action::Exec => {
                 let mut arguments: Vec<Vec<u8>> =
@@ -332,7 +336,7 @@ impl Generator {
 }
 
 /// Tests whose answer is known before any request.
-const FIXED_TESTS: [&str; 11] = [
+const FIXED_TESTS: [&str; 12] = [
     "principal == Agent::\"someone-else\"",
     "principal in [Agent::\"agent\", Agent::\"codex\"]",
     "principal.user like \"*e*\"",
@@ -342,6 +346,7 @@ const FIXED_TESTS: [&str; 11] = [
     "resource has host && resource.host like \"*.test\"",
     "context has sameRun && context.sameRun",
     "context has harmlessConfig && context.harmlessConfig",
+    "context has hardLinked && context.hardLinked",
     "context has program.name",
     "ip(\"10.1.0.0/16\").isInRange(ip(\"10.0.0.0/8\"))",
 ];

@@ -10,7 +10,7 @@ type Table = &'static [(&'static str, i64)];
 
 const CALLS: Table = table! {
     SYS_add_key SYS_keyctl SYS_mq_open SYS_msgctl SYS_msgget SYS_msgsnd SYS_semctl SYS_semget SYS_shmat
-    SYS_shmctl SYS_shmget
+    SYS_setsockopt SYS_shmctl SYS_shmget
     SYS_accept SYS_access SYS_acct SYS_bind SYS_bpf SYS_chdir SYS_chmod SYS_chown SYS_chroot SYS_clone
     SYS_clone3 SYS_close SYS_connect SYS_creat SYS_delete_module SYS_dup2 SYS_execve SYS_execveat
     SYS_fallocate SYS_fanotify_init SYS_fchdir SYS_fchmod SYS_fchmodat SYS_fchown SYS_fchownat

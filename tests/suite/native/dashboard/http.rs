@@ -62,6 +62,21 @@ fn requests_need_the_token_and_their_own_host_and_origin() {
         assert_eq!(server.request(&path, &["-b", cookie, "-H", "Host: other.test"]).0, 403);
     }
     assert_eq!(server.request(&format!("/?token={wrong}"), &[]).0, 401);
+    let seen = cookie.split_once('=').unwrap().1;
+    assert_eq!(server.request("/", &["--oauth2-bearer", seen]).0, 401);
+    let mut stranger = scene.command("setpriv");
+    stranger.args([
+        "--reuid=1600",
+        "curl",
+        "-s",
+        "-o",
+        "/dev/null",
+        "-w",
+        "%{http_code}",
+        "-b",
+        cookie,
+    ]);
+    assert_eq!(stranger.arg(format!("http://{}/", server.address)).succeed(), "401");
     assert_eq!(server.request("/assets/base.css", &[]).0, 200);
     assert_eq!(server.request("/", &["-b", cookie, "-H", "Sec-Fetch-Site: same-site"]).0, 403);
 
