@@ -178,7 +178,7 @@ impl Process {
     }
 
     pub fn is_stopped(self) -> bool {
-        !self.has_ended() && self.threads_are(") T ")
+        !self.has_ended() && (self.threads_are(") T ") || self.threads_are(") t "))
     }
 
     pub fn has_ended(self) -> bool {

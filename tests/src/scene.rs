@@ -57,9 +57,7 @@ impl Scene {
         let (options, wrapper, untouchable, kept) = Default::default();
         let scene = Self { user, root, options, wrapper, untouchable, kept };
         scene.folder(".");
-        if scene.has_no_root() {
-            lchown(scene.root.join("state"), Some(user.id()), Some(user.id())).unwrap();
-        }
+        scene.own_state();
         user.move_into(Path::new(&scene.path("~")));
         scene
     }
@@ -68,6 +66,12 @@ impl Scene {
     pub fn has_no_root(&self) -> bool {
         self.user == User::Normal
             && std::env::var("CERCO_TEST_BACKEND").is_ok_and(|it| it == "rootless")
+    }
+
+    /// Gives the trace's folder to whoever is to write it. Call it again after mounting there.
+    pub fn own_state(&self) {
+        let owner = Some(if self.has_no_root() { self.user.id() } else { 0 });
+        lchown(self.root.join("state"), owner, owner).unwrap();
     }
 
     /// `name` as an absolute path.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use cerco_tests::{Finish, Finished, Scene, User, WORKSPACE, leftovers};
+use cerco_tests::{Backend, Finish, Finished, Scene, User, WORKSPACE, leftovers};
 use serde_json::Value;
 
 const NO_DOTENV: &str = r#"@id("no-dotenv") @reason("It holds secrets.")
@@ -97,6 +97,9 @@ fn pause_resume_and_stop_act_on_every_process_and_only_for_the_owner() {
     let cgroup =
         fs::read_to_string(format!("{child}/cgroup")).unwrap().replace("0::", "/sys/fs/cgroup");
     let frozen = || {
+        if Backend::is_rootless() {
+            return fs::read_to_string(format!("{child}/stat")).unwrap().contains(") t ");
+        }
         fs::read_to_string(format!("{}/cgroup.events", cgroup.trim())).unwrap().contains("frozen 1")
     };
 

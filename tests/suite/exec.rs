@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cerco_tests::{Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied};
+use cerco_tests::{Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied};
 
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const READABLE_HOME: &str =
@@ -159,6 +159,21 @@ fn the_asking_program_is_its_binary_not_its_name() {
             by_another("run ./cat ~/diary"),
             by_another("run copy/cat ~/diary"),
             by_another("getpid ; execve /usr/bin/head [/usr/bin/cat,~/diary,0] [0]"),
+        ]
+    });
+}
+
+#[test]
+fn the_interpreter_of_a_program_that_cant_be_read_is_judged() {
+    compare_as(User::Normal, |scene| {
+        copy(scene, LOADER, "~/tool");
+        scene.write("main.c", "int puts(const char *); int main() { return puts(\"hi\") < 0; }");
+        let build = "gcc -o plain main.c && gcc -Wl,--dynamic-linker=$HOME/tool -o odd main.c && chmod 111 plain odd";
+        scene.unguarded(&["sh", "-c", build]).succeed();
+        scene.policy(&[WORKSPACE, READABLE_HOME]);
+        vec![
+            allowed("run ./plain").recorded("exec", "./plain"),
+            stopped("run ./odd", "~/tool").answers(&["EACCES", "signal 9", "signal 11"]),
         ]
     });
 }

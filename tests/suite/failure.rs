@@ -50,7 +50,15 @@ fn rules_outlive_the_supervisor_and_the_next_command_saves_its_events() {
     let scene = scene();
     let mut actor = scene.actor();
     assert_eq!(actor.ask("read ~/diary"), "EACCES");
+    let command = Process(actor.pid());
     actor.process.kill();
+    if Backend::is_rootless() {
+        // The run ends with its supervisor, and its helper stores the rest.
+        eventually("the run is ended", || command.has_ended());
+        assert_eq!((status(&scene), leftovers()), ("interrupted".into(), NOTHING.into()));
+        assert_eq!((recorded(&scene, "deny", "~/diary"), lost(&scene)), (1, 0));
+        return assert_intact(&scene);
+    }
 
     let (after, denials) = if Backend::is_portable() {
         // Nobody is left to decide, so every guarded call fails.
@@ -214,6 +222,7 @@ fn a_full_disk_stops_no_rule_and_corrupts_nothing() {
         .args(["-t", "tmpfs", "-o", "size=4M,mode=755", "tmpfs"])
         .arg(&state)
         .succeed();
+    scene.own_state();
     let mut actor = actor_with_small_ring(&scene);
     assert_eq!(actor.ask("read notes"), "ok notes");
     eventually("start-up is stored", || recorded(&scene, "allow", "notes") > 0);

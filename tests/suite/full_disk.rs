@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use cerco_tests::{Actor, Finish, Scene, User, WORKSPACE, eventually, leftovers};
+use cerco_tests::{Actor, Backend, Finish, Scene, User, WORKSPACE, eventually, leftovers};
 
 /// Takes all the space there is.
 fn fill(folder: &Path) {
@@ -30,6 +30,7 @@ fn actor_on_small_disk(scene: &mut Scene, script: &str) -> Actor {
     // Blocks that are smaller than a page are the hardest case for SQLite.
     let mount = "mkfs.ext4 -q -b 1024 -m 0 -O ^has_journal disk 12M && mount -o loop disk state";
     scene.command("sh").args(["-c", mount]).current_dir(&scene.root).succeed();
+    scene.own_state();
     let actor = Actor::start(&mut scene.guarded(&["sh", "-c", script]));
     let database = rusqlite::Connection::open(scene.database()).unwrap();
     let sql = "SELECT count(*) FROM processes WHERE program LIKE '%/actor'";
@@ -50,10 +51,13 @@ fn a_run_keeps_its_outcome_and_loses_no_record() {
 
     fs::remove_file(state.join("filler")).unwrap();
     let run = &scene.json(&["verify", "--json"])["runs"][0];
-    assert_eq!(
-        (&run["integrity"], &run["denied"], &run["lost"]),
-        (&"sealed".into(), &1.into(), &0.into())
-    );
+    assert_eq!(run["integrity"], "sealed");
+    if Backend::is_rootless() {
+        // Its ring ends with its processes.
+        assert_eq!(scene.sql("SELECT count(*) AS n FROM gaps WHERE lost IS NULL")[0]["n"], 1);
+    } else {
+        assert_eq!((&run["denied"], &run["lost"]), (&1.into(), &0.into()));
+    }
     assert_eq!(leftovers(), [] as [PathBuf; 0]);
 }
 

@@ -27,6 +27,7 @@ mod ordinary;
 mod privilege;
 mod races;
 mod repositories;
+mod rootless;
 mod runs;
 mod sandboxes;
 mod servers;

@@ -56,7 +56,9 @@ pub(crate) fn check_who_has_privilege(user: User) {
         names
     };
     let holds_socket = |process| open_in(process).iter().any(|open| sockets.contains(open));
-    assert_eq!(those(&holds_socket), ["cerco-network", "cerco-recorder"]);
+    // With no root, the supervisor receives the datagrams that may not leave, and parses none.
+    let holders = ["cerco", "cerco-network", "cerco-recorder"];
+    assert_eq!(those(&holds_socket), holders[usize::from(!Backend::is_rootless())..]);
     for part in ["network", "recorder"].map(|role| actor.process.part(role)) {
         assert!(!has_privilege(part), "{} as {user:?}", part.name());
         assert_eq!([part.status("Seccomp"), part.status("NoNewPrivs")], ["2", "1"]);
@@ -64,7 +66,9 @@ pub(crate) fn check_who_has_privilege(user: User) {
     }
     let holds_trace = |process| open_in(process).iter().any(|open| open.ends_with("/trace.db"));
     assert_eq!(those(&holds_trace), ["cerco-recorder"]);
-    if user == User::Normal {
+    if scene.has_no_root() {
+        assert_eq!(those(&has_privilege), [""; 0]);
+    } else if user == User::Normal {
         assert_eq!(those(&has_privilege), ["cerco-helper"]);
         for part in ["helper", "recorder"].map(|role| actor.process.part(role).0) {
             let attempts =

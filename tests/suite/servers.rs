@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use cerco_tests::{Actor, Finish, Scene, User};
+use cerco_tests::{Actor, Backend, Finish, Scene, User};
 
 /// Another host: a network namespace at the far end of a virtual cable.
 struct Neighbour;
@@ -46,11 +46,19 @@ fn another_host_gets_no_answer_unless_the_port_is_exposed() {
     let addresses =
         ["192.0.2.1:8301", "[2001:db8::1]:8302", "192.0.2.1:8303", "[2001:db8::1]:8303"];
     let serve = |mut actor: Actor| {
-        for address in ["0.0.0.0:8301", "[::]:8302", "[::]:8303"] {
-            assert_eq!(actor.ask(&format!("serve stream {address}")), "ok");
+        for (name, address) in [("1", "0.0.0.0:8301"), ("2", "[::]:8302"), ("3", "[::]:8303")] {
+            assert_eq!(actor.ask(&format!("s{name}=serve stream {address}")), "ok");
+            assert_eq!(actor.ask(&format!("fcntl $s{name} 4 O_NONBLOCK")), "ok");
         }
-        let from_here = are_reached_from_here(&["127.0.0.1:8301", "[::1]:8302"]);
-        let from_outside = addresses.map(|address| neighbour.reaches(address));
+        // With no root the kernel answers first, and the connection is reset when it is accepted.
+        let mut is_served = |address: &str| {
+            let accept = format!("accept $s{} 0 0", &address[address.len() - 1..]);
+            !Backend::is_rootless() || actor.ask(&accept).starts_with("ok")
+        };
+        let from_here = are_reached_from_here(&["127.0.0.1:8301", "[::1]:8302"])
+            && ["8301", "8302"].into_iter().all(&mut is_served);
+        let from_outside =
+            addresses.map(|address| neighbour.reaches(address) && is_served(address));
         (from_here, from_outside, actor.finish().exited(0))
     };
     let (from_here, from_outside, _) = serve(scene.unguarded_actor());

@@ -39,7 +39,7 @@ impl Host {
     /// A shell script as root, with cerco's default folders and the scene's `bin` on the path.
     pub(crate) fn shell(&self, script: &str) -> Command {
         let mut shell = self.scene.command("env");
-        shell.env_remove("CERCO_DB").env_remove("CERCO_STATE_DIR");
+        shell.env_remove("CERCO_DB").env_remove("CERCO_STATE_DIR").env_remove("CERCO_RECORD_DIR");
         shell.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.scene.path("bin")));
         shell.args(&self.prefix).args(["sh", "-ec", script]);
         shell

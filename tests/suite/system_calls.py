@@ -450,7 +450,10 @@ def unix_sockets():
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"hello", server.getsockname())
         text, [(_, _, ids)], _, _ = server.recvmsg(99, 99)
         assert text == b"hello"
-        assert list(array.array("i", ids)) == [os.getpid(), os.getuid(), os.getgid()]
+        pid, *owner = array.array("i", ids)
+        assert owner == [os.getuid(), os.getgid()]
+        # Naming another process as the sender takes root.
+        assert pid == os.getpid() or "ROOTLESS" in os.environ
 
     ours, theirs = socket.socketpair()
     data = os.urandom(3 << 20)

@@ -33,7 +33,8 @@ pub(crate) fn behave_in(script: &str, user: User, cases: &[&str]) {
     let command = [&["/usr/bin/python3", "-S", "-B", script], cases].concat();
     let unguarded = stage().unguarded(&command).succeed();
     let scene = stage();
-    let guarded = scene.guarded(&command).succeed();
+    let guarded =
+        scene.guarded(&command).envs(Backend::is_rootless().then_some(("ROOTLESS", ""))).succeed();
     let differences: Vec<_> =
         unguarded.lines().zip(guarded.lines()).filter(|(a, b)| a != b).collect();
     assert!(unguarded == guarded, "as {user:?}, unguarded and guarded: {differences:#?}");

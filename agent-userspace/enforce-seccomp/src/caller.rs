@@ -15,9 +15,9 @@ use crate::credentials::{Credentials, Rights};
 use crate::domains::Inner;
 use crate::errno::{Result, checked};
 use crate::listener::Listener;
-use crate::object::Object;
-use crate::procfs;
+use crate::object::{Facts, Object};
 use crate::run::Run;
+use crate::{loans, procfs};
 
 /// No page is smaller, so a read that stays inside one succeeds or fails whole.
 pub(crate) const PAGE: u64 = 4096;
@@ -132,6 +132,11 @@ impl Call<'_> {
 
     /// A descriptor of our own for the caller's open file.
     pub(crate) fn duplicate(&self, fd: i32) -> Result<OwnedFd> {
+        if let Some(tree) = self.run.tree().filter(|_| loans::are_needed()) {
+            let (call, file) =
+                ((self.listener, self.id), Facts::at(self.anchor(fd.max(-1))?, b"")?);
+            return self.run.loans.copy(call, &tree.orders, (self.tid, fd), &file);
+        }
         let open = |id: u32, flags| pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
         // Before Linux 6.9, only the main thread's descriptors are in reach.
         let owner =
@@ -149,6 +154,7 @@ impl Call<'_> {
     /// Gives this thread the caller's umask.
     pub(crate) fn adopt_umask(&self) -> Result<()> {
         let umask = self.confirm(procfs::status(self.tid))?.umask.ok_or(Errno::IO)?;
+        self.rights.reserve_umask();
         rustix::process::umask(Mode::from_bits_retain(umask));
         Ok(())
     }

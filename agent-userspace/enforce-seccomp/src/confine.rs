@@ -1,7 +1,7 @@
 //! Confines the run's first process, and passes its listener to the supervisor.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::io::{Errno, retry_on_intr};
@@ -12,7 +12,7 @@ use crate::errno::{Result, checked, owned};
 use crate::filter::{self, Variant};
 use crate::listener::{Listener, filter_flags};
 use crate::run::Run;
-use crate::{credentials, landlock};
+use crate::{credentials, landlock, loans};
 
 /// What the child needs.
 pub(crate) struct Confinement {
@@ -66,6 +66,9 @@ impl Confinement {
         // `sendmsg` is mediated by now, so the supervisor fetches the descriptor itself.
         let offer = [pid.as_raw_pid(), listener.as_raw_fd()];
         retry_on_intr(|| rustix::io::write(&self.channel, bytemuck::bytes_of(&offer)))?;
+        if loans::are_needed() {
+            loans::pass(listener.as_fd(), &self.channel)?;
+        }
         match retry_on_intr(|| rustix::io::read(&self.channel, &mut [0]))? {
             0 => Err(Errno::CONNABORTED),
             _ => Ok(()),
@@ -78,6 +81,9 @@ pub(crate) fn accept(mut channel: &UnixStream) -> io::Result<(Listener, u32)> {
     let mut offer = [0_i32; 2];
     channel.read_exact(bytemuck::bytes_of_mut(&mut offer))?;
     let [pid, fd] = offer;
+    if loans::are_needed() {
+        return Ok((Listener::new(loans::take(channel)?), pid as u32));
+    }
     let child = pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
     Ok((Listener::new(pidfd_getfd(child, fd, PidfdGetfdFlags::empty())?), pid as u32))
 }

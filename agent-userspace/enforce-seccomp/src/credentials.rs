@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
+use rustix::process::umask;
 use rustix::thread::{
     self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets, Gid, Uid, UnshareFlags,
 };
@@ -80,6 +82,11 @@ impl Credentials {
         })
     }
 
+    /// Whether it has one user and one group.
+    pub(crate) fn is_uniform(&self) -> bool {
+        uniform(&self.uids) && uniform(&self.gids)
+    }
+
     pub(crate) fn file_user(&self) -> u32 {
         self.uids[3]
     }
@@ -95,7 +102,7 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn learn(&self, first_process: u32) -> Result<()> {
         let first = Credentials::of(first_process)?;
-        if !uniform(&first.uids) || !uniform(&first.gids) {
+        if !first.is_uniform() {
             self.vary();
         }
         self.first.set(Arc::new(first)).map_err(|_| Errno::EXIST)
@@ -104,6 +111,10 @@ impl Identity {
     /// Must be called before a thread's credentials change.
     pub(crate) fn vary(&self) {
         self.varied.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn has_varied(&self) -> bool {
+        self.varied.load(Ordering::SeqCst)
     }
 
     pub(crate) fn of(&self, tid: u32) -> Result<Arc<Credentials>> {
@@ -122,19 +133,39 @@ impl Identity {
 pub(crate) struct Rights {
     permitted: CapabilitySet,
     current: RefCell<Option<Arc<Credentials>>>,
+    /// Docker denies `unshare`, and then the workers take turns with the process's umask.
+    shares_umask: bool,
+    turn: RefCell<Option<(MutexGuard<'static, ()>, Mode)>>,
 }
 
 impl Rights {
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: only the working folder and the umask become this thread's own.
-        unsafe { thread::unshare_unsafe(UnshareFlags::FS) }?;
+        let shares_umask = unsafe { thread::unshare_unsafe(UnshareFlags::FS) }.is_err();
         let permitted = thread::capabilities(None)?.permitted;
         let (bits, wanted) =
             (thread::capabilities_secure_bits()?, CapabilitiesSecureBits::NO_SETUID_FIXUP);
         if !permitted.is_empty() && !bits.contains(wanted) {
             thread::set_capabilities_secure_bits(bits | wanted)?;
         }
-        Ok(Self { permitted, current: RefCell::new(None) })
+        Ok(Self { permitted, current: RefCell::new(None), shares_umask, turn: RefCell::new(None) })
+    }
+
+    /// Makes the umask this thread's to change, until [`Self::end_call`].
+    pub(crate) fn reserve_umask(&self) {
+        static UMASK: Mutex<()> = Mutex::new(());
+        if self.shares_umask {
+            self.turn.borrow_mut().get_or_insert_with(|| {
+                (
+                    UMASK.lock().unwrap_or_else(PoisonError::into_inner),
+                    umask(Mode::RWXG | Mode::RWXO),
+                )
+            });
+        }
+    }
+
+    pub(crate) fn end_call(&self) {
+        self.turn.take().inspect(|(_, before)| _ = umask(*before));
     }
 
     pub(crate) fn has(&self, capability: CapabilitySet) -> bool {

@@ -8,6 +8,10 @@ use rustix::io::Errno;
 /// The error is what the caller's system call returns.
 pub(crate) type Result<T, E = Errno> = std::result::Result<T, E>;
 
+/// The kernel's own "make the call again, whatever a signal's handler asks". The caller must have
+/// been interrupted by its tracer.
+pub(crate) const RESTART: Errno = Errno::from_raw_os_error(513);
+
 /// Turns a C function's -1 into its error.
 pub(crate) fn checked(result: impl Into<i64>) -> Result<i64> {
     match result.into() {

@@ -19,7 +19,7 @@ use crate::errno::Result;
 use crate::listener::Listener;
 use crate::procfs::{is_thread_of, status};
 use crate::run::{Means, Run};
-use crate::tracing::dumpable::Dumpable;
+use crate::tracing::injection::{Injected, Injection};
 use crate::tracing::orders::Order;
 use crate::tracing::ptrace::{self, Stop};
 use crate::tracing::tree::Announced;
@@ -109,12 +109,13 @@ impl Hold {
 
 /// False if the process has ended instead.
 fn make_dumpable(tid: u32) -> bool {
-    let (mut dumpable, mut signal) = (Dumpable::default(), 0);
+    let (mut injection, mut signal) = (Injection::default(), 0);
+    injection.add(Injected::MakeDumpable);
     loop {
         let _ = ptrace::request(libc::PTRACE_SYSCALL, tid, signal);
         match retry_on_intr(ptrace::wait) {
             Err(_) | Ok((_, Stop::Ended(_))) => return false,
-            Ok((_, Stop::Call)) if dumpable.step(tid) => return true,
+            Ok((_, Stop::Call)) if injection.step(tid) => return true,
             Ok((_, stop)) => signal = stop.signal(),
         }
     }

@@ -24,7 +24,9 @@ pub(crate) fn version() -> anyhow::Result<i64> {
         Err(Errno::OPNOTSUPP) => {
             bail!("Landlock is switched off; add `landlock` to lsm= on the kernel's command line")
         }
-        Err(_) => bail!("this kernel lacks Landlock; use one built with CONFIG_SECURITY_LANDLOCK"),
+        Err(_) => bail!(
+            "Landlock is missing; use a kernel built with CONFIG_SECURITY_LANDLOCK, and in a container Docker 23 or a seccomp profile that permits it"
+        ),
     }
 }
 

@@ -25,6 +25,7 @@ mod internet;
 mod judge;
 mod landlock;
 mod listener;
+mod loans;
 mod made;
 mod memory;
 mod naming;

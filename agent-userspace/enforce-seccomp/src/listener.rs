@@ -105,20 +105,27 @@ impl Listener {
 
     /// Ends the call with a copy of `file` as its result.
     pub(crate) fn hand_over(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) {
+        let added = self.add(id, file, libc::SECCOMP_ADDFD_FLAG_SEND as u32, close_on_exec);
+        if added.is_err() {
+            self.finish(id, added);
+        }
+    }
+
+    /// Gives the caller a copy of `file`, and says under which number. Its call goes on waiting.
+    pub(crate) fn add_descriptor(&self, id: u64, file: BorrowedFd<'_>) -> Result<i32> {
+        self.add(id, file, 0, true).map(|number| number as i32)
+    }
+
+    fn add(&self, id: u64, file: BorrowedFd<'_>, flags: u32, close_on_exec: bool) -> Result<i64> {
         let mut addition = seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags,
             srcfd: file.as_raw_fd() as u32,
             newfd: 0,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request reads a `seccomp_notif_addfd`.
-        let added = retry_on_intr(|| unsafe {
-            self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
-        });
-        if added.is_err() {
-            self.finish(id, added);
-        }
+        retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition) })
     }
 
     fn send(&self, mut answer: seccomp_notif_resp) {

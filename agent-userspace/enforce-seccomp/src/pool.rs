@@ -23,7 +23,7 @@ use rustix::io::Errno;
 use crate::caller::{Call, Sandbox, Threads};
 use crate::calls::{self, Reply};
 use crate::credentials::Rights;
-use crate::errno::Result;
+use crate::errno::{RESTART, Result};
 use crate::listener::Listener;
 use crate::run::Run;
 use crate::tracing::orders::Order;
@@ -261,6 +261,10 @@ impl Pool {
                 break reply;
             }
         };
+        rights.end_call();
+        if !matches!(reply, Err(RESTART)) {
+            self.run.loans.end(tid);
+        }
         let interrupted = current.task().take().is_some_and(|task| task.interrupted);
         if interrupted {
             // Takes delivery of a wake-up that came late, before it can disturb the reply.

@@ -15,6 +15,7 @@ use crate::domains::Domains;
 use crate::errno::Result;
 use crate::internet::judge::Internet;
 use crate::landlock;
+use crate::loans::Loans;
 use crate::memory::Memory;
 use crate::naming::Namer;
 use crate::object::Facts;
@@ -52,6 +53,7 @@ pub(crate) struct Run {
     pub(crate) tags: Tags,
     pub(crate) domains: Domains,
     pub(crate) memory: Memory,
+    pub(crate) loans: Loans,
 }
 
 impl Run {
@@ -72,6 +74,7 @@ impl Run {
             tags: Tags::new()?,
             domains: Domains::default(),
             memory: Memory::default(),
+            loans: Loans::default(),
         })
     }
 

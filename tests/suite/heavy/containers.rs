@@ -34,7 +34,7 @@ fn scene() -> Scene {
         mkdir bin
         cp /bin/busybox /usr/local/bin/actor bin/
         for applet in cat nslookup nc sleep true; do ln -s busybox bin/$applet; done
-        cp --parents $(ldd bin/actor | grep -o '/lib[^ ]*') .
+        cp --parents $(ldd bin/actor /usr/local/bin/cerco | grep -v ':$' | grep -o '/lib[^ ]*') .
         tar cf ../image.tar ."#;
     let engines = std::env::var("CERCO_TEST_ENGINES").unwrap();
     scene.command("sh").args(["-ec", script, "sh", &engines]).succeed();
@@ -209,6 +209,42 @@ fn podman_is_attached_to_and_hooked() {
     assert!(unguardable.code != 0 && !scene.exists("started"), "{unguardable:?}");
 }
 
+/// Starts cerco in a container with the engine's defaults, as its root and as a user.
+fn assert_guards_inside(scene: &Scene, engine: &str) {
+    let cerco = [
+        "--network",
+        "none",
+        "--volume",
+        "/usr/local/bin/cerco:/bin/cerco:ro",
+        "--workdir",
+        "/work",
+    ];
+    for user in ["0", "1500"] {
+        let options =
+            [&cerco[..], &["--user", user, "--tmpfs", "/me:mode=777", "--env", "HOME=/me"]]
+                .concat();
+        let mut actor = Actor::start(&mut run(scene, engine, &options, &["/bin/actor"]));
+        assert_eq!(actor.ask("serve stream 127.0.0.1:7001"), "ok");
+        let steps = r"read\x20notes read\x20.env dial\x20stream\x20127.0.0.1:7001 serve\x20stream\x20127.0.0.1:7002 dial\x20stream\x20127.0.0.1:7002";
+        let mut answers =
+            |prefix| actor.ask(&format!("run {prefix} /bin/actor {steps}")).replace(r"\n", " ");
+        assert_eq!(
+            answers("/bin/cerco run --"),
+            "ok ok notes EACCES EPERM ok ok",
+            "{engine} as {user}"
+        );
+        assert_eq!(answers(""), "ok ok notes ok .env ok ok ok");
+        let denials = actor.ask("run /bin/cerco events last --decision deny");
+        assert!(denials.contains("/work/.env") && denials.contains("localhost:7001"), "{denials}");
+        actor.finish().exited(0);
+    }
+}
+
+#[test]
+fn cerco_guards_inside_an_unprivileged_podman_container() {
+    assert_guards_inside(&podman(), "podman");
+}
+
 /// Docker would start containerd itself, but waits too briefly for an emulated one.
 fn start_docker(scene: &Scene) -> [Running; 2] {
     let start = |command: &str, ready: &str| {
@@ -258,4 +294,6 @@ fn docker_is_attached_to_and_awaited() {
         Actor::start(&mut run(&scene, "docker", &["--network", "none"], &["/bin/actor"]));
     attach_and_detach(&scene, "docker", &mut actor);
     actor.finish().exited(0);
+
+    assert_guards_inside(&scene, "docker");
 }

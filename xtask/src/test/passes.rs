@@ -20,8 +20,18 @@ const ON_ANY_BACKEND: &[&str] = &[
     "setup::the_demo",
 ];
 
-/// Those that are about root's helper, or about the eBPF programs.
-const NEEDING_ROOT: &[&str] = &["backends::", "helper::", "setup::", "skips::"];
+/// Those that are about sudo, root's helper, cgroups or the eBPF programs.
+const NEEDING_ROOT: &[&str] = &[
+    "attach::",
+    "backends::",
+    "everyday::a_secret",
+    "everyday::it_elevates",
+    "everyday::the_default_trace",
+    "helper::",
+    "limits::",
+    "setup::",
+    "skips::",
+];
 
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
@@ -29,11 +39,11 @@ const UNDER_LOAD: &[&str] =
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tests {
-    /// All but the `heavy` and `native` modules.
+    /// All but the `heavy`, `native` and `rootless` modules.
     Ordinary,
     /// Those of them that depend on the backend.
     OfBackend,
-    /// Those of them that a run with no root can be put to.
+    /// Those that a run with no root can be put to, and the `rootless` module.
     WithoutRoot,
     UnderLoad,
     Heavy,
@@ -44,9 +54,9 @@ impl Tests {
     pub(super) fn include(self, test: &str) -> bool {
         let is_among = |starts: &[&str]| starts.iter().any(|start| test.starts_with(start));
         match self {
-            Self::Ordinary => !is_among(&["heavy::", "native::"]),
+            Self::Ordinary => !is_among(&["heavy::", "native::", "rootless::"]),
             Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
-            Self::WithoutRoot => Self::Ordinary.include(test) && !is_among(NEEDING_ROOT),
+            Self::WithoutRoot => !is_among(&["heavy::", "native::"]) && !is_among(NEEDING_ROOT),
             Self::UnderLoad => is_among(UNDER_LOAD),
             Self::Heavy => is_among(&["heavy::"]),
             Self::Native => is_among(&["native::"]),

@@ -23,15 +23,19 @@ struct Steered<F> {
 }
 
 /// `None` for any other socket. Nothing rests on this, so the descriptor may change meanwhile.
-fn steered(call: &Call) -> Option<Steered<impl Fn(SocketAddr) -> SocketAddr + use<>>> {
-    let inode = rustix::fs::fstat(call.anchor(call.int(0)).ok()?).ok()?.st_ino;
-    let shown = call.run.internet()?.shown(inode)?;
-    let socket = Socket::of(call).ok().filter(Socket::is_internet)?;
-    Some(Steered { socket, shown })
-}
-
-fn steered_datagrams(call: &Call) -> Option<Steered<impl Fn(SocketAddr) -> SocketAddr + use<>>> {
-    steered(call).filter(|it| it.socket.kind == SocketType::DGRAM)
+fn steered(
+    call: &Call,
+    only_datagrams: bool,
+) -> Result<Option<Steered<impl Fn(SocketAddr) -> SocketAddr + use<>>>> {
+    let inode = || {
+        rustix::fs::stat(format!("/proc/{}/fd/{}", call.tid, call.int(0))).ok().map(|it| it.st_ino)
+    };
+    let Some(shown) = inode().and_then(|inode| call.run.internet()?.shown(inode)) else {
+        return Ok(None);
+    };
+    let socket = Socket::of(call)?;
+    let is_wanted = socket.is_internet() && (socket.kind == SocketType::DGRAM || !only_datagrams);
+    Ok(is_wanted.then_some(Steered { socket, shown }))
 }
 
 /// What a datagram came with.
@@ -107,27 +111,27 @@ impl<F: Fn(SocketAddr) -> SocketAddr> Steered<F> {
 }
 
 pub(super) fn getpeername(call: &Call) -> Result<Reply> {
-    let Some(steered) = steered(call) else { return Ok(Reply::Resume) };
+    let Some(steered) = steered(call, false)? else { return Ok(Reply::Resume) };
     let peer = rustix::net::getpeername(&steered.socket.fd)?.ok_or(Errno::NOTCONN)?;
     let peer = address::encode((steered.shown)(peer.try_into()?));
     write_address(call, call.word(1), call.word(2), &peer).map(|()| DONE)
 }
 
 pub(super) fn recvfrom(call: &Call) -> Result<Reply> {
-    let Some(steered) = steered_datagrams(call) else { return Ok(Reply::Resume) };
+    let Some(steered) = steered(call, true)? else { return Ok(Reply::Resume) };
     let received = steered.receive(call, &[[call.word(1), call.word(2)]], 0, call.int(3))?;
     write_address(call, call.word(4), call.word(5), &received.from)?;
     Ok(Reply::Value(received.length))
 }
 
 pub(super) fn recvmsg(call: &Call) -> Result<Reply> {
-    let Some(steered) = steered_datagrams(call) else { return Ok(Reply::Resume) };
+    let Some(steered) = steered(call, true)? else { return Ok(Reply::Resume) };
     steered.receive_message(call, call.word(1), call.int(2)).map(Reply::Value)
 }
 
 /// Gives one message at a time, as the kernel may.
 pub(super) fn recvmmsg(call: &Call) -> Result<Reply> {
-    let steered = steered_datagrams(call).filter(|_| call.unsigned(2) != 0);
+    let steered = steered(call, true)?.filter(|_| call.unsigned(2) != 0);
     let Some(steered) = steered else { return Ok(Reply::Resume) };
     let length =
         steered.receive_message(call, call.word(1), call.int(3) & !libc::MSG_WAITFORONE)?;

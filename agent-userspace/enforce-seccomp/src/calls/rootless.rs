@@ -3,18 +3,18 @@
 use cerco_core::Builtin;
 use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_RET, sock_filter};
 use rustix::io::Errno;
+use rustix::thread::CapabilitySet;
 
 use super::numbers::NATIVE_ABI;
 use super::reply::Reply;
 use super::{accept, receive};
 use crate::caller::Call;
-use crate::errno::Result;
+use crate::errno::{RESTART, Result};
 use crate::instructions::{ABI, NUMBER, high, jump, load, low, statement};
+use crate::loans;
+use crate::tracing::injection::{HARMLESS, Injected};
 use crate::tracing::orders::Order;
 use crate::tracing::tree::Tree;
-
-/// The kernel's own "make the call again, whatever the handler asks".
-const RESTART: Errno = Errno::from_raw_os_error(513);
 
 /// Half of an argument, the bits of it that count, and the values that it must have, or must not.
 struct Test(sock_filter, u32, bool, &'static [i32]);
@@ -55,11 +55,16 @@ const STOPPED: &[(i64, &[Test])] = &[
     (libc::SYS_ptrace, &[is(0, &[libc::PTRACE_TRACEME as i32])]),
 ];
 
+/// How a caller lends us a descriptor.
+const LOAN: (i64, &[Test]) = (libc::SYS_sendmsg, &[is(2, &[HARMLESS])]);
+
 /// The start of the filter. Whatever it doesn't stop goes on to the rest.
 pub(crate) fn filter() -> Vec<sock_filter> {
     let mut rows = Vec::new();
-    for (number, tests) in STOPPED {
-        let mut row = vec![statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF)];
+    let passed = loans::are_needed().then_some((&LOAN, libc::SECCOMP_RET_ALLOW));
+    let stopped = STOPPED.iter().map(|row| (row, libc::SECCOMP_RET_USER_NOTIF));
+    for ((number, tests), verdict) in stopped.chain(passed) {
+        let mut row = vec![statement(BPF_RET, verdict)];
         for &Test(half, mask, is_wanted, values) in tests.iter().rev() {
             let compare = |(index, &value): (usize, &i32)| {
                 let left = values.len() - 1 - index;
@@ -81,6 +86,10 @@ pub(crate) fn filter() -> Vec<sock_filter> {
 
 /// `None` if the call is answered as it is with root.
 pub(super) fn answer(call: &Call, tree: &Tree, number: i64) -> Option<Result<Reply>> {
+    if number != libc::SYS_prctl && is_closed_to_us(call) {
+        let is_opened = tree.orders.give(Order::Inject(call.tid, Injected::MakeDumpable));
+        return Some(Err(if is_opened { RESTART } else { Errno::ACCESS }));
+    }
     Some(match number {
         libc::SYS_recvfrom => receive::recvfrom(call),
         libc::SYS_recvmsg => receive::recvmsg(call),
@@ -111,6 +120,18 @@ pub(super) fn answer(call: &Call, tree: &Tree, number: i64) -> Option<Result<Rep
         }
         _ => return None,
     })
+}
+
+/// In a container root may lack `CAP_SYS_PTRACE`, and a process that has changed its ids is then
+/// closed to us. The kernel shows that by giving root its files in /proc.
+fn is_closed_to_us(call: &Call) -> bool {
+    let is_roots = |ids: [u32; 2]| ids == [0, 0];
+    call.run.identity.has_varied()
+        && !call.rights.has(CapabilitySet::SYS_PTRACE)
+        && call.credentials.is_uniform()
+        && !is_roots([call.credentials.uids[0], call.credentials.gids[0]])
+        && rustix::fs::stat(format!("/proc/{}/status", call.tid))
+            .is_ok_and(|it| is_roots([it.st_uid, it.st_gid]))
 }
 
 fn is_raw(kind: i32) -> bool {

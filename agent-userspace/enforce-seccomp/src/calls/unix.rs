@@ -158,6 +158,8 @@ pub(super) fn bind(call: &Call, socket: &Socket, address: &[u8]) -> Result<()> {
 
 fn bind_path(call: &Call, socket: &Socket, path: &[u8]) -> Result<()> {
     let location = call.place(libc::AT_FDCWD, path.to_vec(), ResolveFlags::empty())?;
+    // As everywhere, before the names.
+    call.rights.reserve_umask();
     // The kernel walks the path again, and the run must not change it meanwhile.
     let _binding = call.run.memory.names.write();
     let (entry, name) = vacancy(call, &location, false)

@@ -17,9 +17,12 @@ use super::listeners::Listener;
 use super::rules::Use;
 use super::sockets::Inet;
 use crate::errno::Result;
+use crate::loans;
 
 /// How long the sink's thread outlasts the run.
 const TICK: Duration = Duration::from_secs(1);
+/// How long a socket that the run has closed stays open, if we have had to keep a copy.
+const SHORT_TICK: Duration = Duration::from_millis(50);
 
 impl Internet {
     /// Where the datagram for `to` is to go. `None` if it is dropped without a word.
@@ -87,8 +90,8 @@ impl Internet {
         let known = state.sockets.entry(socket)?;
         rustix::net::connect(socket.fd, &real_destination(to))?;
         (known.sent, known.shown) = (Some((used.clone(), state.epoch)), None);
-        known.uses = vec![used];
-        Ok(())
+        known.uses.clear();
+        self.note_use(state, socket, used)
     }
 
     fn resolver_for(&self, state: &State, socket: Inet<'_>, to: SocketAddr) -> Option<u16> {
@@ -130,12 +133,14 @@ impl Internet {
         let (weak, [v4, v6]) =
             (Arc::downgrade(self), self.sink.receivers().map(|it| it.try_clone()));
         let (v4, v6) = (v4?, v6?);
+        let tick = if loans::are_needed() { SHORT_TICK } else { TICK };
         let watch = move || {
             crate::wake::block_other_signals();
             while let Some(internet) =
-                (cerco_linux::wait_for([&v4, &v6], Some(TICK)), Weak::upgrade(&weak)).1
+                (cerco_linux::wait_for([&v4, &v6], Some(tick)), Weak::upgrade(&weak)).1
             {
                 internet.empty_sink();
+                descriptors::release_closed(&internet.tree, &mut internet.state().sockets);
             }
         };
         std::thread::Builder::new().name("sink".into()).spawn(watch).map(drop)
@@ -162,8 +167,7 @@ impl Internet {
         let used = Use { same_run, ..used };
         let decision = self.decide_datagram(state, &used);
         self.carry_out(state, &decision)?;
-        let mut copy = None;
-        descriptors::find(&self.tree, [id.0].into(), |found| copy = Some(found));
+        let copy = descriptors::find(&self.tree, &state.sockets, [id.0].into()).pop();
         let is_waiting = |socket: &Inet<'_>| {
             let shown = state.sockets.known.get(&id).map(|known| (known.shown, known.uses.last()));
             socket.id == id

@@ -23,6 +23,7 @@ use super::rules::{Judged, Rules, Use};
 use super::sink::Sink;
 use super::sockets::{Detour, Inet, SocketId, Sockets};
 use crate::errno::{Result, checked};
+use crate::loans;
 use crate::tracing::tree::Tree;
 
 /// How long a connection that must be cut may stay out of reach, as it is while it is passed on.
@@ -200,6 +201,19 @@ impl Internet {
         judged.operation.decided(verdict, event::Rules::Builtin(builtin), 0)
     }
 
+    /// Notes what a socket may be doing from now on.
+    pub(super) fn note_use(&self, state: &mut State, socket: Inet<'_>, used: Use) -> Result<()> {
+        let turns_on_marks = loans::are_needed() && self.judge(state, &used).turns_on_marks;
+        let known = state.sockets.entry(socket)?;
+        if turns_on_marks {
+            known.keep_in_reach(socket);
+        }
+        if !known.uses.contains(&used) {
+            known.uses.push(used);
+        }
+        Ok(())
+    }
+
     /// [`RunState::enact`], for one who holds the state.
     pub(super) fn carry_out(&self, state: &mut State, decision: &Decision) -> Result<()> {
         if !self.record(decision) || decision.verdict == Verdict::Deny {
@@ -245,21 +259,18 @@ impl Internet {
             if Instant::now() > deadline {
                 return self.end_run(state, &left, marks);
             }
-            descriptors::find(
-                &self.tree,
-                HashSet::from_iter(denied.keys().map(|id| id.0)),
-                |copy| {
-                    let Ok(socket) = Inet::of(copy.as_fd()) else { return };
-                    let is_cut = denied.get(&socket.id).is_some_and(|used| match socket.protocol {
-                        Protocol::Tcp => sever(socket).is_ok(),
-                        Protocol::Udp if self.divert(state, socket, used).is_ok() => true,
-                        _ => rustix::net::connect_unspec(socket.fd).is_ok(),
-                    });
-                    if is_cut {
-                        denied.remove(&socket.id);
-                    }
-                },
-            );
+            let inodes = HashSet::from_iter(denied.keys().map(|id| id.0));
+            for copy in descriptors::find(&self.tree, &state.sockets, inodes) {
+                let Ok(socket) = Inet::of(copy.as_fd()) else { continue };
+                let is_cut = denied.get(&socket.id).is_some_and(|used| match socket.protocol {
+                    Protocol::Tcp => sever(socket).is_ok(),
+                    Protocol::Udp if self.divert(state, socket, used).is_ok() => true,
+                    _ => rustix::net::connect_unspec(socket.fd).is_ok(),
+                });
+                if is_cut {
+                    denied.remove(&socket.id);
+                }
+            }
             if !denied.is_empty() {
                 std::thread::sleep(Duration::from_millis(5));
                 let _ = state.sockets.prune();
@@ -285,6 +296,7 @@ impl Internet {
         rustix::net::connect(socket.fd, &sink)?;
         let known = state.sockets.entry(socket)?;
         (known.uses, known.shown) = (Vec::new(), Some((to, sink.port())));
+        known.keep_in_reach(socket);
         state.sunk.insert(canonical(socket.local()?), (socket.id, used, to));
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use cerco_core::event::{ProcessId, Resource};
 use cerco_core::kernel::MAX_NAMES;
-use cerco_core::table::leaf;
+use cerco_core::table::{leaf, slot};
 use cerco_core::{Action, Outcome, Protocol, Request, decide};
 use cerco_enforce::Operation;
 
@@ -35,6 +35,8 @@ pub(super) struct Judged {
     pub(super) is_inspected: bool,
     /// Whether the proxy must see that the site is the one with that name.
     pub(super) checks_name: bool,
+    /// Whether other marks could give another outcome.
+    pub(super) turns_on_marks: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +99,7 @@ impl Rules {
             named.iter().for_each(|(_, other)| outcome.gained |= other.gained);
         }
         let (process, policy_version) = (ProcessId { pid: process, started: 0 }, outcome.version);
+        let consulted = named.iter().fold(outcome.consulted, |all, (_, it)| all | it.consulted);
         let is_web = matches!(address.port(), 80 | 443) && !same_run;
         Judged {
             operation: Operation {
@@ -109,6 +112,7 @@ impl Rules {
             outcome,
             host: host.to_owned(),
             is_inspected: !same_run && (self.inspects_all || names.iter().any(|it| it.1)),
+            turns_on_marks: consulted & slot::group(slot::MARKS) != 0,
             checks_name: is_web && (self.inspects_web || !nameless.allowed()),
         }
     }

@@ -69,7 +69,6 @@ impl Internet {
         if is_visitor || decision.verdict == Verdict::Deny || decision.gained != 0 {
             self.carry_out(state, &decision)?;
         }
-        state.sockets.entry(accepted)?.uses = vec![used];
-        Ok(())
+        self.note_use(state, accepted, used)
     }
 }

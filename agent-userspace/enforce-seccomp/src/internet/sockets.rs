@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, ipproto, sockopt};
 
 use super::rules::Use;
 use crate::errno::{Result, checked};
-use crate::procfs;
+use crate::{loans, procfs};
 
 /// An inode number, by which descriptors are found, and a cookie, which is never reused.
 pub(super) type SocketId = (u64, u64);
@@ -99,8 +99,17 @@ pub(super) struct Known {
     pub(super) shown: Option<(SocketAddr, u16)>,
     /// The program that made it listen.
     pub(super) server: Option<Arc<[u8]>>,
+    /// Where `pidfd_getfd` is denied, a copy for as long as the run has it open, if we may need one.
+    pub(super) copy: Option<OwnedFd>,
     /// The last datagram that was allowed, and the epoch at the time.
     pub(super) sent: Option<(Use, u64)>,
+}
+
+impl Known {
+    /// For a socket that we may have to get hold of later, while the run makes no call on it.
+    pub(super) fn keep_in_reach(&mut self, socket: Inet<'_>) {
+        self.copy = loans::are_needed().then(|| socket.fd.try_clone_to_owned().ok()).flatten();
+    }
 }
 
 pub(super) struct Sockets {

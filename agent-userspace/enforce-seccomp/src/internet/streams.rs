@@ -69,10 +69,7 @@ impl Internet {
             Some((_, proxy)) => self.detour(state, (socket, to), (&used, host), proxy)?,
             None => real,
         };
-        let known = state.sockets.entry(socket)?;
-        if !known.uses.contains(&used) {
-            known.uses.push(used);
-        }
-        Ok(*known.target.insert(target))
+        self.note_use(state, socket, used)?;
+        Ok(*state.sockets.entry(socket)?.target.insert(target))
     }
 }

@@ -4,7 +4,7 @@
 //! anyone else. A thread can have only one tracer, so it is let go when a debugger in the run wants
 //! it. Such *strays* are known from their stopped calls, and their exits from a pidfd.
 
-pub(crate) mod dumpable;
+pub(crate) mod injection;
 pub(crate) mod orders;
 pub(crate) mod ptrace;
 mod restart;

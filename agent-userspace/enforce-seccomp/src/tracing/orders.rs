@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::injection::Injected;
 use super::substitute::Substitute;
 use crate::wake::wake_signal;
 
@@ -23,6 +24,8 @@ pub(crate) enum Order {
     Release(u32),
     /// Interrupt this thread, and change the call that it then starts again.
     Substitute(u32, Box<Substituting>),
+    /// Have this thread make a call before its next one.
+    Inject(u32, Injected),
     Freeze(bool),
     /// End the tracer, and with it all that it traces.
     End,

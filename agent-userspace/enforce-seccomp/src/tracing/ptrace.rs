@@ -71,20 +71,114 @@ pub(crate) fn wait() -> Result<(u32, Stop)> {
     Ok((tid as u32, Stop::of(status)))
 }
 
-/// The registers of a stopped thread.
-#[cfg(target_arch = "x86_64")]
-pub(crate) fn registers(tid: u32) -> Result<libc::user_regs_struct> {
-    // SAFETY: the structure holds only numbers, and the request fills it in.
-    unsafe {
-        let mut registers: libc::user_regs_struct = std::mem::zeroed();
-        checked(libc::ptrace(libc::PTRACE_GETREGS, tid, 0_usize, &raw mut registers))?;
-        Ok(registers)
+/// Whether a thread's [`Stop::Call`] is at the start of the call.
+pub(crate) fn is_entering(tid: u32) -> bool {
+    const GET_SYSCALL_INFO: libc::c_uint = 0x420e;
+    const ENTRY: u8 = 1;
+    let mut kind = 0_u8;
+    // SAFETY: the request fills in as many bytes as it is told.
+    unsafe { libc::ptrace(GET_SYSCALL_INFO, tid, 1_usize, &raw mut kind) };
+    kind == ENTRY
+}
+
+pub(crate) fn read_words(tid: u32, at: u64, count: usize) -> Result<Vec<u64>> {
+    let read = |index: u64| {
+        let (address, mut word) = (at.wrapping_add(8 * index), 0_u64);
+        // SAFETY: the system call, unlike the C function, fills in one word.
+        checked(unsafe {
+            libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKDATA, tid, address, &raw mut word)
+        })?;
+        Ok(word)
+    };
+    (0..count as u64).map(read).collect()
+}
+
+pub(crate) fn write_words(tid: u32, at: u64, words: &[u64]) -> Result<()> {
+    (0..).zip(words).try_for_each(|(index, &word): (u64, _)| {
+        // SAFETY: the request writes only in the other process.
+        checked(unsafe {
+            libc::ptrace(libc::PTRACE_POKEDATA, tid, at.wrapping_add(8 * index), word)
+        })
+        .map(drop)
+    })
+}
+
+/// The registers of a thread that is stopped.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers(pub(super) libc::user_regs_struct);
+
+/// A function may keep this much beneath its stack pointer.
+pub(super) const RED_ZONE: u64 = 128;
+
+/// The sets of registers: the general ones, and on arm64 the call's number.
+const GENERAL: usize = 1;
+#[cfg(target_arch = "aarch64")]
+const NUMBER: usize = 0x404;
+
+fn exchange<T>(request: libc::c_uint, tid: u32, set: usize, value: &mut T) -> Result<()> {
+    let mut place =
+        libc::iovec { iov_base: std::ptr::from_mut(value).cast(), iov_len: size_of::<T>() };
+    // SAFETY: the request reads or fills in `value`, which holds only numbers.
+    checked(unsafe { libc::ptrace(request, tid, set, &raw mut place) }).map(drop)
+}
+
+impl Registers {
+    pub(crate) fn of(tid: u32) -> Result<Self> {
+        // SAFETY: the structure holds only numbers.
+        let mut registers = Self(unsafe { std::mem::zeroed() });
+        exchange(libc::PTRACE_GETREGSET, tid, GENERAL, &mut registers.0).map(|()| registers)
+    }
+
+    pub(super) fn set(mut self, tid: u32) -> Result<()> {
+        exchange(libc::PTRACE_SETREGSET, tid, GENERAL, &mut self.0)
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) fn set_registers(tid: u32, registers: &libc::user_regs_struct) -> Result<()> {
-    let registers = std::ptr::from_ref(registers);
-    // SAFETY: the request reads that structure.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid, 0_usize, registers) }).map(drop)
+impl Registers {
+    pub(crate) fn stack(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub(crate) fn first_argument(&self) -> u64 {
+        self.0.rdi
+    }
+
+    pub(crate) fn replace_call(
+        self,
+        tid: u32,
+        number: i64,
+        [rdi, rsi, rdx]: [u64; 3],
+    ) -> Result<()> {
+        Self(libc::user_regs_struct { orig_rax: number as u64, rdi, rsi, rdx, ..self.0 }).set(tid)
+    }
+
+    /// At the end of the call that replaced it, goes back to its two-byte instruction.
+    pub(crate) fn repeat_call(mut self, tid: u32) -> Result<()> {
+        (self.0.rip, self.0.rax) = (self.0.rip.wrapping_sub(2), self.0.orig_rax);
+        self.set(tid)
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Registers {
+    pub(crate) fn stack(&self) -> u64 {
+        self.0.sp
+    }
+
+    pub(crate) fn first_argument(&self) -> u64 {
+        self.0.regs[0]
+    }
+
+    pub(crate) fn replace_call(mut self, tid: u32, number: i64, arguments: [u64; 3]) -> Result<()> {
+        self.0.regs[..3].copy_from_slice(&arguments);
+        self.set(tid)?;
+        exchange(libc::PTRACE_SETREGSET, tid, NUMBER, &mut (number as i32))
+    }
+
+    /// At the end of the call that replaced it, goes back to its four-byte instruction.
+    pub(crate) fn repeat_call(mut self, tid: u32) -> Result<()> {
+        self.0.pc = self.0.pc.wrapping_sub(4);
+        self.set(tid)
+    }
 }

@@ -5,7 +5,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use {
-    super::ptrace::{registers, set_registers},
+    super::ptrace::Registers,
     crate::calls::{MEDIATED, When},
     crate::listener::{ERESTARTNOINTR, ERESTARTSYS},
     crate::procfs,
@@ -16,13 +16,13 @@ use {
 pub(super) fn spare(tid: u32) {
     /// The code segment of a 64-bit program.
     const NATIVE: u64 = 0x33;
-    let Ok(at) = registers(tid) else { return };
+    let Ok(Registers(at)) = Registers::of(tid) else { return };
     let arguments = [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9].map(|word| word as u32);
     if at.rax == -ERESTARTSYS as u64
         && at.cs == NATIVE
         && waits_only_for_us(tid, at.orig_rax as i64, arguments)
     {
-        let _ = set_registers(tid, &libc::user_regs_struct { rax: -ERESTARTNOINTR as u64, ..at });
+        let _ = Registers(libc::user_regs_struct { rax: -ERESTARTNOINTR as u64, ..at }).set(tid);
     }
 }
 

@@ -3,14 +3,10 @@
 //! The thread starts its call again, and is resumed with `PTRACE_SYSCALL`. The number and the second
 //! and third arguments are changed on the way in, and put back on the way out.
 
-use libc::user_regs_struct as Registers;
 use rustix::io::Errno;
 
-use super::ptrace::Stop;
-use crate::errno::{Result, checked};
-
-/// A function may keep this much beneath its stack pointer.
-const RED_ZONE: u64 = 128;
+use super::ptrace::{RED_ZONE, Registers, Stop};
+use crate::errno::Result;
 
 pub(crate) struct Substitute {
     /// It is put on the thread's stack. Without one, the thread's own is used.
@@ -46,41 +42,14 @@ impl Substitute {
     }
 }
 
-/// Reads or writes one of the thread's sets of registers.
-fn exchange<T>(request: libc::c_uint, tid: u32, set: i32, value: &mut T) -> Result<()> {
-    let iov_base = std::ptr::from_mut(value).cast();
-    let mut buffer = libc::iovec { iov_base, iov_len: size_of::<T>() };
-    // SAFETY: the kernel stays within `value`, which holds only numbers.
-    checked(unsafe { libc::ptrace(request, tid, set as usize, &raw mut buffer) }).map(drop)
-}
-
-fn registers(tid: u32) -> Result<Registers> {
-    // SAFETY: the structure holds only numbers.
-    let mut registers = unsafe { std::mem::zeroed() };
-    exchange(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut registers).map(|()| registers)
-}
-
-#[cfg(target_arch = "x86_64")]
-fn set_call(tid: u32, number: i64, [rsi, rdx]: [u64; 2]) -> Result<()> {
-    let mut new = Registers { orig_rax: number as u64, rsi, rdx, ..registers(tid)? };
-    exchange(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut new)
-}
-
-#[cfg(target_arch = "aarch64")]
-fn set_call(tid: u32, number: i64, arguments: [u64; 2]) -> Result<()> {
-    const NT_ARM_SYSTEM_CALL: i32 = 0x404;
-    let mut new = registers(tid)?;
-    new.regs[1..3].copy_from_slice(&arguments);
-    exchange(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut new)?;
-    exchange(libc::PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &mut (number as i32))
+fn set_call(tid: u32, number: i64, [second, third]: [u64; 2]) -> Result<()> {
+    let registers = Registers::of(tid)?;
+    registers.replace_call(tid, number, [registers.first_argument(), second, third])
 }
 
 /// Puts `text` and a NUL where a signal's frame would go, and gives its address.
 fn push(tid: u32, mut text: Vec<u8>) -> Result<u64> {
-    #[cfg(target_arch = "x86_64")]
-    let stack = registers(tid)?.rsp;
-    #[cfg(target_arch = "aarch64")]
-    let stack = registers(tid)?.sp;
+    let stack = Registers::of(tid)?.stack();
     text.push(0);
     let address = stack.wrapping_sub(RED_ZONE + text.len() as u64);
     let local = libc::iovec { iov_base: text.as_mut_ptr().cast(), iov_len: text.len() };

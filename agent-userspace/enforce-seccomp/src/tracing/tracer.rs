@@ -9,7 +9,7 @@ use std::thread;
 use cerco_linux::procfs::TRACER;
 use rustix::io::Errno;
 
-use super::dumpable::Dumpable;
+use super::injection::{Injected, Injection};
 use super::orders::{Order, Substituting};
 use super::ptrace::{self, Stop};
 use super::restart;
@@ -31,8 +31,9 @@ struct Tracer {
     rights: Rights,
     /// New threads that were heard of before their makers were, and their status if they have ended.
     early: HashMap<u32, Option<i32>>,
+    injecting: HashMap<u32, Injection>,
     /// Processes whose program can't be read yet, with the arguments that it received.
-    unreadable: HashMap<u32, (Dumpable, Vec<u8>)>,
+    unreadable: HashMap<u32, Vec<u8>>,
     releasing: HashSet<u32>,
     substituting: HashMap<u32, Substituting>,
     /// While the run is paused: the threads that have stopped since.
@@ -50,13 +51,15 @@ pub(crate) fn start(
     let (own_tree, listener) = (Arc::clone(tree), Arc::clone(listener));
     thread::Builder::new().name(TRACER.into()).spawn(move || {
         let Ok(rights) = Rights::new() else { return };
-        let (early, unreadable, releasing, substituting, frozen) = Default::default();
+        let (early, injecting, unreadable, releasing, substituting, frozen) = Default::default();
+        let tree = own_tree;
         Tracer {
             run,
-            tree: own_tree,
+            tree,
             listener,
             rights,
             early,
+            injecting,
             unreadable,
             releasing,
             substituting,
@@ -112,6 +115,13 @@ impl Tracer {
             Order::Substitute(tid, substitute) => {
                 return interrupt(tid) && self.substituting.insert(tid, *substitute).is_none();
             }
+            Order::Inject(tid, call) => {
+                let is_interrupted = interrupt(tid);
+                if is_interrupted {
+                    self.injecting.entry(tid).or_default().add(call);
+                }
+                return is_interrupted;
+            }
             Order::Freeze(true) if self.frozen.is_none() => {
                 self.frozen = Some(HashMap::new());
                 self.tree.all_traced().into_iter().for_each(|tid| _ = interrupt(tid));
@@ -135,6 +145,8 @@ impl Tracer {
 
     fn forget(&mut self, tid: u32) {
         self.tree.set_traced(tid, None);
+        self.run.loans.end(tid);
+        self.injecting.remove(&tid);
         self.unreadable.remove(&tid);
         self.releasing.remove(&tid);
         self.substituting.remove(&tid);
@@ -152,11 +164,9 @@ impl Tracer {
             Stop::Executed => self.executed(tid),
             _ if self.tree.traced(tid).is_none() => self.met_early(tid),
             Stop::Forked => self.forked(tid),
-            Stop::Call => {
-                let is_done = self.unreadable.get_mut(&tid).is_some_and(|(it, _)| it.step(tid));
-                if let Some((_, arguments)) =
-                    is_done.then(|| self.unreadable.remove(&tid)).flatten()
-                {
+            Stop::Call if self.injecting.get_mut(&tid).is_some_and(|it| it.step(tid)) => {
+                self.injecting.remove(&tid);
+                if let Some(arguments) = self.unreadable.remove(&tid) {
                     let _ = self.run.tags.hide(tid);
                     self.confirm(tid, &arguments, true);
                 }
@@ -171,8 +181,7 @@ impl Tracer {
             frozen.insert(tid, stop);
             return;
         }
-        let request = if self.unreadable.contains_key(&tid) || self.substituting.contains_key(&tid)
-        {
+        let request = if self.injecting.contains_key(&tid) || self.substituting.contains_key(&tid) {
             libc::PTRACE_SYSCALL
         } else if self.releasing.contains(&tid) {
             libc::PTRACE_DETACH
@@ -230,7 +239,8 @@ impl Tracer {
         if self.as_process(pid, |call| call.follow_link(format_args!("exe"))).is_ok() {
             self.confirm(pid, &arguments, false);
         } else {
-            self.unreadable.insert(pid, (Dumpable::default(), arguments));
+            self.injecting.entry(pid).or_default().add(Injected::MakeDumpable);
+            self.unreadable.insert(pid, arguments);
         }
     }
 
