@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
+use std::process::Command;
 
 use cerco_test_servers::Echo;
 use cerco_tests::{Actor, Finish, Process, Scene, User, WORKSPACE, eventually};
@@ -151,7 +152,7 @@ const PRIVATE: &str = r#"
 @id("customers") @mark("private") permit (principal, action == Action::"read", resource == Path::"./customers");
 @id("open") permit (principal, action == Action::"connect", resource) unless { context.marks.contains("private") };"#;
 
-fn rootless(scene: &Scene, command: &[&str]) -> std::process::Command {
+fn rootless(scene: &Scene, command: &[&str]) -> Command {
     let mut run = scene.cerco(&["run", "--backend", "rootless"]);
     run.args(&scene.options).arg("--").args(command);
     run
@@ -216,13 +217,29 @@ fn a_debugger_takes_a_process_over_and_it_is_still_judged_and_ended() {
     assert_eq!(parents, ["/usr/bin/strace", "/usr/bin/dash"]);
 }
 
-/// Starts its arguments under a filter that denies `unshare` and `pidfd_getfd`, as Docker's does.
-const AS_IN_DOCKER: &str = "import ctypes, os, struct, sys
-steps = [(0x20, 0, 0, 0), (0x15, 1, 0, 272), (0x15, 0, 1, 438), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+/// `run` as the user, under a seccomp filter whose `tests` skip to allowing a call, or else fail it.
+fn filtered(scene: &Scene, tests: &str, errno: i32, run: &Command) -> Command {
+    let program = format!(
+        "import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), {tests}, (6, 0, 0, 0x50000 + {errno}), (6, 0, 0, 0x7fff0000)]
 code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
 libc = ctypes.CDLL(None)
 assert libc.prctl(38, 1, 0, 0, 0) == libc.prctl(22, 2, struct.pack('HP', len(steps), ctypes.addressof(code))) == 0
-os.execvp(sys.argv[1], sys.argv[1:])";
+os.execvp(sys.argv[1], sys.argv[1:])"
+    );
+    let mut filtered = scene.unguarded(&["python3", "-ISc", &program, "cerco"]);
+    filtered.env("CERCO_DB", scene.path("~/trace.db")).args(run.get_args());
+    filtered
+}
+
+#[test]
+fn a_kernel_that_answers_as_5_15_does_is_refused() {
+    let (scene, call) = (Scene::new(User::Normal), libc::SYS_seccomp);
+    let lacks_killable_waits = format!("(0x15, 0, 3, {call}), (0x20, 0, 0, 24), (0x45, 0, 1, 32)");
+    let mut run =
+        filtered(&scene, &lacks_killable_waits, libc::EINVAL, &rootless(&scene, &["echo"]));
+    assert_eq!(run.finish().exited(125).said("linux-generic-hwe-22.04").stdout, "");
+}
 
 #[test]
 fn sockets_are_judged_and_cut_where_pidfd_getfd_is_denied() {
@@ -232,9 +249,14 @@ fn sockets_are_judged_and_cut_where_pidfd_getfd_is_denied() {
     let echo = Echo::start("127.0.0.1:7000");
     let _others =
         (TcpListener::bind("127.0.0.1:7001").unwrap(), UdpSocket::bind("127.0.0.1:7001").unwrap());
-    let mut run = scene.unguarded(&["python3", "-ISc", AS_IN_DOCKER, "cerco"]);
-    run.env("CERCO_DB", scene.path("~/trace.db"));
-    let mut actor = Actor::start(run.args(rootless(&scene, &["actor"]).get_args()));
+    let as_in_docker =
+        format!("(0x15, 1, 0, {}), (0x15, 0, 1, {})", libc::SYS_unshare, libc::SYS_pidfd_getfd);
+    let mut actor = Actor::start(&mut filtered(
+        &scene,
+        &as_in_docker,
+        libc::EPERM,
+        &rootless(&scene, &["actor"]),
+    ));
     for line in ["tcp=dial stream 127.0.0.1:7000", "put $tcp early", "slurp $tcp", "read customers"]
     {
         assert!(actor.ask(line).starts_with("ok"), "{line}");

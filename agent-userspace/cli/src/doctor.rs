@@ -92,7 +92,11 @@ fn examine(user: &User) -> Result<Report> {
         // Every set of programs that is loaded costs each process on the host a little.
         let _ = Runtime::find().unload_others(chosen);
     }
-    let controllers = cerco_linux::available_controllers().unwrap_or_default();
+    let controllers = match chosen {
+        Some(Backend::Rootless) => cerco_linux::delegated_controllers(),
+        _ => cerco_linux::available_controllers(),
+    };
+    let controllers = controllers.unwrap_or_default();
     let limits = Limits::FLAGS
         .iter()
         .filter(|(controller, _)| controllers.iter().any(|name| name == controller));
@@ -174,7 +178,13 @@ impl Report {
         for (controller, flag) in
             Limits::FLAGS.iter().filter(|(_, flag)| !self.limits.contains(flag))
         {
-            println!("{flag} won't work: {}.", why_missing(controller, &listing));
+            let why = match self.chosen {
+                Some(Backend::Rootless) => format!(
+                    "no cgroup with the {controller} controller is delegated to you; `systemd-run --user --scope` gives one"
+                ),
+                _ => why_missing(controller, &listing),
+            };
+            println!("{flag} won't work: {why}.");
         }
     }
 }

@@ -72,8 +72,13 @@ impl Credentials {
     fn of(tid: u32) -> Result<Self> {
         let status = procfs::status(tid)?;
         // Those held in a user namespace are for a stand-in to use.
-        let kept =
-            if procfs::shares_namespace(tid, "user")? { KEPT } else { CapabilitySet::empty() };
+        let is_here = procfs::shares_namespace(tid, "user").or_else(|_| {
+            // In a container we may lack the capability to look, but anyone can read the map.
+            let [ours, theirs] =
+                [std::process::id(), tid].map(|id| procfs::read(format!("/proc/{id}/uid_map")));
+            Ok::<_, Errno>(ours? == theirs?)
+        })?;
+        let kept = if is_here { KEPT } else { CapabilitySet::empty() };
         Ok(Self {
             uids: [status.ruid, status.euid, status.suid, status.fuid],
             gids: [status.rgid, status.egid, status.sgid, status.fgid],

@@ -26,7 +26,7 @@ pub use descriptors::{at_socket, wait_for};
 pub use front::{Exit, Front};
 pub use heap::trim_heap;
 pub use launch::Child;
-pub use limits::{Limits, Usage, available_controllers};
+pub use limits::{Limits, Usage, available_controllers, delegated_controllers};
 pub use spelling::is_casefolded;
 pub use successor::Successor;
 pub use user::{Ids, User, can_switch_users, is_root, leave_holder};

@@ -179,6 +179,16 @@ pub fn available_controllers() -> Result<Vec<String>> {
     Ok(list.split_whitespace().map(str::to_owned).collect())
 }
 
+/// Those of them that this process can limit a run with, though it isn't the host's root.
+pub fn delegated_controllers() -> Result<Vec<String>> {
+    let own = cgroup::of_process("self")?;
+    let parent =
+        own.parent().filter(|_| cgroup::hierarchy().is_ok_and(|top| own != top)).unwrap_or(&own);
+    rustix::fs::access(parent.join("cgroup.procs"), rustix::fs::Access::WRITE_OK)?;
+    let list = Cgroup::open(parent)?.read("cgroup.controllers").unwrap_or_default();
+    Ok(list.split_whitespace().map(str::to_owned).collect())
+}
+
 fn copy_limits(from: &Cgroup, to: &Cgroup) -> Result<()> {
     let files = [
         "memory.max",

@@ -35,7 +35,7 @@ impl Traces {
             let is_own = !host.is_local() && (own.is_local() || signed_own());
             return vec![if is_own { own } else { host }];
         }
-        match (host.file.try_exists().unwrap_or(true), own.file.exists()) {
+        match (host.file.exists(), own.file.exists()) {
             (true, true) => vec![host, own],
             (false, true) => vec![own],
             (_, false) => vec![host],

@@ -29,6 +29,9 @@ use crate::tracing::tree::Tree;
 /// How long a connection that must be cut may stay out of reach, as it is while it is passed on.
 const CUT_PATIENCE: Duration = Duration::from_secs(1);
 
+/// Past this many, the addresses of sockets that may be closed by now are forgotten.
+const MAX_ADDRESSES: usize = 1 << 17;
+
 pub(super) const DNS_PORT: u16 = 53;
 
 pub(super) struct State {
@@ -177,6 +180,9 @@ impl Internet {
         let detour =
             Detour { process, program: Arc::clone(&used.program), destination: used.address, host };
         state.sockets.entry(socket)?.shown = Some((to, port));
+        if state.origins.len() >= MAX_ADDRESSES {
+            state.origins.clear();
+        }
         state.origins.insert((socket.protocol, source(socket.bound()?, canonical(target))), detour);
         Ok(target)
     }
@@ -297,6 +303,11 @@ impl Internet {
         let known = state.sockets.entry(socket)?;
         (known.uses, known.shown) = (Vec::new(), Some((to, sink.port())));
         known.keep_in_reach(socket);
+        if state.sunk.len() >= MAX_ADDRESSES {
+            state
+                .sunk
+                .retain(|_, (id, ..)| *id != socket.id && state.sockets.known.contains_key(id));
+        }
         state.sunk.insert(canonical(socket.local()?), (socket.id, used, to));
         Ok(())
     }

@@ -67,7 +67,7 @@ struct Question {
     states: u32,
     ports: [[u8; 2]; 2],
     addresses: [[u8; 16]; 2],
-    _interface: u32,
+    interface: u32,
     cookie: [u32; 2],
 }
 
@@ -135,6 +135,8 @@ impl Listeners {
             states: u32::MAX,
             ports: ends.map(|end| end.port().to_be_bytes()),
             addresses: ends.map(octets),
+            // A listener may be bound to the loopback device, which is the first.
+            interface: to.ip().is_loopback().into(),
             cookie: [u32::MAX; 2],
             ..Question::zeroed()
         };

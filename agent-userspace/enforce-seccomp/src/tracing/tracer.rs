@@ -201,15 +201,15 @@ impl Tracer {
             return;
         };
         match self.early.remove(&new) {
-            None => {
-                self.add(new, if procfs::is_thread_of(parent, new) { parent } else { new }, parent)
-            }
-            // It was killed before it ran. If that was a thread, we are about to hear of its maker's end.
-            Some(Some(status)) => {
+            Some(None) => {}
+            // It was killed before it ran.
+            Some(Some(status)) if !cerco_linux::procfs::exists(new) => {
                 self.tree.forked(parent, new);
                 self.tree.ended(new, None, Some(status));
             }
-            Some(None) => {}
+            _ => {
+                self.add(new, if procfs::is_thread_of(parent, new) { parent } else { new }, parent)
+            }
         }
     }
 

@@ -236,7 +236,13 @@ impl Members for Tree {
     fn freeze(&self, frozen: bool) -> anyhow::Result<()> {
         anyhow::ensure!(self.orders.give(Order::Freeze(frozen)), "the run's tracer didn't answer");
         let signal = if frozen { Signal::STOP } else { Signal::CONT };
-        self.signal(signal, |pid| self.traced(pid).is_none());
+        self.signal(signal, |pid| {
+            let threads =
+                std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let mut threads =
+                threads.filter_map(|it| procfs::parse(it.file_name().as_encoded_bytes()));
+            threads.any(|tid| self.traced(tid).is_none())
+        });
         Ok(())
     }
 
