@@ -25,7 +25,11 @@ def enter(kinds=0):
     """Becomes root in new user and mount namespaces."""
     uid, gid = os.getuid(), os.getgid()
     call(libc.unshare, NEWUSER | NEWNS | kinds)
-    for name, text in {"setgroups": "deny", "uid_map": f"0 {uid} 1", "gid_map": f"0 {gid} 1"}.items():
+    for name, text in {
+        "setgroups": "deny",
+        "uid_map": f"0 {uid} 1",
+        "gid_map": f"0 {gid} 1",
+    }.items():
         os.write(os.open("/proc/self/" + name, os.O_WRONLY), text.encode())
     mount(None, "/", flags=REC | PRIVATE)
 
@@ -90,6 +94,13 @@ def mounts_hold():
         assert set(changes("sealed")) == {"EROFS"}
         assert outcome(os.chmod, "sealed/file", 0o600) == "EROFS"
         assert set(changes("open")) == {"ok"}
+        mount("/dev/null", "open/new", flags=BIND)
+        undoings = [
+            (os.rename, "sealed", "moved"),
+            (os.unlink, "open/new"),
+            (os.rename, "other/file", "open/new"),
+        ]
+        assert {outcome(*undoing) for undoing in undoings} == {"EBUSY"}
         assert read(f"/proc/{outsider}/cwd/sealed/file") == "EACCES"
         assert read(f"/proc/{outsider}/environ") == "EACCES"
 
@@ -212,7 +223,7 @@ def landlock_holds():
         assert [read("sealed/file"), read("closed/file")] == ["ok", "EACCES"]
         assert [read("/proc/self/maps"), read(f"/proc/{outsider}/maps")] == ["ok", "EACCES"]
         outcome(resource.setrlimit, 10, (5, 5))  # RLIMIT_LOCKS
-        assert subprocess.run(["cat", "closed/file"], stderr=subprocess.PIPE).returncode == 1
+        assert subprocess.call(["cat", "closed/file"], stderr=subprocess.PIPE) == 1
         reader = subprocess.Popen(["cat", "open/new-fifo"], stdout=subprocess.PIPE)
         Path("open/new-fifo").write_text("met")
         assert reader.communicate()[0] == b"met"
@@ -225,7 +236,9 @@ def landlock_holds():
         own = socket.socket(socket.AF_UNIX)
         own.bind("")
         own.listen()
-        visits = [outcome(socket.socket(socket.AF_UNIX).connect, it.getsockname()) for it in (own, others)]
+        visits = [
+            outcome(socket.socket(socket.AF_UNIX).connect, it.getsockname()) for it in (own, others)
+        ]
         assert visits == ["ok", "EPERM"]
 
     join(in_child(inside))

@@ -197,7 +197,9 @@ def openat2():
         for path in ("file", "link", "../t/file", "/file", "rooted", "way/missing"):
             for flags in (os.O_RDONLY, os.O_PATH, os.O_PATH | os.O_NOFOLLOW):
                 how = struct.pack("QQQ", flags, 0, limits)
-                file = libc.syscall(SYS_OPENAT2, folder, path.encode(), how, ctypes.c_long(len(how)))
+                file = libc.syscall(
+                    SYS_OPENAT2, folder, path.encode(), how, ctypes.c_long(len(how))
+                )
                 if file == -1:
                     print(limits, path, flags, errno.errorcode[ctypes.get_errno()])
                 else:

@@ -171,7 +171,10 @@ impl Reader {
         context.harmless_config = true;
         let target = Resource::File { path: name.path.clone(), context };
         let mut parts = vec![(Action::Delete, lock)];
-        let exists = Facts::at(&folder, last_part(&new)).is_ok();
+        let old = Facts::at(&folder, last_part(&new));
+        // A sandbox has mounted something over it, and our rename would undo that.
+        (!old.is_ok_and(|old| old.is_mount_top)).then_some(())?;
+        let exists = old.is_ok();
         let replacing = [Action::Write, Action::Delete].into_iter().filter(|_| exists);
         parts.extend(replacing.chain([Action::Create]).map(|action| (action, target.clone())));
         self.permit(parts, &program.path, status.tgid as u32)?;

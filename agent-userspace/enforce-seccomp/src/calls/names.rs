@@ -87,7 +87,11 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
         match (occupant.is_folder(), flags == libc::AT_REMOVEDIR) {
             (true, false) => return Err(Errno::ISDIR),
             (false, true) => return Err(Errno::NOTDIR),
-            _ => call.permit(Action::Delete, &call.name_entry(&entry)?)?,
+            _ => {
+                let name = call.name_entry(&entry)?;
+                check_unmounted(&occupant)?;
+                call.permit(Action::Delete, &name)?;
+            }
         }
     }
     let flags = AtFlags::from_bits_retain(flags as u32);
@@ -143,6 +147,7 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         _ => {}
     }
     let (old, mut new) = (call.name_entry(&from)?, call.name_entry(&to)?);
+    [moved].iter().chain(&replaced).try_for_each(check_unmounted)?;
     let config = (flags.is_empty() && is_commit(&old.path, &new.path)).then(|| new.path.clone());
     let config = config.as_ref().and_then(|path| Harmless::read(&to.folder, path));
     new.context.harmless_config = config.is_some();
@@ -195,6 +200,11 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
         replaced.inspect(|file| call.run.namer.made.forget(to.name(), file));
     }
     Ok(DONE)
+}
+
+/// The kernel keeps only our own mount points in place. It would undo a sandbox's mount for us.
+fn check_unmounted(occupant: &Facts) -> Result<()> {
+    if occupant.is_mount_top { Err(Errno::BUSY) } else { Ok(()) }
 }
 
 /// Refuses a new name under which the object would gain a right or shed a mark.
