@@ -10,8 +10,10 @@ when { resource in [Path::".", Path::"$GIT_DIR"] };
 
 @id("package-caches")
 permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
-when { catalog("caches") };
+when {
+  (resource.path like "$PRIVATE_HOME/*" && !catalog("private-state")) || catalog("shared-caches")
+};
 
 @id("cache-parents")
 permit (principal, action == Action::"create", resource)
-when { catalog("cache-parents") };
+when { catalog("shared-cache-parents") };

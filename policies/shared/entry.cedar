@@ -13,19 +13,28 @@ when { resource.port == 443 };
 
 @id("NAME-state")
 permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
-when { catalog("state") };
+when { catalog("private-state") };
+
+// These three are for a run that has no private home.
+@id("NAME-shared-state")
+permit (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource)
+when { catalog("shared-state") };
 
 @id("NAME-state-parents")
 permit (principal, action == Action::"create", resource)
-when { catalog("state-parents") };
+when { catalog("shared-state-parents") };
+
+@id("NAME-settings")
+permit (principal, action == Action::"read", resource)
+when { catalog("shared-settings") };
 
 @id("NAME-program")
 permit (principal, action in [Action::"read", Action::"exec"], resource)
 when { catalog("installation") };
 
-@id("NAME-settings")
-permit (principal, action == Action::"read", resource)
-when { catalog("own-settings") };
+@id("NAME-scripts")
+permit (principal, action in [Action::"read", Action::"exec"], resource)
+when { catalog("own-scripts") };
 
 @id("no-NAME-settings")
 @reason("These settings name hooks and programs that a later session starts.")

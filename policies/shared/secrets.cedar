@@ -5,7 +5,8 @@
 @severity("high")
 forbid (principal, action == Action::"read", resource)
 when { catalog("dotenv") }
-unless { [".env.example", ".env.sample", ".env.template", ".env.dist"].contains(resource.name) };
+unless { [".env.example", ".env.sample", ".env.template", ".env.dist"].contains(resource.name) }
+unless { catalog("private-state") };
 
 @id("no-ssh-keys")
 @reason("SSH keys and settings are out of the agent's reach.")
@@ -36,10 +37,17 @@ when { catalog("browser-profiles") };
 @reason("This file can hold a token for a registry or a forge. Public packages need none.")
 @severity("medium")
 forbid (principal, action in [Action::"read", Action::"modify"], resource)
-when { catalog("registry-tokens") };
+when { catalog("registry-tokens") || catalog("replaced-settings") };
 
 @id("no-agent-logins")
-@reason("This is the login of an agent whose preset this run doesn't have.")
+@reason("An agent's login stays outside the run, which has placeholders for its own.")
 @severity("high")
 forbid (principal, action in [Action::"read", Action::"modify"], resource)
-when { catalog("other-logins") };
+when { catalog("unused-logins") };
+
+@id("no-other-homes")
+@reason("This is another workspace's private home, or what cerco keeps about one.")
+@severity("high")
+forbid (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource in Path::"~/.cerco")
+unless { resource.path like "$PRIVATE_HOME/*" }
+unless { action == Action::"read" && resource == Path::"$PRIVATE_HOME" };

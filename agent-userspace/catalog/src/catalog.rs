@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use crate::fact::{Fact, Shape};
 use crate::pattern::{Parts, Pattern};
+use crate::private::TMPDIR;
 
 /// The catalog that ships with cerco.
 pub const TEXT: &str = include_str!("../../../policies/catalog.toml");
@@ -80,6 +81,9 @@ impl Catalog {
         match fact.shape() {
             Shape::Host if !pattern.text().split('.').all(is_label) => Some("is no host name"),
             Shape::Place if !pattern.is_well_formed() => Some("can match no path"),
+            _ if fact == Fact::Variables && !is_variable(pattern.text()) => {
+                Some("is not NAME=PLACE, with a place in the home or $TMPDIR")
+            }
             _ if fact == Fact::Commands && self.agent_for(pattern.text()).is_some() => {
                 Some("starts another agent")
             }
@@ -150,12 +154,21 @@ impl Item {
         self.pattern.text()
     }
 
+    /// The first word, and the rest after a space.
+    pub fn halves(&self) -> (&str, &str) {
+        self.text().split_once(' ').unwrap_or((self.text(), ""))
+    }
+
     /// The folders between the home and this place.
     pub fn parents(&self) -> impl Iterator<Item = &str> {
         let text = self.text();
         let above = text.match_indices('/').skip(1).map(|(at, _)| &text[..at]);
         above.filter(|folder| folder.starts_with("~/") && !folder.contains('*'))
     }
+}
+
+fn is_variable(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(_, value)| value == TMPDIR || value.contains('~'))
 }
 
 fn is_label(text: &str) -> bool {
@@ -175,6 +188,7 @@ mod tests {
             ("[a]\nregistry = ['https://a.example']", "is no host name"),
             ("[a]\ncaches = ['.cache/a']", "can match no path"),
             ("[a]\ncaches = ['~/a/']", "can match no path"),
+            ("[a]\nvariables = ['A=/a']", "is not NAME=PLACE"),
             ("[a]\nstate = ['~/.a']", "State has no effect without Commands"),
             ("[a]\ncommands = ['c']\n[b]\ncommands = ['c']", "[b]: \"c\" starts another agent"),
         ] {

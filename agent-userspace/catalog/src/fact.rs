@@ -13,16 +13,53 @@ pub enum Fact {
     Models,
     /// The other hosts that an agent needs, such as those for signing in.
     Hosts,
-    /// What an agent may change and run.
+    /// What an agent may change and run, in the private home. The first is its main folder.
     State,
-    /// Where an agent's own program is.
+    /// Where an agent's own program is, and the plugins and skills that the user gave it.
     Installation,
-    /// Settings that only this agent reads.
+    /// The same for files directly in a folder. A `*` stands for no `/` here.
+    OwnScripts,
+    /// Settings that this agent reads when it has no private home.
     OwnSettings,
     /// What in an agent's state names programs that its next session starts.
     OwnHooks,
     /// An agent's credentials.
     Logins,
+    /// Its API keys: their names, their hosts, and the names of settings that give it another host.
+    Keys,
+    /// What its login file holds of OAuth: a field's meaning, and a JSON pointer to it.
+    LoginFields,
+    /// The host and path that give it tokens, and the field of an answer that holds a new API key.
+    TokenEndpoints,
+    /// Its conversations, as JSON lines, which are exchanged with the private home.
+    Transcripts,
+    /// What in a transcript is obeyed rather than read: a field, or `type=KIND` for a whole line.
+    TranscriptSettings,
+    /// A file of JSON lines with the prompts of every project, and the field that names the project.
+    PromptHistory,
+    /// The tables in its settings that have an entry for each project's path.
+    ProjectTables,
+
+    /// `NAME=PLACE`: the variables that lead it to the private home. `NAME+=` adds an option.
+    Variables,
+    /// Settings that are copied to the private home, and merged when both sides have changed.
+    Seeded,
+    /// The same for files that also hold tokens, which become placeholders.
+    MixedSettings,
+    /// What never changes once it is written, so that a link in the private home can stand for it.
+    Linked,
+    /// What it changes in place, and so is copied once all the links are there.
+    Copied,
+    /// Folders in which each entry that the catalog doesn't know is linked.
+    Mirrored,
+    /// The file that it locks before it uses its cache.
+    CacheLocks,
+    /// A cache, and the commands and project files that show it in use. A file after `!` shows it isn't.
+    CacheUsers,
+    /// A project's file that names packages by digest, and the folder that holds them by digest.
+    LockFiles,
+    /// What it leaves in a temporary folder, and nobody would miss.
+    Leftovers,
 
     /// The hosts that serve its public packages.
     Registry,
@@ -30,7 +67,7 @@ pub enum Fact {
     Toolchains,
     /// Settings, which every run may read.
     Settings,
-    /// Package caches, which a run may change.
+    /// Package caches. A run reads the user's, and changes those in the private home.
     Caches,
     /// The names that it looks for in every folder above the one that it works in.
     ProjectFiles,
@@ -167,6 +204,8 @@ impl Fact {
             Commands | Publishers | ImagePushers | PublishWords | DryRuns | Packages
             | Generated | Outputs | TemporaryStems | Installers | Compilers | RepositoryCopiers
             | Scripts | Cases => Shape::Text,
+            Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
+            | Variables | CacheUsers | LockFiles | Leftovers => Shape::Text,
             _ => Shape::Place,
         }
     }
@@ -176,6 +215,11 @@ impl Fact {
         use Fact::*;
         match self {
             Hosts | State | Installation | OwnSettings | OwnHooks | Logins => Some(Commands),
+            OwnScripts | Keys | Transcripts | PromptHistory => Some(Commands),
+            LoginFields => Some(Logins),
+            TokenEndpoints => Some(LoginFields),
+            TranscriptSettings => Some(Transcripts),
+            CacheLocks | LockFiles => Some(Variables),
             Publishers | ImagePushers => Some(PublishWords),
             Interpreters => Some(Scripts),
             _ => None,

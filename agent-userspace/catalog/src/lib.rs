@@ -7,7 +7,9 @@
 mod catalog;
 mod fact;
 mod pattern;
+mod private;
 
 pub use catalog::{Catalog, Error, Item, TEXT};
 pub use fact::Fact;
 pub use pattern::{Pattern, Root};
+pub use private::{ANY_TEMPORARY, HOMES, PRIVATE_HOME, TEMPORARY_STEM, TMPDIR, private_home};

@@ -7,6 +7,7 @@ mod doctor;
 mod elevate;
 mod front;
 mod guard_args;
+mod homes;
 mod hook;
 mod manual;
 mod messages;
@@ -48,6 +49,8 @@ enum Command {
     Trace(trace::Command),
     #[command(flatten)]
     Control(control::Command),
+    /// List the workspaces' private homes, or remove some
+    Homes(homes::Args),
     /// Open the dashboard: runs, events and policies in a browser
     Serve(serve::Args),
     /// Install the helper, so that runs need no password
@@ -72,6 +75,7 @@ impl Command {
             Self::Policy(command) => command.run(),
             Self::Trace(command) => command.run(),
             Self::Control(command) => command.run(&user),
+            Self::Homes(args) => args.run(&user),
             Self::Serve(args) => args.run(),
             Self::Setup(args) => args.run(&user),
             Self::Doctor(args) => args.run(&user),

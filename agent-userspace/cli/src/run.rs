@@ -58,18 +58,21 @@ impl Args {
         );
         let name = self.command.first().and_then(|word| Path::new(word).file_name());
         let name = name.map(|name| name.to_string_lossy().into_owned());
-        let environment =
-            cerco_net::child_environment(&user.environment, &self.env, self.clear_env, &secrets);
-        let notice = environment.notice();
         let limits = Limits { memory: self.memory, cpus: self.cpus, pids: self.pids };
-        let command = Command { words: self.command, environment, limits, timeout: self.timeout };
+        let command = Command {
+            words: self.command,
+            pass: self.env,
+            clear_environment: self.clear_env,
+            limits,
+            timeout: self.timeout,
+        };
 
         let helper = Helper::connect(user, &self.guard.db.traces_of(user), self.guard.backend())?;
         crate::front::behind(helper, user, cerco_supervisor::FAILED, |connection, front| {
             let request = self.guard.request(user, name, secrets)?;
             let run = Run::prepare(connection, front, request, command)?;
             say!("{}", run.announcement());
-            notice.inspect(|notice| say!("{notice}"));
+            run.notice().inspect(|notice| say!("{notice}"));
             messages::flush(FIRST_LINES);
             crate::front::conclude(run.supervise(front))
         })

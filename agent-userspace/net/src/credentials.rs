@@ -50,7 +50,8 @@ const SETTINGS: [&str; 10] =
 
 const MIN_TOKEN: usize = 20;
 
-pub(crate) fn is_credential(name: &str, value: &str) -> bool {
+/// Whether a variable or a setting with this name and value looks like a credential.
+pub fn is_credential(name: &str, value: &str) -> bool {
     // A folder may be called anything, and nothing works without these.
     let essential = ["PATH", "HOME", "PWD", "OLDPWD", "TMPDIR", "SHELL"].contains(&name);
     let switch = ["", "0", "1", "true", "false"].iter().any(|s| value.eq_ignore_ascii_case(s));

@@ -28,8 +28,8 @@ const MINIMAL: [&str; 11] = [
 /// The value of `--env`: `VAR` or `VAR=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvSpec {
-    variable: String,
-    value: Option<String>,
+    pub variable: String,
+    pub value: Option<String>,
 }
 
 impl FromStr for EnvSpec {
@@ -105,7 +105,8 @@ impl Environment {
         TRUST_VARIABLES.iter().for_each(|name| self.set(name, bundle.into()));
     }
 
-    fn set(&mut self, name: &str, value: OsString) {
+    /// Gives `name` this value, whatever it had.
+    pub fn set(&mut self, name: &str, value: OsString) {
         self.variables.retain(|(key, _)| key != name);
         self.variables.push((name.into(), value));
     }

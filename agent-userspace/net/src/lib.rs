@@ -28,13 +28,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ring::rand::{SecureRandom, SystemRandom};
 
 pub use corporate::{Proxies, Proxy, Scheme};
+pub use credentials::is_credential;
 pub use dns::ResolvConf;
 pub use environment::{EnvSpec, Environment, child_environment};
 pub use kernel::{Kernel, Origin};
 pub use network::{Config, Network};
 pub use proxy::normalise_target;
 pub use roots::Roots;
-pub use secrets::{SecretSpec, Secrets};
+pub use secrets::{SecretSpec, Secrets, login};
 pub use variables::Variables;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -133,6 +133,11 @@ impl Network {
         self.run.upstream.follow(resolv_conf);
     }
 
+    /// Gives the proxy its way to the files that hold the agents' logins.
+    pub fn keep_logins_with(&self, keeper: impl crate::login::Keeper + 'static) {
+        self.run.secrets.keep_logins_with(keeper);
+    }
+
     /// Refuses a policy that needs certificates which the run's clients would not accept.
     pub fn check_policy(&self, policy: &Policy) -> anyhow::Result<()> {
         let covered = |domain| self.run.authority.as_ref().is_some_and(|ca| ca.covers(domain));
@@ -173,6 +178,10 @@ async fn flush_when(stopped: oneshot::Receiver<()>, run: Arc<Run>) {
     tokio::task::yield_now().await;
     let awaits = |senders, limit| Arc::strong_count(senders) > 1 && start.elapsed() < limit;
     while awaits(&run.senders, FLUSH_LIMIT) || awaits(&run.blind_senders, BLIND_FLUSH_LIMIT) {
+        tokio::time::sleep(FLUSH_STEP).await;
+    }
+    // The server may have retired the old tokens already. Each request has a time limit.
+    while Arc::strong_count(&run.secrets.unsaved) > 1 {
         tokio::time::sleep(FLUSH_STEP).await;
     }
     run.record_unexplained(Duration::ZERO);

@@ -1,6 +1,6 @@
 //! What a path is for, as far as its name tells.
 
-use cerco_catalog::{Catalog, Fact};
+use cerco_catalog::{ANY_TEMPORARY, Catalog, Fact, HOMES, TEMPORARY_STEM};
 use cerco_core::Action;
 use cerco_trace::{About, Event};
 
@@ -34,12 +34,37 @@ pub fn temporary_entry(path: &str) -> Option<&str> {
     Some(&path[..path.len() - rest.len() + rest.find('/').unwrap_or(rest.len())])
 }
 
+/// The private home that holds `path`, if one does.
+pub(crate) fn private_home<'a>(path: &'a str, run: &About) -> Option<&'a str> {
+    let below = path.strip_prefix(&run.home)?.strip_prefix('/')?.strip_prefix(HOMES)?;
+    let below = below.strip_prefix('/')?;
+    Some(&path[..path.len() - below.len() + below.find('/').unwrap_or(below.len())])
+}
+
+/// What follows the run's own temporary folder in `path`, if it lies there.
+pub(crate) fn below_temporary<'a>(path: &'a str, run: &About) -> Option<&'a str> {
+    if within(path, ANY_TEMPORARY) {
+        return path.get(ANY_TEMPORARY.len()..);
+    }
+    let is_own = |folder: &&str| name(folder).strip_prefix(TEMPORARY_STEM) == Some(&run.id);
+    folders(path).find(is_own).map(|folder| &path[folder.len()..])
+}
+
+/// Moves an event from the run's temporary folder to the one that a policy for no run means.
+pub(crate) fn for_any_run(mut event: Event, run: &About) -> Event {
+    let moved =
+        |path: &str| below_temporary(path, run).map(|rest| format!("{ANY_TEMPORARY}{rest}"));
+    event.program = moved(&event.program).map_or(event.program.clone(), Into::into);
+    event.resource = moved(&event.resource).unwrap_or(event.resource);
+    event
+}
+
 /// Whether it is a device or a temporary file, rather than something of the user's.
 pub fn is_scratch(path: &str, run: &About) -> bool {
     let temporary = TEMPORARY_FOLDERS.iter().any(|folder| within(path, folder));
-    (temporary || is_virtual(path) || path.starts_with("private:"))
-        && !within(path, &run.workspace)
-        && !within(path, &run.home)
+    let is_shared =
+        (temporary || is_virtual(path) || path.starts_with("private:")) && !within(path, &run.home);
+    !within(path, &run.workspace) && (is_shared || below_temporary(path, run).is_some())
 }
 
 /// Whether a build tool, a package manager or git made it, and can make it again.
@@ -49,6 +74,9 @@ pub fn is_generated(path: &str, run: &About) -> bool {
 
 /// The outermost folder of generated files that holds `path`.
 pub fn generated_folder<'a>(path: &'a str, run: &About) -> Option<&'a str> {
+    if let Some(home) = private_home(path, run) {
+        return Some(home);
+    }
     let inside = within(path, &run.workspace);
     let kinds = [Fact::Packages, Fact::Generated, Fact::Outputs];
     let kinds = if inside { &kinds[..] } else { &kinds[..2] };
@@ -65,10 +93,12 @@ fn folders(path: &str) -> impl Iterator<Item = &str> {
     memchr::memchr_iter(b'/', path.as_bytes()).map(|slash| &path[..slash]).chain([path])
 }
 
-/// Whether it came with a package, whose sample keys and settings are not the user's.
+/// Whether it came with a package or is a run's own copy, so that its keys and settings are not the
+/// user's.
 fn is_vendored(path: &str, run: &About) -> bool {
     folders(parent(path)).any(|folder| Catalog::get().names_folder(&[Fact::Packages], folder))
         || is_listed(&[Fact::Caches], path, run)
+        || private_home(path, run).is_some()
 }
 
 /// The catalog's entries that list `path` under any of `facts`.

@@ -11,7 +11,7 @@ use cerco_policy::{Policy, Setting};
 use cerco_trace::{Event, REDACTED, Run, Trace, unescape};
 use serde::Serialize;
 
-use crate::places::temporary_entry;
+use crate::places::{for_any_run, temporary_entry};
 use crate::{Error, Progress, Result, each_event, words};
 
 const MOST_DIFFERENCES: usize = 1000;
@@ -69,7 +69,8 @@ impl Replay {
 /// What `~`, `.` and the principal stood for in a run, to load another policy for it.
 pub fn setting_of(run: &Run) -> Setting {
     let path = |text: &str| PathBuf::from(OsString::from_vec(unescape(text).into_owned()));
-    Setting::new(path(&run.home), path(&run.workspace), &run.user, &run.agent)
+    let setting = Setting::new(path(&run.home), path(&run.workspace), &run.user, &run.agent);
+    Setting { shares_home: run.attached, ..setting }
 }
 
 /// Judges each event by `policy`, or else by the run's own policy of the time.
@@ -88,6 +89,7 @@ pub fn replay(
     }
     let (mut tally, mut made) = (Tally::default(), HashSet::new());
     let finished = each_event(trace, run, progress, |event| {
+        let event = if policy.is_some() { for_any_run(event, run) } else { event };
         let ruling = &event.ruling;
         tally.result.marks_before.extend(ruling.gained.iter().cloned());
         let judge = policy.or_else(|| own.get(&ruling.policy)).filter(|_| is_up_to_policy(&event));

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, overview};
-use crate::places::{generated_folder, is_scratch, is_virtual, within};
+use crate::places::{below_temporary, generated_folder, is_scratch, is_virtual, within};
 
 const MOST_GAPS: usize = 100;
 
@@ -112,6 +112,9 @@ impl FileSummary {
 }
 
 fn noisy_folder<'a>(path: &'a str, run: &Run) -> Option<&'a str> {
+    if let Some(rest) = below_temporary(path, run).filter(|_| is_scratch(path, run)) {
+        return Some(&path[..path.len() - rest.len()]);
+    }
     if is_scratch(path, run) {
         return ["/tmp", "/var/tmp", "/dev/shm", "private:"]
             .into_iter()

@@ -1,14 +1,17 @@
 //! Quantities and events in words, the same in every output.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use cerco_catalog::{PRIVATE_HOME, TMPDIR};
 use cerco_core::{Action, IPC, KEYRING};
-use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words};
+use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words, unescape};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
-use crate::places::within;
+use crate::places::{below_temporary, private_home, within};
 
 /// `1,234`.
 pub fn number(number: u64) -> String {
@@ -156,6 +159,18 @@ pub fn address(event: &Event) -> String {
 
 /// A path with the run's workspace as `.` and its home as `~`.
 pub fn path(path: &str, run: &About) -> String {
+    if let Some(rest) = below_temporary(path, run) {
+        return format!("{TMPDIR}{rest}");
+    }
+    let own = || {
+        cerco_catalog::private_home(
+            run.home.as_ref(),
+            OsStr::from_bytes(&unescape(&run.workspace)).as_ref(),
+        )
+    };
+    if let Some(home) = private_home(path, run).filter(|home| own().as_os_str() == *home) {
+        return format!("{PRIVATE_HOME}{}", &path[home.len()..]);
+    }
     let mut places = [(".", &run.workspace), ("~", &run.home)];
     places.sort_by_key(|(_, folder)| std::cmp::Reverse(folder.len()));
     let inside = places.iter().find(|(_, folder)| folder.len() > 1 && within(path, folder));

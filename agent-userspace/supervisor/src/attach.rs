@@ -40,6 +40,8 @@ impl Attachment {
         front.relay_to_self()?;
         request.setting.in_container = workload.is_container();
         request.setting.git_config_unread = true;
+        // No variable can lead a process that is already running to a private home.
+        request.setting.shares_home = true;
         let (policy, helper) = (load_policy(&connection, &mut request)?, &connection.helper);
         let mut enforcement = strongest_backend(request.options.backend, |backend| {
             let message = "attach needs lsm or fmod-ret, since seccomp can't be put on a process that is already running";

@@ -266,6 +266,13 @@ impl Enforcement {
         }
     }
 
+    /// Answers what the proxy asks about logins, for as long as it runs.
+    pub(crate) fn serve_logins(&self, keeper: cerco_home::LoginFiles) -> Result<()> {
+        let network = self.network.as_ref().context("the proxy hasn't started")?;
+        let channel = crate::logins::serve(keeper)?;
+        network.call::<()>(&network::Request::<&Policy>::KeepLogins, &[channel.as_fd()]).map(drop)
+    }
+
     /// Fails if the resolver and the proxy have died. They never speak unasked.
     pub(crate) fn check_network(&self) -> Result<()> {
         let has_died = self.network.as_ref().is_some_and(|it| wait_for([it], Some(Duration::ZERO)));

@@ -11,6 +11,7 @@ mod attach;
 mod connection;
 pub mod control;
 mod enforcement;
+mod logins;
 pub mod network;
 mod orders;
 mod repositories;

@@ -18,6 +18,8 @@ use cerco_net::{Config, Kernel, Network, Origin, ResolvConf};
 use cerco_policy::Policy;
 use serde::{Deserialize, Serialize};
 
+use crate::logins::RemoteKeeper;
+
 /// From the supervisor, which sends a `&Policy`.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request<P> {
@@ -29,6 +31,8 @@ pub(crate) enum Request<P> {
         ticket: Ticket,
         verbose: bool,
     },
+    /// Comes with a channel to whoever keeps the agents' logins.
+    KeepLogins,
     /// Fails unless this policy could take the place of the one in force.
     Check(P),
     /// Puts the policy that was checked last in force, as this version.
@@ -90,6 +94,11 @@ fn answer(
                 proxy: network.proxy_port(),
                 certificates,
             })
+        }
+        Request::KeepLogins => {
+            let [keeper] = descriptors.take()?;
+            current()?.0.keep_logins_with(RemoteKeeper(keeper.into()));
+            Answer::of(())
         }
         Request::Check(policy) => {
             *checked = None;

@@ -10,8 +10,9 @@ use anyhow::Result;
 use cerco_enforce::Members;
 use cerco_enforce_seccomp::WithConfigReader;
 use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
+use cerco_home::{Home, Start};
 use cerco_linux::{Child, Exit, Front, Limits};
-use cerco_net::{Environment, Network};
+use cerco_net::{EnvSpec, Network};
 use cerco_trace::{Outcome, printable};
 use rustix::process::Signal;
 
@@ -36,7 +37,10 @@ const GRACE: Duration = Duration::from_secs(3);
 /// What to run, and within which bounds.
 pub struct Command {
     pub words: Vec<OsString>,
-    pub environment: Environment,
+    /// The variables that it gets whatever they hold.
+    pub pass: Vec<EnvSpec>,
+    /// Whether it gets few others.
+    pub clear_environment: bool,
     pub limits: Limits,
     pub timeout: Option<Duration>,
 }
@@ -45,6 +49,8 @@ pub struct Command {
 pub struct Run {
     child: Child,
     supervisor: Supervisor,
+    home: Home,
+    notice: Option<String>,
     name: OsString,
     timeout: Option<Duration>,
 }
@@ -57,11 +63,17 @@ impl Run {
         mut request: Request,
         command: Command,
     ) -> Result<Self> {
-        let Command { words, mut environment, limits, timeout } = command;
+        let Command { words, pass, clear_environment, limits, timeout } = command;
         hand_in_streams(&mut request.setting);
         request.setting.git_config_unread = !WithConfigReader::is_possible();
+        let caller = &connection.user.environment;
+        request.setting.temporary = Some(cerco_home::temporary_folder(caller, connection.id()));
         let (policy, folder) =
             (load_policy(&connection, &mut request)?, connection.helper.folder());
+        let start = Start { words: &words, caller, pass: &pass, clear_environment };
+        let (mut home, mut environment) =
+            Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
+        let words = Vec::from_iter(words.iter().map(|word| request.secrets.conceal(word)));
         if Network::inspects(&policy, &request.secrets)
             || Network::proxies_need_roots(&request.options.proxies, &connection.user.environment)
         {
@@ -83,10 +95,19 @@ impl Run {
             Ok((enforcement, child))
         })?;
         enforcement.start_network(&connection, &request.options, &request.secrets, None)?;
+        if request.secrets.has_logins() {
+            enforcement.serve_logins(home.login_files())?;
+        }
+        home.warm_caches();
         child.join_job(front)?;
         let name = words.first().cloned().unwrap_or_default();
         let supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
-        Ok(Self { child, supervisor, name, timeout })
+        Ok(Self { child, supervisor, home, notice: environment.notice(), name, timeout })
+    }
+
+    /// One line that names the variables that were withheld, if any were.
+    pub fn notice(&self) -> Option<&str> {
+        self.notice.as_deref()
     }
 
     /// Its id, its mode and its backend, in a line.
@@ -96,7 +117,8 @@ impl Run {
 
     /// Starts the command, and serves the run until it has ended.
     pub fn supervise(self, front: &mut Front) -> Finished<Exit> {
-        let Self { mut child, mut supervisor, name, timeout } = self;
+        // It is tidied as it is dropped, when the run has no process left.
+        let Self { mut child, mut supervisor, home: _home, name, timeout, .. } = self;
         let members = Arc::clone(&supervisor.enforcement.members);
         child.release();
         let waited = wait(&mut supervisor, front, &child, &*members, timeout);

@@ -143,7 +143,8 @@ fn load(given: &PolicyArgs, own: &PolicyArgs, file: &Path) -> Result<(Policy, Se
     let workspace =
         (own.workspace.as_ref().map(|named| folder.join(named))).or(given.workspace.clone());
     let workspace = workspace.map_or(Path::new(HOME).join("project"), |it| caller.folder.join(it));
-    let setting = Setting::new(HOME, workspace, caller.user, agent);
+    let mut setting = Setting::new(HOME, workspace, caller.user, agent);
+    setting.shares_home = own.shared_home || given.shared_home;
     Ok((Policy::load(&selection, &setting)?, setting))
 }
 

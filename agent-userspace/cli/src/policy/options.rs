@@ -33,6 +33,9 @@ pub(crate) struct PolicyArgs {
     /// Let other hosts reach the run's server at this TCP port
     #[arg(long = "expose", value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) exposed: Vec<u16>,
+    /// Let agents and package managers change your own state and caches, and read the agent's login
+    #[arg(long)]
+    pub(super) shared_home: bool,
     /// Leave out the rule with this id
     #[arg(long = "drop-rule", value_name = "ID")]
     pub(super) drop_rules: Vec<String>,
@@ -87,6 +90,7 @@ impl PolicyArgs {
         let agent = self.agent().or(caller.command.as_deref().map(agent_for_command));
         let setting = Setting {
             protected: caller.protected.clone(),
+            shares_home: self.shared_home,
             ..Setting::new(
                 &caller.home,
                 workspace,

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
 use cerco_core::context::is_shared;
 use cerco_core::event::{FileContext, Resource};
 use cerco_core::{Action, Builtin, MAX_PATH, Protocol, last_part};
@@ -220,6 +221,11 @@ impl Paths<'_> {
     /// None for what has no path on the host.
     fn absolute(&self, written: &OsStr) -> Option<PathBuf> {
         let path = Path::new(written);
+        let Setting { home, workspace, .. } = self.setting;
+        let own = [(PRIVATE_HOME, private_home(home, workspace)), (TMPDIR, ANY_TEMPORARY.into())];
+        if let Some((word, folder)) = own.iter().find(|(word, _)| path.starts_with(word)) {
+            return Some(folder.iter().chain(path.strip_prefix(word).ok()?).collect());
+        }
         match path.strip_prefix("~") {
             _ if special_root(&written.to_string_lossy()).is_some() => None,
             Ok(rest) => Some(self.setting.home.join(rest)),

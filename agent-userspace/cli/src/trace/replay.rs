@@ -46,7 +46,7 @@ impl Args {
     }
 
     fn policy(&self, run: &Run) -> anyhow::Result<Option<Policy>> {
-        let Setting { home, workspace, user, agent, .. } = setting_of(run);
+        let Setting { home, workspace, user, agent, shares_home, .. } = setting_of(run);
         let caller = Caller { home, user, command: Some(agent.clone()), ..Caller::current()? };
         let (selection, mut setting) = self.policy.resolve(&caller)?;
         let same_place = setting.workspace == caller.folder.canonicalize()?;
@@ -57,10 +57,12 @@ impl Args {
         if lists.iter().all(|list| list.is_empty())
             && selection.paths.is_empty()
             && same_place
+            && !setting.shares_home
             && setting.agent == agent
         {
             return Ok(None);
         }
+        setting.shares_home |= shares_home;
         Ok(Some(Policy::load(&selection, &setting)?))
     }
 }

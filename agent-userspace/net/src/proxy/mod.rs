@@ -24,6 +24,7 @@ mod request;
 mod resets;
 mod response;
 mod session;
+mod tokens;
 mod upstream;
 mod websocket;
 

@@ -80,7 +80,12 @@ pub(super) fn prepare(
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         if verified.is_some() && !misdirected {
-            run.secrets.reveal(&name, &mut head.headers, scrubber);
+            let only_fetches = matches!(head.method, Method::GET | Method::HEAD)
+                && !METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name));
+            let normal = path::normalise(head.uri.path());
+            let readings = [&*normal, &path::lenient(&normal)];
+            let fetched = only_fetches.then_some(&readings[..]);
+            run.secrets.reveal(&name, fetched, &mut head.headers, scrubber);
         }
     }
     Ok(scrubber)

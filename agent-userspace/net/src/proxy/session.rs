@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cerco_core::Builtin;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -24,6 +24,7 @@ use super::relay::{UNTOUCHED, relay};
 use super::request::{self, Rejection};
 use super::resets::Resets;
 use super::response::{self, Reply};
+use super::tokens::TokenRequest;
 use super::upstream::{Failure, MAX_BUFFER, Upstream};
 use super::websocket::FrameScrubber;
 use crate::lock;
@@ -130,7 +131,7 @@ impl Session {
     }
 
     /// An error breaks the client's connection or stream, as the server broke the proxy's.
-    async fn exchange(&self, mut request: Request<Incoming>) -> hyper::Result<Reply> {
+    async fn exchange(self: &Arc<Self>, mut request: Request<Incoming>) -> hyper::Result<Reply> {
         let client = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
         let scrubber =
@@ -146,8 +147,16 @@ impl Session {
                     return Ok(rejection.reply());
                 }
             };
+        if let Some(asked) = TokenRequest::recognise(&self.connection.run, &self.upstream, &head) {
+            // Once the server has it, the answer must be saved even if the client leaves.
+            let session = self.clone();
+            let answer = async move { asked.answer(&session.upstream, head, body, scrubber).await };
+            let lost = |_| response::explain(StatusCode::BAD_GATEWAY, "the run is ending");
+            return Ok(tokio::spawn(answer).await.unwrap_or_else(lost));
+        }
         let may_upgrade = tokens(&head.headers, header::UPGRADE).next().is_some();
-        let mut response = match self.upstream.send(Request::from_parts(head, body)).await {
+        let request = Request::from_parts(head, Either::Left(body));
+        let mut response = match self.upstream.send(request).await {
             Ok(response) => response,
             Err(Failure::Broken(error)) => return Err(error),
             Err(Failure::Unreachable(error)) => {

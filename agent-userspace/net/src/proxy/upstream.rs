@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response, header};
@@ -89,9 +91,12 @@ impl Tls {
     }
 }
 
+/// A request's body: the client's, or one that the proxy wrote.
+pub(super) type Outgoing = Either<Incoming, Full<Bytes>>;
+
 enum Sender {
-    Http1(http1::SendRequest<Incoming>),
-    Http2(http2::SendRequest<Incoming>),
+    Http1(http1::SendRequest<Outgoing>),
+    Http2(http2::SendRequest<Outgoing>),
 }
 
 pub(super) enum Failure {
@@ -147,7 +152,7 @@ impl Upstream {
 
     pub(super) async fn send(
         &self,
-        mut request: Request<Incoming>,
+        mut request: Request<Outgoing>,
     ) -> Result<Response<Incoming>, Failure> {
         let (connection, name) = (&*self.connection, site_of(&request));
         let traffic = match self.is_http2() || request.headers().contains_key(header::UPGRADE) {

@@ -109,6 +109,7 @@ fn within_base64(value: &[u8], offset: usize) -> Vec<u8> {
 
 /// Hides real values in one response. The output is as long as the input, and doesn't depend on
 /// how that is split.
+#[derive(Default)]
 pub(crate) struct Scrubber {
     swaps: Vec<Swap>,
     /// Of each swap's search.
@@ -127,6 +128,12 @@ impl Scrubber {
     pub(crate) fn also(scrubber: Option<Self>, real: &[u8]) -> Self {
         let known = scrubber.into_iter().flat_map(|scrubber| scrubber.swaps);
         Self::new(known.chain(Swap::new(real, b"").with_encodings()).collect())
+    }
+
+    /// Also hides `real`, behind as much of `placeholder` as fits.
+    pub(crate) fn hide(&mut self, real: &str, placeholder: &str) {
+        let swaps = Swap::new(real.as_bytes(), placeholder.as_bytes()).with_encodings();
+        swaps.into_iter().rev().for_each(|swap| self.prefer(swap));
     }
 
     /// Adds a swap before the others.

@@ -2,17 +2,21 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
+
 use super::repository::Repository;
 use super::selection::Setting;
 use crate::mounts::{follow, join};
 use crate::{Error, HostMounts};
 
-/// What `~`, `.` and `$GIT_DIR` stand for.
+/// What `~`, `.` and the words with a `$` stand for.
 pub(super) struct Host {
     pub(super) mounts: HostMounts,
     pub(super) home: PathBuf,
     pub(super) workspace: PathBuf,
     pub(super) repository: Repository,
+    private_home: PathBuf,
+    temporary: PathBuf,
 }
 
 pub(super) struct Places {
@@ -34,7 +38,11 @@ impl Host {
         };
         let (home, workspace) =
             (real("home", &setting.home)?, real("workspace", &setting.workspace)?);
-        Ok(Self { mounts, repository: Repository::find(&workspace, &home), home, workspace })
+        let private_home = mounts.real_path(&private_home(&home, &workspace));
+        let temporary = setting.temporary.clone().unwrap_or_else(|| ANY_TEMPORARY.into());
+        let (temporary, repository) =
+            (name_in_real_folder(&mounts, &temporary), Repository::find(&workspace, &home));
+        Ok(Self { mounts, repository, home, workspace, private_home, temporary })
     }
 
     /// None if `literal` is not a path on the host.
@@ -46,6 +54,8 @@ impl Host {
             "." => &self.workspace,
             ".." => self.workspace.parent().unwrap_or(&self.workspace),
             "$GIT_DIR" => &self.repository.folder,
+            PRIVATE_HOME => return Places::below(&self.private_home, rest).map(Some),
+            TMPDIR => return Places::below(&self.temporary, rest).map(Some),
             _ => return Ok(None),
         };
         let route = follow(&join(start, Path::new(rest.trim_start_matches('/'))));
@@ -64,6 +74,20 @@ impl Host {
         let links = route.links.iter().map(|(link, _)| self.mounts.canonical(link)).collect();
         Ok(Some(Places { names, links, real: self.mounts.canonical(&route.end) }))
     }
+}
+
+impl Places {
+    /// Follows no link, since runs make those in `folder`.
+    fn below(folder: &Path, rest: &str) -> Result<Self, Error> {
+        let real: PathBuf = folder.join(rest.trim_start_matches('/')).components().collect();
+        Ok(Self { names: vec![utf8(&real)?.to_owned()], links: Vec::new(), real })
+    }
+}
+
+/// Anybody can put a link in a temporary folder, so the last part isn't followed.
+fn name_in_real_folder(mounts: &HostMounts, path: &Path) -> PathBuf {
+    let parts = path.parent().zip(path.file_name());
+    parts.map_or_else(|| path.into(), |(folder, name)| mounts.real_path(folder).join(name))
 }
 
 pub(super) fn utf8(path: &Path) -> Result<&str, Error> {

@@ -55,13 +55,15 @@ const ENTRY: File = cedar!("shared/entry");
 const ESCAPE_SOCKETS: File = cedar!("shared/escape-sockets");
 const GIT: File = cedar!("shared/git");
 const LEARNED: File = cedar!("shared/learned");
+const OWN_PLACES: File = cedar!("shared/own-places");
 const PRIVATE_ADDRESSES: File = cedar!("shared/private-addresses");
 const RUNS_LATER: File = cedar!("shared/runs-later");
 const SECRETS: File = cedar!("shared/secrets");
 const SYSTEM: File = cedar!("shared/system");
 
 /// The rules that only some runs get. They can be dropped anywhere.
-pub(super) const CONDITIONAL_RULES: [&str; 2] = ["protect-default-branch", "no-agent-logins"];
+pub(super) const CONDITIONAL_RULES: [&str; 3] =
+    ["protect-default-branch", "no-agent-logins", "cache-parents"];
 
 impl Preset {
     /// Every preset: those that have a file, then the catalog's agents and registries.
@@ -137,7 +139,8 @@ pub(super) fn sources(
     let agent = &setting.agent;
     let chosen = choose(&selection.presets, agent)?;
     let presets = Vec::from_iter(chosen.iter().map(|preset| preset.name));
-    let scope = Scope { tool: None, principal: agent, presets: &presets };
+    let scope =
+        Scope { tool: None, principal: agent, presets: &presets, shares_home: setting.shares_home };
     let mut sources: Vec<Source> = Vec::new();
     let mut add = |name: &str, text: String| {
         let name = format!("preset {name}");
@@ -160,6 +163,7 @@ pub(super) fn sources(
             add(name, scope.fill(text)?);
         }
         if shared.contains(&SYSTEM) {
+            add(OWN_PLACES.0, scope.fill(OWN_PLACES.1)?);
             add("workspace-parents", workspace_parents(host)?);
             add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed));
             add(CONTAINER.0, if setting.in_container { CONTAINER.1.into() } else { String::new() });
@@ -180,7 +184,7 @@ pub(super) fn sources(
 /// protect secrets, files that run later and sockets, whichever the agent, and a few more.
 pub fn default_forbids() -> Result<Vec<String>, Error> {
     let agents = Vec::from_iter(Catalog::get().tools_with(Fact::Commands));
-    let scope = Scope { tool: None, principal: "", presets: &agents };
+    let scope = Scope { tool: None, principal: "", presets: &agents, shares_home: true };
     let git = Guarded::default().fill(&scope.fill(GIT.1)?)?;
     let shared = [SECRETS.1, ESCAPE_SOCKETS.1, &git, RUNS_LATER.1, LEARNED.1];
     let shared = shared.into_iter().map(|text| scope.fill(text));

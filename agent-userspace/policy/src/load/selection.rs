@@ -48,6 +48,10 @@ pub struct Setting {
     pub git_config_unread: bool,
     /// Whether the rules are for a container, which has shared folders of its own.
     pub in_container: bool,
+    /// The run's own temporary folder.
+    pub temporary: Option<PathBuf>,
+    /// Whether agents and package managers use the user's own folders, and no private home.
+    pub shares_home: bool,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cerco_catalog::{Catalog, Fact, Item, Root};
+use cerco_catalog::{Catalog, Fact, Item, PRIVATE_HOME, Root};
 
 use super::tokens::rules;
 use crate::Error;
@@ -17,6 +17,8 @@ pub(super) struct Scope<'a> {
     pub(super) principal: &'a str,
     /// The presets that the run has.
     pub(super) presets: &'a [&'a str],
+    /// Whether the run uses the user's own caches and agent's state.
+    pub(super) shares_home: bool,
 }
 
 impl Scope<'_> {
@@ -38,6 +40,7 @@ impl Scope<'_> {
             (text, rest) = (text + &condition, end);
         }
         text += rest;
+        text = text.replace(" || (false)", "");
         let is_idle = |text: &str| text.contains("\nwhen { false }");
         Ok(if is_idle(&text) { rules(&text).filter(|rule| !is_idle(rule)).collect() } else { text })
     }
@@ -55,10 +58,19 @@ impl Scope<'_> {
             true => item.tool == self.principal || is_loaded(item),
             false => !catalog.is_agent(self.principal),
         };
+        let if_shared = |fact| if self.shares_home { self.list(fact) } else { &[] };
+        let is_in_use = |login: &&Item| self.shares_home && is_loaded(login);
         Ok(match keys {
-            "cache-parents" => parents(self.list(Fact::Caches)),
-            "state-parents" => parents(self.list(Fact::State)),
-            "other-logins" => places(self.list(Fact::Logins).iter().filter(|it| !is_loaded(it))),
+            "shared-caches" => places(if_shared(Fact::Caches).iter()),
+            "shared-cache-parents" => parents(if_shared(Fact::Caches)),
+            "shared-state" => places(if_shared(Fact::State).iter()),
+            "shared-state-parents" => parents(if_shared(Fact::State)),
+            "shared-settings" => places(if_shared(Fact::OwnSettings).iter()),
+            "replaced-settings" if self.shares_home => Vec::new(),
+            "replaced-settings" => places(self.list(Fact::MixedSettings).iter()),
+            "private-state" => in_private_home(self.list(Fact::State)),
+            "own-scripts" => self.list(Fact::OwnScripts).iter().map(directly_in_folder).collect(),
+            "unused-logins" => places(self.list(Fact::Logins).iter().filter(|it| !is_in_use(it))),
             "run-models" => one_of(self.list(Fact::Models).iter().filter(serves_run), HOST),
             "dry-runs" => one_of(self.list(Fact::DryRuns), COMMAND),
             "repository-copiers" => {
@@ -103,6 +115,20 @@ fn places<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<String> {
     });
     let paths = paths.map(|set| format!("resource in {set}"));
     paths.into_iter().chain(one_of(names, "resource.name")).chain(patterns).collect()
+}
+
+/// The same places in the private home. A pattern would stand for a file beside such a place.
+fn in_private_home(items: &[Item]) -> Vec<String> {
+    let exact = items.iter().filter(|item| !item.pattern.has_star());
+    let paths = Vec::from_iter(exact.map(|item| item.text().replacen('~', PRIVATE_HOME, 1)));
+    let paths = literals("Path::", paths.iter().map(String::as_str));
+    Vec::from_iter(paths.map(|set| format!("resource in {set}")))
+}
+
+fn directly_in_folder(item: &Item) -> String {
+    let folder = item.text().rsplit_once('/').unwrap_or_default().0;
+    let [pattern, deeper] = [item.text(), &format!("{folder}/*/*")].map(string);
+    format!("(resource.path like {pattern} && !(resource.path like {deeper}))")
 }
 
 fn parents(items: &[Item]) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use cerco_catalog::{Catalog, Fact, Item};
+use cerco_catalog::{Catalog, Fact, Item, PRIVATE_HOME, TMPDIR};
 use cerco_core::Action;
 use cerco_policy::write::{set, string};
 use cerco_trace::{Event, Run};
@@ -24,9 +24,11 @@ const CROWD_OF_PROGRAMS: usize = 60;
 const MOST_BYTES: usize = 96 << 10;
 
 /// Folders that hold unrelated things. A place is always something in them, never all of them.
-const SHARED: [&str; 21] = [
+const SHARED: [&str; 23] = [
     "",
     "~",
+    "~/.cerco",
+    "~/.cerco/homes",
     "~/.cache",
     "~/.config",
     "~/.local",
@@ -106,6 +108,7 @@ impl Files {
             _ if within(&path, "/dev/pts") => (&*path, Reach::Itself),
             _ if path.starts_with("private:") => ("private:", Reach::Beneath),
             Action::Exec => (&*path, Reach::Itself),
+            _ if within(&path, TMPDIR) => (TMPDIR, Reach::Beneath),
             Action::Read if within(&path, ".") => (".", Reach::Beneath),
             // Another process will have another number next time.
             Action::Read if is_other_process(&path) => ("/proc", Reach::Beneath),
@@ -279,6 +282,10 @@ impl Files {
 
 /// Whether a whole folder may be granted for the sake of things in it.
 fn may_take(folder: &str, above: &BTreeSet<String>) -> bool {
+    // A private home is laid out like the user's.
+    if let Some(rest) = folder.strip_prefix(PRIVATE_HOME) {
+        return may_take(&format!("~{rest}"), above);
+    }
     let of_a_user = matches!(parent(folder), "/home" | "/run/user");
     // Another user's home is laid out like the run's own.
     let in_other_home = (folder.strip_prefix("/root/"))

@@ -22,6 +22,7 @@ use self::exclusions::{Exclusions, Operations};
 use self::files::Files;
 use self::forbids::{Forbids, objection};
 use self::network::Network;
+use crate::places::for_any_run;
 use crate::{Error, Progress, Result, each_event, setting_of, words};
 
 /// How many withheld operations the policy's comments list, and how much of each name.
@@ -141,7 +142,7 @@ impl<'a> Learner<'a> {
         let last = last.transpose().map_err(Error::Policy)?;
         let finished = each_event(self.trace, run, progress, |event| {
             if concerns_policy(&event) {
-                self.gather_event(&event, run, last.as_ref());
+                self.gather_event(event, run, last.as_ref());
             }
             Ok(())
         })?;
@@ -162,10 +163,11 @@ impl<'a> Learner<'a> {
     }
 
     /// `last` is the run's last policy, if it had several.
-    fn gather_event(&mut self, event: &Event, run: &'a Run, last: Option<&Policy>) {
+    fn gather_event(&mut self, event: Event, run: &'a Run, last: Option<&Policy>) {
         let opening = (last.filter(|_| event.ruling.is_denial()))
-            .map(|last| judge(last, event))
+            .map(|last| judge(last, &event))
             .filter(|ruling| ruling.allowed);
+        let event = &for_any_run(event, run);
         if opening.is_some() {
             self.opened.add(event, run);
         } else if was_refused(event) {
@@ -215,6 +217,7 @@ impl<'a> Learner<'a> {
             if !concerns_policy(&event) {
                 return Ok(());
             }
+            let event = for_any_run(event, run);
             let ruling = judge(policy, &event);
             if !ruling.allowed && event.ruling.went_ahead() {
                 self.withhold(&event, run, &ruling);

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cerco_catalog::{PRIVATE_HOME, TMPDIR};
 use cerco_policy::special_root;
 use cerco_policy::write::{path_in, path_is, pattern, set, string};
 use cerco_trace::{REDACTED, Run, unescape};
@@ -162,8 +163,8 @@ fn is_link(place: &str, runs: &[Run]) -> bool {
 pub(super) fn is_spellable(path: &str) -> bool {
     /// Well within a policy's limit, even once the path is absolute.
     const MOST_BYTES: usize = 8 << 10;
-    let has_root =
-        ["/", "./", "~/"].iter().any(|it| path.starts_with(it)) || special_root(path).is_some();
+    let has_root = ["/", "./", "~/", PRIVATE_HOME, TMPDIR].iter().any(|it| path.starts_with(it))
+        || special_root(path).is_some();
     (has_root || matches!(path, "." | "~"))
         && !path.contains(REDACTED)
         && str::from_utf8(&unescape(path)).is_ok_and(|text| pattern(text).len() <= MOST_BYTES)
