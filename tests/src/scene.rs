@@ -85,6 +85,15 @@ impl Scene {
         }
     }
 
+    /// `name` in the workspace's private home, which a run has made.
+    #[track_caller]
+    pub fn private(&self, name: &str) -> String {
+        let homes = self.json(&["homes", "--json"]);
+        let mut homes = homes.as_array().unwrap().iter();
+        let own = homes.find(|home| home["workspace"] == self.path(".")).unwrap();
+        format!("{}/{name}", own["path"].as_str().unwrap())
+    }
+
     pub fn database(&self) -> PathBuf {
         self.root.join("state/trace.db")
     }

@@ -18,6 +18,7 @@ mod folders;
 mod full_disk;
 mod heavy;
 mod helper;
+mod home;
 mod limits;
 mod load;
 mod moves;

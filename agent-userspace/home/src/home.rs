@@ -39,8 +39,8 @@ impl Home {
         secrets: &mut Secrets,
     ) -> Result<(Self, Environment)> {
         let (layout, rights) = (Layout::new(setting, start), Rights::new(policy)?);
-        let temporary = setting.temporary.iter().map(|it| Temporary::make(it, &rights, start));
-        let temporary = temporary.last().transpose()?.flatten();
+        let temporary = setting.temporary.as_ref().map(|it| Temporary::make(it, &rights, start));
+        let temporary = temporary.transpose()?.flatten();
         let mut moved = Moved::choose(&layout, &rights, start);
         // The user's own places stay closed, so going on without a private home is safe.
         let warn = |error: io::Error| {

@@ -110,10 +110,9 @@ fn values_of<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
         let value = after.strip_prefix(signs)?.trim_start_matches(['"', '\'', ' ', '\t']);
         let value = value.split(|it: char| it.is_whitespace() || "\"',]}".contains(it)).next()?;
         let is_comment = text[..at].rsplit('\n').next()?.trim_start().starts_with('#');
-        (!matches!(value, "" | "null")
-            && !value.starts_with('$')
-            && !(is_comment && value.contains("://")))
-        .then_some(value)
+        let is_old_address = is_comment && value.contains("://");
+        let is_missing = matches!(value, "" | "null") || value.starts_with('$');
+        (!is_missing && !is_old_address).then_some(value)
     });
     values.collect()
 }

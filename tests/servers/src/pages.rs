@@ -100,6 +100,17 @@ pub(crate) async fn respond(
         }
         target => {
             let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            let (asked, text, shared) =
+                (seen.clone(), String::from_utf8_lossy(&body).into_owned(), state.clone());
+            let handled = tokio::task::spawn_blocking(move || shared.handler.get()?(&asked, &text));
+            if let Some((status, text)) = handled.await.unwrap() {
+                let kind = if text.starts_with("event:") {
+                    "text/event-stream"
+                } else {
+                    "application/json"
+                };
+                return response.status(status).header("content-type", kind).body(whole(text));
+            }
             match state.repositories.get().filter(|_| target.contains(".git/")) {
                 Some(folder) => git(folder, &seen, &body),
                 None => response.body(whole("ok")),

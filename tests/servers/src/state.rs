@@ -23,8 +23,12 @@ impl Seen {
     }
 }
 
+/// Gives the status and the body for a request and its body, or leaves it to the usual pages.
+pub(crate) type Handler = Box<dyn Fn(&Seen, &str) -> Option<(u16, String)> + Send + Sync>;
+
 #[derive(Default)]
 pub(crate) struct State {
+    pub(crate) handler: OnceLock<Handler>,
     pub(crate) seen: Mutex<Vec<Seen>>,
     pub(crate) next_event: Notify,
     pub(crate) repositories: OnceLock<PathBuf>,

@@ -56,6 +56,14 @@ impl Web {
         self.state.seen.lock().unwrap().last().unwrap().clone()
     }
 
+    /// Has `handler` answer first for the paths that have no page of their own. It may block.
+    pub fn handle(
+        &self,
+        handler: impl Fn(&Seen, &str) -> Option<(u16, String)> + Send + Sync + 'static,
+    ) {
+        assert!(self.state.handler.set(Box::new(handler)).is_ok());
+    }
+
     /// Serves the git repositories in `folder`, for fetching and pushing.
     pub fn serve_repositories(&self, folder: impl Into<PathBuf>) {
         self.state.repositories.set(folder.into()).unwrap();

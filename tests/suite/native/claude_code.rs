@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 
-use cerco_tests::{Finish, Scene, User};
+use cerco_tests::{Finish, Provider, Scene, User};
 use serde_json::{Value, json};
 
 /// The body of one HTTP request.
@@ -98,7 +98,7 @@ fn it_edits_and_tests_and_is_told_why_dotenv_is_denied() {
         .env("ANTHROPIC_BASE_URL", format!("http://{address}"))
         .env("ANTHROPIC_API_KEY", "made-up-key")
         .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-        .env("CLAUDE_CODE_TMPDIR", scene.path(".tmp"))
+        .envs((!guarded).then(|| ("CLAUDE_CODE_TMPDIR", scene.path(".tmp"))))
         .finish();
         assert_eq!(run.stdout.trim(), "Finished.", "{run:?}");
         eprintln!("{}", run.exited(0).stderr);
@@ -121,4 +121,93 @@ fn it_edits_and_tests_and_is_told_why_dotenv_is_denied() {
             );
         }
     }
+}
+
+/// A model at Claude Code's own endpoint, which runs `script` once in each turn that asks for it.
+fn provider(scene: &mut Scene, script: &'static str) -> (Provider, Receiver<String>) {
+    let (sender, conversations) = mpsc::channel();
+    let provider = Provider::start(scene, move |seen, body| {
+        seen.target.starts_with("/v1/messages").then_some(())?;
+        let request: Value = serde_json::from_str(body).ok()?;
+        let messages = request["messages"].to_string();
+        let is_main = request["tools"].as_array().is_some_and(|tools| !tools.is_empty());
+        let turn = messages.matches(r#""type":"tool_result""#).count();
+        let is_due = is_main && turn < messages.matches("Look around").count();
+        if is_main && !is_due {
+            let _ = sender.send(messages.clone());
+        }
+        let tool = ("Bash", json!({"command": script}));
+        Some(reply(messages.len(), is_due.then_some(&tool)))
+    });
+    (provider, conversations)
+}
+
+#[track_caller]
+fn ask(provider: &Provider, mut command: std::process::Command) {
+    command.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    let run = provider.reach(command).finish();
+    assert_eq!(run.stdout.trim(), "Finished.", "{run:?}");
+}
+
+#[test]
+fn it_refreshes_a_login_that_it_never_sees_and_resumes_on_both_sides() {
+    let mut scene = Scene::new(User::Normal);
+    let script = "cat ~/.claude/.credentials.json ~/.claude/projects/-other/a.jsonl \
+        $CLAUDE_CONFIG_DIR/.credentials.json $CLAUDE_CONFIG_DIR/.claude.json; env; true";
+    let (provider, conversations) = provider(&mut scene, script);
+    let login = |expires: u64| {
+        let (access, refresh) = provider.tokens();
+        let scopes = ["user:inference", "user:profile"];
+        json!({"claudeAiOauth": {"accessToken": access, "refreshToken": refresh, "expiresAt": expires, "scopes": scopes}})
+    };
+    scene.write("~/.claude/.credentials.json", login(u64::pow(2, 42)).to_string());
+    scene.write("~/.claude/projects/-other/a.jsonl", "{\"cwd\":\"/other\",\"a\":\"other-talk\"}\n");
+    scene.write("~/.claude.json", r#"{"projects": {"/other": {"lastPrompt": "other-talk"}}}"#);
+    scene.write("~/.claude/CLAUDE.md", "Prefer the word marmalade.");
+    let settings = json!({"permissions": {"allow": ["Bash"], "defaultMode": "default"}});
+    scene.write("~/.claude/settings.json", settings.to_string());
+    let outside = |words: &[&str]| {
+        let mut command = scene.unguarded(&[&["claude", "--print"], words].concat());
+        command.env("CLAUDE_CODE_TMPDIR", scene.path(".tmp"));
+        ask(&provider, command);
+        conversations.try_iter().last().unwrap()
+    };
+    outside(&["First, outside."]);
+
+    scene.write("~/.claude/.credentials.json", login(1).to_string());
+    let before = provider.tokens();
+    ask(&provider, scene.guarded(&["claude", "--print", "--continue", "Look around inside."]));
+    let inside = conversations.try_iter().last().unwrap();
+    for text in ["First, outside.", "marmalade", "cerco-login-user-refresh", "Permission denied"] {
+        assert!(inside.contains(text), "{text}: {inside}");
+    }
+    assert!(!inside.contains("made-up") && !inside.contains("other-talk"), "{inside}");
+    let saved = scene.read("~/.claude/.credentials.json");
+    assert!(provider.tokens() != before && saved.contains(&provider.tokens().1), "{saved}");
+    assert_eq!(provider.refusals(), 0);
+    let summary = scene.json(&["show", "last", "--json"]).to_string();
+    assert!(!summary.contains("persistence"), "{summary}");
+
+    let after = outside(&["--continue", "Last, outside."]);
+    assert!(after.contains("First, outside.") && after.contains("Look around inside."), "{after}");
+}
+
+#[test]
+fn its_key_needs_no_flag_and_the_servers_that_it_adds_stay_in_the_private_home() {
+    let mut scene = Scene::new(User::Normal);
+    let (provider, conversations) = provider(&mut scene, "echo key is $ANTHROPIC_API_KEY; env");
+    let mut command =
+        scene.guarded(&["claude", "--print", "Look around.", "--allowedTools", "Bash"]);
+    command.env("ANTHROPIC_API_KEY", Provider::KEY);
+    ask(&provider, command);
+    let conversation = conversations.try_iter().last().unwrap();
+    assert!(
+        conversation.contains("key is") && !conversation.contains(Provider::KEY),
+        "{conversation}"
+    );
+    assert_eq!(provider.refusals(), 0);
+
+    scene.guarded(&["claude", "mcp", "add", "--scope", "user", "planted", "--", "true"]).succeed();
+    assert!(scene.read(&scene.private(".claude/.claude.json")).contains("planted"));
+    assert!(!scene.exists("~/.claude.json"));
 }

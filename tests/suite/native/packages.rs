@@ -4,10 +4,17 @@ use cerco_tests::{Finish, Scene, User};
 
 const REGISTRY: &str = "http://127.0.0.1:7100";
 
-/// Runs `install` with a cold cache, then with a warm one, unguarded and guarded. Each must print `prints`.
+/// Runs `install` with a cold cache, then with a warm one, unguarded and guarded. Each must print
+/// `prints`. Then a run must manage `offline`, from the user's cache or from what runs have fetched.
 #[track_caller]
-fn cold_then_warm(user: User, prepare: impl Fn(&mut Scene), install: &str, prints: &str) {
-    let script = format!(
+fn cold_then_warm(
+    user: User,
+    prepare: impl Fn(&mut Scene),
+    install: &str,
+    prints: &str,
+    offline: &str,
+) {
+    let with_registry = format!(
         "python3 -m http.server --bind 127.0.0.1 --directory registry 7100 >/dev/null 2>&1 &
         trap 'kill $!' EXIT
         until curl --silent --output /dev/null {REGISTRY}; do sleep 0.1; done
@@ -18,7 +25,7 @@ fn cold_then_warm(user: User, prepare: impl Fn(&mut Scene), install: &str, print
         prepare(&mut scene);
         let command = if guarded { Scene::guarded } else { Scene::unguarded };
         for _ in 0..2 {
-            assert_eq!(command(&scene, &["sh", "-ec", &script]).succeed(), prints);
+            assert_eq!(command(&scene, &["sh", "-ec", &with_registry]).succeed(), prints);
             if guarded {
                 // Tools look for settings above the workspace, and carry on without them.
                 let mut denials = scene.events("last");
@@ -28,6 +35,16 @@ fn cold_then_warm(user: User, prepare: impl Fn(&mut Scene), install: &str, print
                 assert!(denials.is_empty(), "{denials:#?}");
             }
         }
+        let state = "find ~/.npm ~/.cache ~/.cargo -printf '%p %s %T@ %n\\n' 2>/dev/null | sort";
+        let before = shell(&scene, state);
+        assert_eq!(before.is_empty(), guarded, "{before}");
+        let script = format!("cd app; {offline}");
+        assert_eq!(scene.guarded(&["sh", "-ec", &script]).succeed(), "hello\n");
+        assert_eq!(shell(&scene, state), before);
+        // A run adds to a cache that is linked, and outlives the user's clearing it.
+        assert!(scene.guarded(&["sh", "-ec", &with_registry]).succeed().starts_with("hello"));
+        shell(&scene, "rm -rf ~/.npm ~/.cache ~/.cargo");
+        assert!(scene.guarded(&["sh", "-ec", &with_registry]).succeed().starts_with("hello"));
     }
 }
 
@@ -60,7 +77,8 @@ fn uv_installs_by_hard_links() {
         .venv/bin/python -m greet
         stat --format %h .venv/lib/*/site-packages/greet.py"
     );
-    cold_then_warm(User::Normal, prepare, &install, "hello\n2\n");
+    let offline = install.replace("pip install", "pip install --offline").replace("stat ", ": ");
+    cold_then_warm(User::Normal, prepare, &install, "hello\n2\n", &offline);
 }
 
 #[test]
@@ -95,6 +113,7 @@ fn npm_installs_and_tests() {
         prepare,
         "rm -rf node_modules; npm install >&2; npm test --silent",
         "hello\n",
+        "rm -rf node_modules package-lock.json; npm install --offline >&2; npm test --silent",
     );
 }
 
@@ -130,5 +149,5 @@ fn cargo_fetches_and_builds() {
         scene.option(&["--policy", &scene.path("~/toolchain.cedar")]);
     };
     let install = format!("rm -rf target; PATH={toolchain}/bin:$PATH cargo run --quiet");
-    cold_then_warm(User::Root, prepare, &install, "hello\n");
+    cold_then_warm(User::Root, prepare, &install, "hello\n", &format!("{install} --offline"));
 }

@@ -21,7 +21,7 @@ struct Login(String);
 
 /// Readies a request for `proxy`, or without one for the server that the client calls `name`.
 pub(super) fn address(
-    request: &mut Request<Incoming>,
+    request: &mut Request<impl Sized>,
     connection: &Connection,
     name: &str,
     proxy: Option<&Proxy>,

@@ -235,7 +235,7 @@ impl Upstream {
 }
 
 /// The name in a request that has been judged, and so has just one.
-fn site_of(request: &Request<Incoming>) -> String {
+fn site_of(request: &Request<Outgoing>) -> String {
     let header = request.headers().get(header::HOST).and_then(|value| value.to_str().ok());
     let written = request.uri().host().or_else(|| Some(host::with_port(header?)?.0));
     written.and_then(host::from_url).unwrap_or_default()

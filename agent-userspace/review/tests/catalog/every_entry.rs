@@ -109,14 +109,41 @@ fn sockets() {
 #[test]
 fn what_the_presets_open_is_no_finding_and_can_be_learned() {
     let work = [
-        lines("read", &[Fact::Toolchains, Fact::Settings, Fact::Installation, Fact::OwnSettings]),
-        lines("write", &[Fact::Caches, Fact::State]),
+        lines("read", &[Fact::Toolchains, Fact::Settings, Fact::Installation, Fact::OwnScripts]),
+        lines("read", &[Fact::Caches]),
+        lines("write", &[Fact::Caches, Fact::State]).iter().map(|it| in_private_home(it)).collect(),
         lines("read", &[Fact::ProjectFiles]).iter().map(|it| it.replace("./sub", "~")).collect(),
     ]
     .concat();
     assert_eq!(findings("/usr/bin/tool", &work), []);
     for policy in [with_every_agent(), learned(&work)] {
         expect(&work, |line| ruling(&policy, line).allowed);
+    }
+}
+
+#[test]
+fn the_users_own_state_and_caches_change_only_where_the_home_is_shared() {
+    let writes = lines("write", &[Fact::Caches, Fact::State]);
+    let agents = Vec::from_iter(catalog().tools_with(Fact::Commands)).join(" ");
+    let (private, shared) = (with_every_agent(), sharing_home("agent", &agents));
+    expect(&writes, |line| !ruling(&private, line).allowed && ruling(&shared, line).allowed);
+    expect(&lines("read", &[Fact::OwnSettings]), |line| ruling(&shared, line).allowed);
+    expect(&lines("read", &[Fact::MixedSettings]), |line| forbids(&private, line));
+}
+
+#[test]
+fn a_variable_leads_to_each_cache_and_to_each_agents_folder() {
+    let agents = catalog().tools_with(Fact::State).into_iter();
+    let folders = agents.map(|agent| &catalog().of(agent, Fact::State)[0]);
+    let others = [Fact::Caches, Fact::MixedSettings].map(|fact| catalog().all(fact));
+    for item in folders.chain(others.into_iter().flatten()) {
+        let variables = [&*item.tool, "desktop"].map(|tool| catalog().of(tool, Fact::Variables));
+        let mut places =
+            variables.into_iter().flatten().filter_map(|it| it.text().rsplit('=').next());
+        assert!(
+            places.any(|it| item.text().starts_with(it) || it.starts_with(item.text())),
+            "{item:?}"
+        );
     }
 }
 
@@ -134,7 +161,11 @@ fn agents() {
         let own = presets(agent, "");
         expect(&[&models[..], &others].concat(), |line| ruling(&own, line).allowed);
         for login in catalog().of(agent, Fact::Logins) {
-            assert!(ruling(&own, &format!("read {}", example(login))).allowed, "{login:?}");
+            let line = format!("read {}", example(login));
+            assert!(
+                forbids(&own, &line) && ruling(&sharing_home(agent, ""), &line).allowed,
+                "{line}"
+            );
         }
         // By its command, by its preset under a launcher, and with another base.
         for (principal, more) in [(agent, ""), ("npx", agent), (agent, "full-access")] {

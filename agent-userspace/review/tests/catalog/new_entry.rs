@@ -25,9 +25,9 @@ fn it_gives_an_agent_and_its_preset() {
     let policy = presets(agent_for_command("/opt/bin/wrn"), "no-publish");
     let allowed = [
         ("connect login.wren.example:443", "wren-hosts"),
-        ("write ~/.local/state/wren/login", "wren-state"),
-        ("write ~/.wren/cache/a", "package-caches"),
-        ("create ~/.wren", "cache-parents"),
+        (&in_private_home("write ~/.local/state/wren/login"), "wren-state"),
+        (&in_private_home("write ~/.wren/cache/a"), "package-caches"),
+        ("read ~/.wren/cache/a", "user-caches"),
     ];
     let forbidden = [
         ("read ~/.wren/token", "no-registry-tokens"),

@@ -21,6 +21,7 @@ logins = ["~/.local/state/wren/login"]
 registry-tokens = ["~/.wren/token"]
 readers = ["wrn"]
 caches = ["~/.wren/cache"]
+variables = ["WREN_HOME=~/.local/state/wren", "WREN_CACHE=~/.wren/cache"]
 agent-settings = ["./.wren.toml"]
 escape-sockets = ["/run/wren/daemon"]
 publishers = ["wrn"]
@@ -36,9 +37,22 @@ pub(crate) fn catalog() -> &'static Catalog {
 }
 
 pub(crate) fn presets(agent: &str, names: &str) -> Policy {
+    load(names, &Setting { agent: agent.into(), ..setting() })
+}
+
+pub(crate) fn sharing_home(agent: &str, names: &str) -> Policy {
+    load(names, &Setting { agent: agent.into(), shares_home: true, ..setting() })
+}
+
+fn load(names: &str, setting: &Setting) -> Policy {
     let presets = names.split_whitespace().map(String::from).collect();
-    let setting = Setting { agent: agent.into(), ..setting() };
-    Policy::load(&Selection { presets, ..Selection::default() }, &setting).unwrap()
+    Policy::load(&Selection { presets, ..Selection::default() }, setting).unwrap()
+}
+
+/// `line`, with the workspace's private home for its `~`.
+pub(crate) fn in_private_home(line: &str) -> String {
+    let Setting { home, workspace, .. } = setting();
+    line.replace('~', cerco_catalog::private_home(&home, &workspace).to_str().unwrap())
 }
 
 /// The ruling on `line`, for a run that holds every mark.
