@@ -40,7 +40,7 @@ forbid (principal, action in [Action::"read", Action::"modify"], resource)
 when { catalog("registry-tokens") || catalog("replaced-settings") };
 
 @id("no-agent-logins")
-@reason("An agent's login stays outside the run, which has placeholders for its own.")
+@reason("An agent's login stays outside the run, which has placeholders for its own. --shared-home hands it in.")
 @severity("high")
 forbid (principal, action in [Action::"read", Action::"modify"], resource)
 when { catalog("unused-logins") };

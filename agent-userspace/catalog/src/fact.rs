@@ -58,6 +58,14 @@ pub enum Fact {
     CacheUsers,
     /// A project's file that names packages by digest, and the folder that holds them by digest.
     LockFiles,
+    /// A folder of unpacked packages, each of which is linked when a copied file names it.
+    NamedPackages,
+    /// A cache, and the folder of a project that it fills with hard links into that.
+    HardLinked,
+    /// A cache, and the file in which a project notes where that is.
+    CacheNotes,
+    /// A file of settings, the one in it that names trusted certificates, and the variable for that.
+    Authorities,
     /// What it leaves in a temporary folder, and nobody would miss.
     Leftovers,
 
@@ -205,7 +213,8 @@ impl Fact {
             | Generated | Outputs | TemporaryStems | Installers | Compilers | RepositoryCopiers
             | Scripts | Cases => Shape::Text,
             Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
-            | Variables | CacheUsers | LockFiles | Leftovers => Shape::Text,
+            | Variables | CacheUsers | HardLinked | CacheNotes | Authorities | LockFiles
+            | Leftovers => Shape::Text,
             _ => Shape::Place,
         }
     }

@@ -22,13 +22,12 @@ use rustix::fs::OFlags;
 use crate::folder::Folder;
 use crate::glob::{self, below, matches};
 use crate::layout::{Layout, Lock, Rights, relative};
+use crate::project;
 use crate::tree::{Pair, Pass};
 use crate::variables::Moved;
 
 /// The folders and files that a start deals with, for each pattern.
 const STEPS_AT_START: usize = 48;
-/// How many of the workspace's folders are searched for a project's files.
-const MAX_FOLDERS: usize = 64;
 
 /// One of the catalog's caches, or all that an agent has linked.
 pub(crate) struct Cache {
@@ -51,14 +50,11 @@ struct Project {
 }
 
 impl Project {
-    fn new(workspace: &Path, words: &[OsString]) -> Self {
+    fn new(layout: &Layout, words: &[OsString]) -> Self {
         let list =
             |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().take(512);
-        let inner = list(workspace).filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-        let folders = [workspace.to_owned()].into_iter().chain(std::env::current_dir());
-        let folders =
-            BTreeSet::from_iter(folders.chain(inner.take(MAX_FOLDERS).map(|it| it.path())));
-        let files = folders.iter().flat_map(|folder| list(folder)).map(|it| it.path()).collect();
+        let folders = project::folders(layout).into_iter().map(|it| layout.workspace.join(it));
+        let files = folders.flat_map(|folder| list(&folder)).map(|it| it.path()).collect();
         let is_break = |letter: char| !letter.is_alphanumeric() && !"._-".contains(letter);
         let words = words.iter().filter_map(|word| word.to_str()).flat_map(|it| it.split(is_break));
         Self { files, words: words.map(Into::into).collect() }
@@ -85,7 +81,7 @@ pub(crate) fn start(
         if cache.fill(layout, is_bounded.then_some(STEPS_AT_START), &go_on) {
             continue;
         }
-        let project = project.get_or_insert_with(|| Project::new(&layout.workspace, words));
+        let project = project.get_or_insert_with(|| Project::new(layout, words));
         let signs = cache.own(Fact::CacheUsers).flat_map(|item| item.halves().1.split(' '));
         let (against, signs): (Vec<_>, Vec<_>) = signs.partition(|sign| sign.starts_with('!'));
         let has = |name: &&str| project.files_like(name.trim_start_matches('!')).next().is_some();
@@ -191,7 +187,16 @@ impl Cache {
                 None if let Ok(own) = private.child(relative(folder)) => own,
                 None => return Ok(()),
             };
-            let mut pass = Pass { copies, steps, stop, skips: &is_found_above };
+            let named = Catalog::get().of(self.tool, Fact::NamedPackages).iter().map(Item::text);
+            let mut named = named.filter(|it| copies && below(it, self.place).is_some());
+            let packages = match named.next() {
+                Some(place) => {
+                    Some((layout.users(self.tool, place), private.make(relative(place))?))
+                }
+                None => None,
+            };
+            let mut pass =
+                Pass { copies, steps, stop, skips: &is_found_above, packages: packages.as_ref() };
             pass.fill(&Pair { path: &path, users, own }, &parts)
         });
         match filled {
@@ -267,8 +272,13 @@ pub(crate) fn mirror(layout: &Layout, moved: &Moved, rights: &Rights<'_>) -> io:
                 || !(folder == "~" || rights.permits(Action::Read, path))
         };
         let (users, own) = (Folder::open(&path).ok(), layout.open()?[0].make(relative(folder))?);
-        let mut pass =
-            Pass { copies: false, steps: None, stop: &AtomicBool::new(false), skips: &skips };
+        let mut pass = Pass {
+            copies: false,
+            steps: None,
+            stop: &AtomicBool::new(false),
+            skips: &skips,
+            packages: None,
+        };
         pass.fill(&Pair { path: &path, users, own }, &["*"])?;
     }
     Ok(())

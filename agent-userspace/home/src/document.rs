@@ -71,6 +71,8 @@ fn merge_values(base: Option<&Value>, own: Option<Value>, users: Option<Value>) 
     }
     match (own, users) {
         (own, users) if own.as_ref() == base => users,
+        // The user has removed what was in the table, but not what a run has added.
+        (own @ Some(Value::Object(_)), None) => merge_values(base, own, Some(Map::new().into())),
         (Some(Value::Object(mut own)), Some(Value::Object(mut users))) => {
             let added = own.keys().filter(|key| !users.contains_key(*key));
             let keys = Vec::from_iter(users.keys().chain(added).cloned());

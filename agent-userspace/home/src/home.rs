@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use cerco_catalog::{Fact, Item};
+use cerco_core::Action;
 use cerco_net::{Environment, Secrets, child_environment};
 use cerco_policy::{Policy, Setting};
 use rustix::fs::OFlags;
@@ -15,19 +16,21 @@ use crate::layout::{Layout, Lock, Rights, Start, WORKSPACE, relative};
 use crate::logins::{self, LoginFiles};
 use crate::temporary::Temporary;
 use crate::variables::{Moved, is_file};
-use crate::{seed, transcripts};
+use crate::{project, seed, transcripts};
 
 /// A run's private home and temporary folder. Drop it once the run has no process left.
 pub struct Home {
     layout: Layout,
     transcripts: Vec<&'static Item>,
+    /// The files in the workspace that name a private cache while runs are there.
+    notes: Vec<&'static Item>,
     /// Those whose tokens the proxy supplies.
     agents: Vec<&'static str>,
     unfinished: Vec<Unfinished>,
     warming: Option<Warming>,
     _temporary: Option<Temporary>,
     /// Keeps the home from being pruned.
-    _in_use: Option<Lock>,
+    in_use: Option<Lock>,
 }
 
 impl Home {
@@ -54,10 +57,14 @@ impl Home {
         seed::settings(&layout, &moved, (&rights, start, &setting.agent), secrets);
         let (transcripts, mut unfinished) =
             (Vec::from_iter(moved.items(Fact::Transcripts)), Vec::new());
+        let mut notes = Vec::from_iter(moved.items(Fact::CacheNotes));
+        notes.retain(|_| rights.permits_in(Action::Write, &layout.workspace));
         if turn.is_some() {
             let steps = [
                 make_folders(&layout, &moved),
                 caches::mirror(&layout, &moved, &rights),
+                project::part_hard_links(&layout, &moved, &rights),
+                project::note_caches(&layout, &notes, true),
                 seed::prompts(&layout, &moved),
                 transcripts::exchange(&layout, &transcripts),
                 caches::start(&layout, &moved, &rights, start.words).map(|rest| unfinished = rest),
@@ -81,11 +88,12 @@ impl Home {
         let home = Self {
             layout,
             transcripts,
+            notes,
             agents,
             unfinished,
             warming: None,
             _temporary: temporary,
-            _in_use: in_use,
+            in_use,
         };
         Ok((home, environment))
     }
@@ -106,14 +114,14 @@ impl Home {
 impl Drop for Home {
     fn drop(&mut self) {
         self.warming = None;
-        let exchange = |_turn| transcripts::exchange(&self.layout, &self.transcripts);
-        if !self.transcripts.is_empty()
-            && let Err(error) = take_turn(&self.layout).and_then(exchange)
-        {
-            log::warn!(
-                "can't copy the transcripts from {}: {error}",
-                self.layout.private.display()
-            );
+        let Some(in_use) = self.in_use.take() else { return };
+        let tidy = |_turn| {
+            transcripts::exchange(&self.layout, &self.transcripts)?;
+            let is_last = in_use.0.try_lock().is_ok();
+            project::note_caches(&self.layout, if is_last { &self.notes } else { &[] }, false)
+        };
+        if let Err(error) = take_turn(&self.layout).and_then(tidy) {
+            log::warn!("can't tidy after the run in {}: {error}", self.layout.private.display());
         }
     }
 }

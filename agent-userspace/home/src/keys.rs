@@ -99,7 +99,7 @@ pub(crate) fn can_inspect(host: &str) -> bool {
 }
 
 /// What follows `name` and a `:` or `=`, in JSON, TOML, YAML or a list of variables.
-fn values_of<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
+pub(crate) fn values_of<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
     let is_word = |letter: char| letter.is_alphanumeric() || "_-/".contains(letter);
     // A name such as `gemini` is a key's only in `gemini=KEY`.
     let is_plain = name.bytes().all(|it| it.is_ascii_lowercase());

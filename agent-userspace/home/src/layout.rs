@@ -175,6 +175,17 @@ impl<'a> Rights<'a> {
         self.permits(action, &folder.join("any"))
     }
 
+    /// The same for `place` in the private home, or a file in it, whatever links a run has left there.
+    pub(crate) fn permits_own(&self, action: Action, layout: &Layout, place: &str) -> bool {
+        let path = join(&self.mounts.real_path(&layout.private), relative(place));
+        let allows = |path: PathBuf| {
+            self.policy
+                .decide(action, &Resource::file(path.into_os_string().into_vec()), b"", 0)
+                .allowed
+        };
+        allows(path.join("any")) || (place != "~" && allows(path))
+    }
+
     pub(crate) fn reaches(&self, host: &str) -> bool {
         let name = Resource::Name { host: host.into(), addresses: Vec::new() };
         self.policy.decide(Action::Resolve, &name, b"", 0).allowed

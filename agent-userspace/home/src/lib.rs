@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod authorities;
 mod caches;
 mod document;
 mod folder;
@@ -18,6 +19,7 @@ mod keys;
 mod layout;
 mod logins;
 mod mixed;
+mod project;
 mod prune;
 mod seed;
 mod temporary;
@@ -25,6 +27,7 @@ mod transcripts;
 mod tree;
 mod variables;
 
+pub use authorities::authorities;
 pub use home::Home;
 pub use layout::Start;
 pub use logins::LoginFiles;

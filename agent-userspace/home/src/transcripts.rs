@@ -43,6 +43,9 @@ struct Exchange<'a> {
 }
 
 pub(crate) fn exchange(layout: &Layout, items: &[&'static Item]) -> io::Result<()> {
+    if items.is_empty() {
+        return Ok(());
+    }
     let [private, records] = layout.open()?;
     let text = records.read(RECORD.as_ref()).unwrap_or_default();
     let before: BTreeMap<String, Known> = serde_json::from_str(&text).unwrap_or_default();

@@ -6,9 +6,10 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
-use std::io;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{FileType, Mode, OFlags};
@@ -18,6 +19,8 @@ use crate::glob::matches;
 
 /// Tools open these for writing, and make them when they are missing.
 const LOCKS: &str = "*.lock|*.lck|.tmp*|.system";
+/// A copy names its package within this many bytes.
+const HEAD: u64 = 128;
 const MAX_DEPTH: usize = 32;
 /// Tells a copy from a file that a run made. It means nothing else on a file.
 const COPY_MARK: Mode = Mode::SVTX;
@@ -31,6 +34,8 @@ pub(crate) struct Pass<'a> {
     pub(crate) stop: &'a AtomicBool,
     /// Whether to leave out one of the user's files.
     pub(crate) skips: &'a dyn Fn(&Path) -> bool,
+    /// The user's folder of the packages that copies name, and the private one.
+    pub(crate) packages: Option<&'a (PathBuf, Folder)>,
 }
 
 /// A folder of the user's, if it is there, and the private one for it.
@@ -85,7 +90,7 @@ impl Pass<'_> {
                 match &pair.users {
                     Some(users) if self.copies && kind.is_file() => {
                         self.step()?;
-                        copy(users, &pair.own, &name)?;
+                        copy(users, &pair.own, &name, self.packages)?;
                     }
                     _ if own_kind.is_some() || (self.copies && kind.is_dir()) => {}
                     _ => self.step().and_then(|()| pair.own.link(&name, &path))?,
@@ -119,15 +124,40 @@ impl Pass<'_> {
 }
 
 /// The newer file wins.
-fn copy(users: &Folder, own: &Folder, name: &OsStr) -> io::Result<()> {
+fn copy(
+    users: &Folder,
+    own: &Folder,
+    name: &OsStr,
+    packages: Option<&(PathBuf, Folder)>,
+) -> io::Result<()> {
     let time = |folder: &Folder| folder.stat(name).map(|it| (it.st_mtime, it.st_mtime_nsec));
     if time(own) >= time(users) {
         return Ok(());
     }
     let Ok(mut source) = users.file(name, OFlags::RDONLY) else { return Ok(()) };
     own.replace(name, |file| {
+        let mut head = Vec::new();
+        if let Some((users, own)) = packages {
+            (&source).take(HEAD).read_to_end(&mut head)?;
+            link_named_package(&mut head, users, own)?;
+        }
+        file.write_all(&head)?;
         io::copy(&mut source, file)?;
         file.set_permissions(Permissions::from_mode(0o600 | COPY_MARK.bits()))?;
         file.set_modified(source.metadata()?.modified()?)
     })
+}
+
+/// uv takes a link for a file, unless a `/` follows its name. So that takes the place of the name's
+/// last letter, which changes no length in `head`.
+fn link_named_package(head: &mut [u8], users: &Path, own: &Folder) -> io::Result<()> {
+    let words = head.split_mut(|byte| !byte.is_ascii_alphanumeric() && !b"-_".contains(byte));
+    for word in words.filter(|word| word.len() >= 12) {
+        let target = users.join(OsStr::from_bytes(word));
+        if let Some((last, name)) = word.split_last_mut().filter(|_| target.is_dir()) {
+            *last = b'/';
+            return own.link(OsStr::from_bytes(name), &target);
+        }
+    }
+    Ok(())
 }

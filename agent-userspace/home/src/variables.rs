@@ -30,7 +30,7 @@ impl Moved {
                 let users = layout.users(variable.tool, variable.place);
                 users.is_file()
                     && !rights.permits(Read, &users)
-                    && rights.permits(Read, &layout.own(variable.place))
+                    && rights.permits_own(Read, layout, variable.place)
             }
             _ => folder_moves(variable, layout, rights),
         };
@@ -104,7 +104,7 @@ fn agent_moves(agent: &str, layout: &Layout, rights: &Rights<'_>) -> bool {
     let catalog = Catalog::get();
     let Some(state) = catalog.of(agent, Fact::State).first().map(Item::text) else { return false };
     let mut logins = catalog.of(agent, Fact::Logins).iter();
-    rights.permits_in(Write, &layout.own(state))
+    rights.permits_own(Write, layout, state)
         && !(rights.permits_in(Write, &layout.users(agent, state))
             && logins.all(|login| rights.permits(Read, &layout.users(agent, login.text()))))
 }
@@ -116,5 +116,5 @@ fn folder_moves(variable: &Variable, layout: &Layout, rights: &Rights<'_>) -> bo
     let main = own.map_or(variable.place, |cache| cache.text());
     let mut places = within.iter().map(|cache| cache.text()).chain([variable.place]);
     !rights.permits_in(Write, &layout.users(variable.tool, main))
-        && places.any(|place| rights.permits_in(Read, &layout.own(place)))
+        && places.any(|place| rights.permits_own(Read, layout, place))
 }

@@ -13,12 +13,13 @@ use serde::{Deserialize, Serialize};
 use crate::variables::{Variables, value_of};
 
 /// The variables through which common clients find their trusted certificates.
-pub(crate) const TRUST_VARIABLES: [&str; 10] = [
+pub(crate) const TRUST_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE",
+    "NPM_CONFIG_CAFILE",
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",

@@ -58,7 +58,7 @@ pub struct Run {
 impl Run {
     /// An error means that nothing was or will be run.
     pub fn prepare(
-        connection: Connection,
+        mut connection: Connection,
         front: &Front,
         mut request: Request,
         command: Command,
@@ -78,6 +78,8 @@ impl Run {
             || Network::proxies_need_roots(&request.options.proxies, &connection.user.environment)
         {
             environment.trust(&folder.join(CERTIFICATES));
+            let named = cerco_home::authorities(&connection.user.home);
+            connection.user.environment.extend(named);
         }
         environment.variables.retain(|(name, _)| name != SOCKET_VARIABLE);
         environment.variables.push((SOCKET_VARIABLE.into(), folder.join(AGENT_SOCKET).into()));

@@ -55,7 +55,7 @@ fn signed_in(agent: &Agent) -> (Scene, Provider) {
     let provider = Provider::start(&mut scene, |_, _| None);
     let (access, refresh) = provider.tokens();
     scene.write(agent.file, (agent.login)(&access, &refresh).to_string());
-    scene.option(&["--agent", agent.name]);
+    scene.option(&["--agent", agent.name, "--allow-host", "gateway.test"]);
     (scene, provider)
 }
 
@@ -142,9 +142,9 @@ fn a_sign_in_serves_its_workspace_and_never_replaces_the_users() {
 fn a_key_goes_to_the_agents_own_endpoint_alone() {
     let mut scene = Scene::new(User::Normal);
     let provider = Provider::start(&mut scene, |_, _| None);
-    scene.option(&["--agent", "codex"]);
+    scene.option(&["--agent", "codex", "--allow-host", "gateway.test"]);
     let script = r#"key=${OPENAI_API_KEY:-$(cut -d'"' -f4 $CODEX_HOME/auth.json)}; echo $key | cut -c-8
-        for host in api.openai.com chatgpt.com gateway.test; do
+        for host in api.openai.com auth.openai.com gateway.test; do
             curl -s -o /dev/null -w '%{http_code} ' -H "Authorization: Bearer $key" https://$host/a
         done"#;
     let run = |scene: &Scene, variables: &[(&str, &str)]| {

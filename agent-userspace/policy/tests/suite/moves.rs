@@ -88,20 +88,25 @@ fn a_permitted_move_gains_no_right_and_sheds_no_mark() {
 fn the_default_preset_lets_package_managers_move_things() {
     let presets = ["no-publish", "claude-code"].map(String::from).into();
     let policy = Policy::load(&Selection { presets, ..Selection::default() }, &setting()).unwrap();
+    let private = cerco_catalog::private_home("/no/home".as_ref(), "/no/home/project".as_ref());
+    let [uv, npm, cargo] = [".cache/uv/archive/a", ".npm/_cacache/tmp", ".cargo/registryAbC123"]
+        .map(|place| private.join(place).display().to_string());
     let places = [
         "/no/home/project/node_modules/a",
         "/no/home/project/new",
         "/no/home/project/.git/objects/ab",
         "/tmp/own",
         "/var/tmp/own/b",
-        "/no/home/.cache/uv/archive/a",
-        "/no/home/.npm/_cacache/tmp",
-        "/no/home/.cargo/registry",
-        "/no/home/.cargo/registryAbC123",
+        "/tmp/cerco-run/a",
+        &uv,
+        &npm,
+        &cargo,
     ];
     for (old, new) in places.iter().flat_map(|old| places.map(|new| (old, new))) {
         assert!(may_move(&policy, old, new, Kind::File), "{old} -> {new}");
     }
+    assert!(!may_move(&policy, "/no/home/.cache/uv/archive/a", places[0], Kind::File));
+    assert!(may_move(&policy, &cargo, &cargo.replace("AbC123", ""), Kind::Folder));
     // A folder from elsewhere could hold a repository whose hooks no rule has guarded.
     assert!(may_move(&policy, places[0], places[1], Kind::Folder));
     assert!(!may_move(&policy, "/tmp/own", places[1], Kind::Folder));
