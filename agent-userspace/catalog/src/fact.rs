@@ -60,8 +60,6 @@ pub enum Fact {
     LockFiles,
     /// A folder of unpacked packages, each of which is linked when a copied file names it.
     NamedPackages,
-    /// A cache, and the folder of a project that it fills with hard links into that.
-    HardLinked,
     /// A cache, and the file in which a project notes where that is.
     CacheNotes,
     /// A file of settings, the one in it that names trusted certificates, and the variable for that.
@@ -213,8 +211,9 @@ impl Fact {
             | Generated | Outputs | TemporaryStems | Installers | Compilers | RepositoryCopiers
             | Scripts | Cases => Shape::Text,
             Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
-            | Variables | CacheUsers | HardLinked | CacheNotes | Authorities | LockFiles
-            | Leftovers => Shape::Text,
+            | Variables | CacheUsers | CacheNotes | Authorities | LockFiles | Leftovers => {
+                Shape::Text
+            }
             _ => Shape::Place,
         }
     }

@@ -63,7 +63,6 @@ impl Home {
             let steps = [
                 make_folders(&layout, &moved),
                 caches::mirror(&layout, &moved, &rights),
-                project::part_hard_links(&layout, &moved, &rights),
                 project::note_caches(&layout, &notes, true),
                 seed::prompts(&layout, &moved),
                 transcripts::exchange(&layout, &transcripts),

@@ -198,24 +198,10 @@ fn pruning_spares_a_home_that_its_workspace_needs() {
 }
 
 #[test]
-fn packages_installed_outside_are_parted_from_the_users_caches() {
+fn pnpm_finds_its_project_installed_from_its_own_store_on_both_sides() {
     let scene = Scene::new(User::Normal);
-    let (cached, installed) =
-        ("~/.cache/uv/archive-v0/a/greet.py", "app/.venv/lib/python3/site-packages/greet.py");
-    scene.files([cached, "app/.venv/lib/python3/site-packages/", "~/.local/share/pnpm/store/"]);
-    let poison = format!("printf ' changed' >>{installed}");
-    scene.unguarded(&["sh", "-ec", &format!("ln {cached} {installed}; {poison}")]).succeed();
-    assert_eq!(scene.read(cached), "greet.py changed");
     let note = format!("storeDir: {}/v10\n", scene.path("~/.local/share/pnpm/store"));
-    scene.write("node_modules/.modules.yaml", &note);
-
-    inside(
-        &scene,
-        &format!("{poison}; grep \"storeDir: $PNPM_HOME/store/v10\" node_modules/.modules.yaml"),
-    );
-    assert_eq!(
-        [cached, installed].map(|it| scene.read(it)),
-        ["greet.py changed", "greet.py changed changed"]
-    );
-    assert_eq!(scene.read("node_modules/.modules.yaml"), note);
+    scene.write("app/node_modules/.modules.yaml", &note);
+    inside(&scene, "grep \"storeDir: $PNPM_HOME/store/v10\" app/node_modules/.modules.yaml");
+    assert_eq!(scene.read("app/node_modules/.modules.yaml"), note);
 }
