@@ -21,6 +21,9 @@ pub(crate) const RECORDS: &str = ".cerco/records";
 /// The record that holds the workspace's path. Each run holds a shared lock on it, and touches it.
 pub(crate) const WORKSPACE: &str = "workspace";
 
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
 /// How a run's command is started.
 pub struct Start<'a> {
     /// The command and its arguments.
@@ -122,6 +125,32 @@ impl Layout {
         let mut all = Vec::from_iter(folders.map(|it| pattern.replace("{slug}", &slug(it))));
         all.dedup();
         all
+    }
+
+    /// Whether a link in any workspace leads `path` out of there. Where settings are kept in a
+    /// repository, a run could have made it, to have a secret copied in their place.
+    pub(crate) fn is_misled(&self, path: &Path) -> bool {
+        let (mut links, mut current) = (Vec::new(), path.to_owned());
+        while links.len() < MAX_LINKS
+            && let Some(link) = current.ancestors().filter(|it| it.is_symlink()).last()
+            && let (Ok(target), Ok(rest)) = (link.read_link(), current.strip_prefix(link))
+            && let Some(folder) = link.parent().and_then(|it| it.canonicalize().ok())
+        {
+            current = folder.join(target).iter().chain(rest).collect();
+            links.push(folder);
+        }
+        let (Ok(real), false) = (path.canonicalize(), links.is_empty()) else { return false };
+        let records = std::fs::read_dir(self.home.join(RECORDS)).into_iter().flatten().flatten();
+        let mut workspaces =
+            records.filter_map(|it| std::fs::read_to_string(it.path().join(WORKSPACE)).ok());
+        let is_hidden =
+            real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
+        workspaces.any(|workspace| {
+            let holds_link = links.iter().any(|folder| folder.starts_with(&workspace));
+            holds_link
+                && !self.home.starts_with(&workspace)
+                && (is_hidden || !real.starts_with(&workspace))
+        })
     }
 
     /// The private home and its records, which are made if need be.

@@ -85,6 +85,12 @@ fn find(layout: &Layout, item: &'static Item, kind: Fact, seeds: &mut Vec<Seed>)
         for place in places {
             let usual = if usual.is_empty() { &place } else { usual };
             let path = layout.moved(tool, &place).unwrap_or_else(|| layout.users(tool, usual));
+            if layout.is_misled(&path) {
+                log::warn!(
+                    "the run doesn't get {path:?}, since a run could have made a link on its way"
+                );
+                continue;
+            }
             seeds.push(Seed { tool, kind, text: read_users(&path), place });
         }
     }

@@ -205,3 +205,11 @@ fn pnpm_finds_its_project_installed_from_its_own_store_on_both_sides() {
     inside(&scene, "grep \"storeDir: $PNPM_HOME/store/v10\" app/node_modules/.modules.yaml");
     assert_eq!(scene.read("app/node_modules/.modules.yaml"), note);
 }
+
+#[test]
+fn settings_that_are_kept_in_a_workspace_cannot_be_swapped_for_a_secret() {
+    let scene = with_agent("claude");
+    scene.files(["keys.json", "~/diary", "~/.claude/keybindings.json -> ~/project/keys.json"]);
+    let script = "cat $CLAUDE_CONFIG_DIR/keybindings.json; ln -sf ~/diary keys.json";
+    assert_eq!([(); 2].map(|()| inside(&scene, script)), ["keys.json"; 2]);
+}
