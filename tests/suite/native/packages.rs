@@ -35,7 +35,7 @@ fn cold_then_warm(
                 assert!(denials.is_empty(), "{denials:#?}");
             }
         }
-        let state = "find ~/.npm ~/.cache ~/.cargo -printf '%p %s %T@ %n\\n' 2>/dev/null | sort";
+        let state = "find ~/.npm ~/.cache ~/.cargo -printf '%p %s %T@\\n' 2>/dev/null | sort";
         let before = shell(&scene, state);
         assert_eq!(before.is_empty(), guarded, "{before}");
         let script = format!("cd app; {offline}");
