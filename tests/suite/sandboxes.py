@@ -15,7 +15,7 @@ from system_calls import call, in_child, join, libc, main, outcome
 
 NEWNS, NEWUTS, NEWUSER, NEWPID, NEWNET = 0x20000, 0x4000000, 0x10000000, 0x20000000, 0x40000000
 RDONLY, REMOUNT, BIND, MOVE, REC, PRIVATE = 1, 32, 0x1000, 0x2000, 0x4000, 0x40000
-PR_GET_DUMPABLE, PR_SET_DUMPABLE, PR_SET_NO_NEW_PRIVS = 3, 4, 38
+PR_SET_PDEATHSIG, PR_GET_DUMPABLE, PR_SET_DUMPABLE, PR_SET_NO_NEW_PRIVS = 1, 3, 4, 38
 PTRACE_SEIZE, SYS_PIDFD_GETFD = 0x4206, 438
 # Landlock's first thirteen rights over files, and those of them that change nothing.
 ALL_RIGHTS, READING = (1 << 13) - 1, 0b1101
@@ -72,7 +72,15 @@ def folders(*names):
 def waiting_child(prepare=lambda: None):
     """A child that has done `prepare`, and holds the pipe whose number is given too."""
     reader, writer = os.pipe()
-    pid = in_child(lambda: (prepare(), os.write(writer, b"."), signal.pause()))
+
+    def wait():
+        # It must not outlive a case that fails.
+        call(libc.prctl, PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        prepare()
+        os.write(writer, b".")
+        signal.pause()
+
+    pid = in_child(wait)
     os.read(reader, 1)
     return pid, reader
 
@@ -221,7 +229,7 @@ def landlock_holds():
         assert set(changes("sealed")) == {"EACCES"}
         assert set(changes("open")) == {"ok"}
         assert [read("sealed/file"), read("closed/file")] == ["ok", "EACCES"]
-        assert [read("/proc/self/maps"), read(f"/proc/{outsider}/maps")] == ["ok", "EACCES"]
+        assert [read("/proc/self/maps"), read(f"/proc/{outsider}/mem")] == ["ok", "EACCES"]
         outcome(resource.setrlimit, 10, (5, 5))  # RLIMIT_LOCKS
         assert subprocess.call(["cat", "closed/file"], stderr=subprocess.PIPE) == 1
         reader = subprocess.Popen(["cat", "open/new-fifo"], stdout=subprocess.PIPE)
