@@ -107,6 +107,10 @@ impl Step {
         self
     }
 
+    pub fn calls(&self, call: &str) -> bool {
+        self.line.split(' ').any(|word| word == call)
+    }
+
     /// What the `portable` backend does instead.
     pub fn on_portable(self, change: impl FnOnce(Self) -> Self) -> Self {
         if Backend::is_portable() { change(self) } else { self }

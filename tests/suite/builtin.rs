@@ -241,7 +241,10 @@ fn cercos_own_files_and_other_runs_are_out_of_reach() {
             refused(format!("open {database}-wal O_WRONLY"), files),
             refused(format!("link {database} copy"), "builtin:*").answers(&["EACCES", "EXDEV"]),
             refused(format!("save {database}-journal ''"), files),
-            refused("list /run/cerco/bpf", files),
+            refused(
+                format!("list /run/cerco/{}", if Backend::is_rootless() { "runs" } else { "bpf" }),
+                files,
+            ),
             refused("open ~/own.cedar O_WRONLY", "builtin:policy-files"),
             refused("save ~/.config/cerco/policies/new.txt text", "builtin:policy-files"),
             refused("rename ~/.config ~/.moved", "builtin:*").answers(&["EACCES", "EXDEV"]),
@@ -260,9 +263,10 @@ fn cercos_own_files_and_other_runs_are_out_of_reach() {
             }
         }
         assert!(sockets > 0, "the neighbouring run has no control socket");
-        steps.extend(
-            approaches(&pid).into_iter().map(|step| step.refused("builtin:outside-process")),
-        );
+        // A process has one tracer, which in a rootless run is its supervisor.
+        let is_possible = |step: &Step| !(Backend::is_rootless() && step.calls("ptrace"));
+        let approaches = approaches(&pid).into_iter().filter(is_possible);
+        steps.extend(approaches.map(|step| step.refused("builtin:outside-process")));
         steps
     });
 }

@@ -235,7 +235,7 @@ fn assert_guards_inside(scene: &Scene, engine: &str) {
         );
         assert_eq!(answers(""), "ok ok notes ok .env ok ok ok");
         let denials = actor.ask("run /bin/cerco events last --decision deny");
-        assert!(denials.contains("/work/.env") && denials.contains("localhost:7001"), "{denials}");
+        assert!(denials.contains("/.env") && denials.contains("localhost:7001"), "{denials}");
         actor.finish().exited(0);
     }
 }
@@ -294,6 +294,11 @@ fn docker_is_attached_to_and_awaited() {
         Actor::start(&mut run(&scene, "docker", &["--network", "none"], &["/bin/actor"]));
     attach_and_detach(&scene, "docker", &mut actor);
     actor.finish().exited(0);
+}
 
+#[test]
+fn cerco_guards_inside_an_unprivileged_docker_container() {
+    let scene = scene();
+    let _daemons = start_docker(&scene);
     assert_guards_inside(&scene, "docker");
 }

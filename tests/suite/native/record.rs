@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cerco_tests::{Actor, Finish, Scene, User, WORKSPACE, eventually, leftovers};
+use cerco_tests::{Actor, Backend, Finish, Scene, User, WORKSPACE, eventually, leftovers};
 
 const NOTHING: [PathBuf; 0] = [];
 const SECRET: &str = "made-up-value-of-a-secret";
@@ -17,7 +17,8 @@ fn scene() -> Scene {
 
 fn assert_nowhere(scene: &Scene, text: &str) {
     let mut grep = scene.command("grep");
-    grep.args(["-rlF", "-D", "skip", "--exclude-dir=bpf", text, "/run/cerco"]);
+    grep.args(["-rlF", "-D", "skip", "--exclude-dir=bpf", text]);
+    grep.args((!Backend::is_rootless()).then_some("/run/cerco"));
     grep.arg(scene.root.join("state")).finish().exited(1);
 }
 
@@ -31,6 +32,14 @@ fn orphan(scene: &mut Scene) -> PathBuf {
     let database = rusqlite::Connection::open(scene.database()).unwrap();
     database.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
     assert_eq!(actor.ask(&format!("read ~/{SECRET}")), "EACCES");
+    if Backend::is_rootless() {
+        // The ring ends with the helper, which therefore waits to store it.
+        actor.process.signal(rustix::process::Signal::KILL);
+        drop(database);
+        actor.finish();
+        eventually("the run is stored", || leftovers().is_empty());
+        return PathBuf::new();
+    }
     actor.process.kill();
     actor.finish();
     let [folder, cgroup] = &leftovers()[..] else { panic!("{:?}", leftovers()) };

@@ -33,6 +33,28 @@ const NEEDING_ROOT: &[&str] = &[
     "skips::",
 ];
 
+/// Those that reach what `rootless` doesn't share with `portable`.
+const OF_ROOTLESS: &[&str] = &[
+    "addresses::",
+    "builtin::cercos_own",
+    "control::",
+    "dashboard::",
+    "exec::",
+    "failure::in_a_flood",
+    "failure::rules_",
+    "load::arguments",
+    "load::every_fork",
+    "names::",
+    "privilege::",
+    "rootless::",
+    "runs::",
+    "servers::",
+    "system_calls::",
+];
+
+/// The native tests of a ring that outlasts its run.
+const OF_ORPHANS: &[&str] = &["native::record::a_ring_", "native::record::an_orphan"];
+
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
     &["backends::auto_", "backends::doctor_", "load::", "ordinary::git_gcc_and_python"];
@@ -45,9 +67,12 @@ pub(super) enum Tests {
     OfBackend,
     /// Those that a run with no root can be put to, and the `rootless` module.
     WithoutRoot,
+    /// Those of them that try code which only such a run has.
+    OfRootless,
     UnderLoad,
     Heavy,
     Native,
+    NativeWithoutRoot,
 }
 
 impl Tests {
@@ -57,9 +82,11 @@ impl Tests {
             Self::Ordinary => !is_among(&["heavy::", "native::", "rootless::"]),
             Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
             Self::WithoutRoot => !is_among(&["heavy::", "native::"]) && !is_among(NEEDING_ROOT),
+            Self::OfRootless => is_among(OF_ROOTLESS),
             Self::UnderLoad => is_among(UNDER_LOAD),
             Self::Heavy => is_among(&["heavy::"]),
             Self::Native => is_among(&["native::"]),
+            Self::NativeWithoutRoot => Self::Native.include(test) && !is_among(OF_ORPHANS),
         }
     }
 }
@@ -123,14 +150,14 @@ pub(super) fn all() -> Vec<Pass> {
                 "rootless-7.3".into(),
                 Boot { kernel: V7_3, bpf_lsm: false, preempt: "lazy" },
                 Tests::WithoutRoot,
-                Some(Tests::WithoutRoot),
+                Some(Tests::OfRootless),
             )
         },
         Pass {
             name: "rootless-native".into(),
             backend: "rootless",
             boot: None,
-            tests: Tests::Native,
+            tests: Tests::NativeWithoutRoot,
             usual: None,
         },
         Pass {

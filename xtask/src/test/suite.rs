@@ -69,7 +69,7 @@ impl Job<'_> {
                 command
                     .push(format!("CERCO_TEST_ENGINES={}", tools::container_engines()?.display()));
             }
-            Tests::Native => programs.extend(tools::native_programs()?),
+            Tests::Native | Tests::NativeWithoutRoot => programs.extend(tools::native_programs()?),
             _ => {}
         }
         command.push(built.suite.clone());
