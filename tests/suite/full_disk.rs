@@ -54,7 +54,7 @@ fn a_run_keeps_its_outcome_and_loses_no_record() {
     assert_eq!(run["integrity"], "sealed");
     if Backend::is_rootless() {
         // Its ring ends with its processes.
-        assert_eq!(scene.sql("SELECT count(*) AS n FROM gaps WHERE lost IS NULL")[0]["n"], 1);
+        assert_eq!(scene.sql("SELECT count(*) AS n FROM gaps WHERE lost = 0")[0]["n"], 1);
     } else {
         assert_eq!((&run["denied"], &run["lost"]), (&1.into(), &0.into()));
     }
