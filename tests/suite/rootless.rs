@@ -249,8 +249,13 @@ fn sockets_are_judged_and_cut_where_pidfd_getfd_is_denied() {
     let echo = Echo::start("127.0.0.1:7000");
     let _others =
         (TcpListener::bind("127.0.0.1:7001").unwrap(), UdpSocket::bind("127.0.0.1:7001").unwrap());
-    let as_in_docker =
-        format!("(0x15, 1, 0, {}), (0x15, 0, 1, {})", libc::SYS_unshare, libc::SYS_pidfd_getfd);
+    let as_in_docker = format!(
+        "(0x15, 3, 0, {}), (0x15, 2, 0, {}), (0x15, 1, 0, {}), (0x15, 0, 1, {})",
+        libc::SYS_process_vm_readv,
+        libc::SYS_process_vm_writev,
+        libc::SYS_unshare,
+        libc::SYS_pidfd_getfd
+    );
     let mut actor = Actor::start(&mut filtered(
         &scene,
         &as_in_docker,

@@ -150,9 +150,7 @@ impl Report {
             let how = match backend {
                 Backend::Lsm => "the kernel judges everything, through BPF LSM",
                 Backend::FmodRet => "the kernel judges everything, through its security functions",
-                Backend::Portable => {
-                    "cerco judges files, through seccomp; no attach, and no sandbox inside"
-                }
+                Backend::Portable => "cerco judges files, through seccomp; no attach",
                 Backend::Rootless => {
                     "cerco judges everything, through seccomp, with no root; no attach"
                 }

@@ -13,11 +13,11 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use crate::credentials::{Credentials, Rights};
 use crate::domains::Inner;
-use crate::errno::{Result, checked};
+use crate::errno::Result;
 use crate::listener::Listener;
 use crate::object::{Facts, Object};
 use crate::run::Run;
-use crate::{loans, procfs};
+use crate::{loans, procfs, remote};
 
 /// No page is smaller, so a read that stays inside one succeeds or fails whole.
 pub(crate) const PAGE: u64 = 4096;
@@ -80,7 +80,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn read_into(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
-        self.confirm(read_memory(self.tid, address, buffer))
+        self.confirm(remote::read(self.tid, address, buffer))
     }
 
     pub(crate) fn read<T: Pod>(&self, address: u64) -> Result<T> {
@@ -104,12 +104,12 @@ impl Call<'_> {
     }
 
     pub(crate) fn write<T: Pod>(&self, address: u64, value: T) -> Result<()> {
-        let local = libc::iovec { iov_base: (&raw const value) as _, iov_len: size_of::<T>() };
-        let remote = libc::iovec { iov_base: address as _, ..local };
+        self.write_bytes(address, bytemuck::bytes_of(&value))
+    }
+
+    pub(crate) fn write_bytes(&self, address: u64, bytes: &[u8]) -> Result<()> {
         self.confirm(Ok(()))?;
-        // SAFETY: `local` covers `value`, and `remote` is in the other process.
-        let written = unsafe { libc::process_vm_writev(self.tid as i32, &local, 1, &remote, 1, 0) };
-        checked(written as i64).map(drop)
+        remote::write(self.tid, address, bytes)
     }
 
     /// Opens one of the caller's links in /proc, such as `cwd`, without access to its contents.
@@ -179,12 +179,6 @@ impl Threads {
     }
 }
 
-/// Fails if the kernel won't let us read another process's memory.
-pub(crate) fn probe() -> Result<()> {
-    let byte = 0_u8;
-    read_memory(std::process::id(), (&raw const byte) as u64, &mut [0])
-}
-
 /// Reads a C string that, with its NUL, takes at most `limit` bytes.
 pub(crate) fn read_string(
     copy: impl Fn(u64, &mut [u8]) -> Result<()>,
@@ -204,12 +198,4 @@ pub(crate) fn read_string(
         }
     }
     Err(Errno::NAMETOOLONG)
-}
-
-pub(crate) fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Result<()> {
-    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote = libc::iovec { iov_base: address as _, ..local };
-    // SAFETY: `local` covers `buffer`, and the kernel checks `remote`.
-    let read = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
-    if checked(read as i64)? as usize == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
 }

@@ -14,7 +14,7 @@ use crate::internet::judge::Internet;
 use crate::pool::{self, Pool};
 use crate::run::{Means, Run};
 use crate::tracing::tree::Tree;
-use crate::{caller, landlock, listener, loans, procfs};
+use crate::{landlock, listener, loans, procfs};
 
 /// Whether this host can run the backend. If not, the error says why and what to change.
 pub fn check_host(backend: Backend) -> Result<()> {
@@ -41,9 +41,6 @@ pub fn check_host(backend: Backend) -> Result<()> {
             <= 1 + u8::from(is_root && held.contains(CapabilitySet::SYS_PTRACE)),
         "Yama keeps cerco from reading the command's system calls; set kernel.yama.ptrace_scope to 1"
     );
-    caller::probe().context(
-        "cerco can't read other processes' memory; in a container, start it with --cap-add SYS_PTRACE, and elsewhere use a kernel built with CONFIG_CROSS_MEMORY_ATTACH",
-    )?;
     ensure!(
         backend != Backend::Rootless || std::fs::exists("/proc/thread-self/children")?,
         "/proc doesn't list a process's children; use a kernel built with CONFIG_PROC_CHILDREN"

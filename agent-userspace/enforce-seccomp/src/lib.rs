@@ -33,6 +33,7 @@ mod object;
 mod pids;
 mod pool;
 mod procfs;
+mod remote;
 mod renames;
 mod resolve;
 mod run;

@@ -121,7 +121,9 @@ impl Pool {
             match Self::adopt(run, &channel, stop) {
                 Ok(pool) => pool.monitor(),
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                Err(error) => log::error!("can't take over the command's system calls: {error}"),
+                Err(error) => log::error!(
+                    "can't take over the command's system calls: {error}; an AppArmor or SELinux profile must let cerco trace its own children"
+                ),
             }
             let _ = channel.shutdown(Shutdown::Both);
         })?);

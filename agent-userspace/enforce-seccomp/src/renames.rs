@@ -142,7 +142,7 @@ fn serve(
 impl Reader {
     fn answer(&self, listener: &Listener, call: &libc::seccomp_notif) -> Option<Result<()>> {
         let read = |index: usize| {
-            let copy = |at, buffer: &mut [u8]| caller::read_memory(call.pid, at, buffer);
+            let copy = |at, buffer: &mut [u8]| crate::remote::read(call.pid, at, buffer);
             caller::read_string(copy, call.data.args[RENAME.1[index]], libc::PATH_MAX as usize).ok()
         };
         let new = read(1).filter(|new| cerco_git::is_config(last_part(new)))?;

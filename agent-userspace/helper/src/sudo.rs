@@ -51,6 +51,8 @@ fn would_take_a_password() -> bool {
 pub fn has_rights() -> bool {
     let mut sudo = Command::new("sudo");
     sudo.args(["-n", "-v"]).env("LC_ALL", "C").stdin(Stdio::null()).output().is_ok_and(|told| {
-        told.status.success() || String::from_utf8_lossy(&told.stderr).contains(" is required")
+        let words = String::from_utf8_lossy(&told.stderr);
+        // It also asks for the password of an account that can have none.
+        told.status.success() || (words.contains(" is required") && !words.contains("locked?"))
     })
 }

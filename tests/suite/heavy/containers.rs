@@ -10,6 +10,7 @@ use cerco_tests::{Actor, Finish, Running, Scene, User, eventually};
 use serde_json::json;
 
 const IMAGE: &str = "localhost/agent";
+const APPARMOR_PARSER: &str = "/usr/local/bin/apparmor_parser";
 
 /// Makes the engines' programs appear installed, and writes the image's archive.
 fn scene() -> Scene {
@@ -242,6 +243,8 @@ fn assert_guards_inside(scene: &Scene, engine: &str) {
 
 #[test]
 fn cerco_guards_inside_an_unprivileged_podman_container() {
+    // With it Podman loads a profile, which lets nothing be traced without AppArmor's own files.
+    let _ = fs::remove_file(APPARMOR_PARSER);
     assert_guards_inside(&podman(), "podman");
 }
 
@@ -260,7 +263,7 @@ fn start_docker(scene: &Scene) -> [Running; 2] {
     };
     // Docker insists on it where the kernel has AppArmor.
     let parser = std::env::var("CERCO_TEST_ENGINES").unwrap() + "/sbin/apparmor_parser";
-    fs::copy(parser, "/usr/local/bin/apparmor_parser").unwrap();
+    fs::copy(parser, APPARMOR_PARSER).unwrap();
     scene.write("/etc/apparmor/parser.conf", "");
     scene.write("~/containerd.toml", "disabled_plugins = ['cri']");
     let containerd = start(

@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::reply::{DONE, Reply};
 use super::send::{Header, MAX_PIECES};
-use super::socket::{MAX_ADDRESS, Socket, write_address, write_bytes};
+use super::socket::{MAX_ADDRESS, Socket, write_address};
 use crate::caller::Call;
 use crate::errno::{Result, checked};
 use crate::internet::address;
@@ -83,7 +83,7 @@ impl<F: Fn(SocketAddr) -> SocketAddr> Steered<F> {
         for &[address, size] in pieces {
             let part;
             (part, rest) = rest.split_at(rest.len().min(size as usize));
-            write_bytes(call, address, part)?;
+            call.write_bytes(address, part)?;
         }
         control.truncate(header.control_length as usize);
         let from = self.restore(&from[..header.address_length as usize]);
@@ -98,10 +98,10 @@ impl<F: Fn(SocketAddr) -> SocketAddr> Steered<F> {
         let mut pieces = vec![[0; 2]; header.piece_count as usize];
         call.read_into(header.pieces, bytemuck::cast_slice_mut(&mut pieces))?;
         let received = self.receive(call, &pieces, header.control_length, flags)?;
-        write_bytes(call, header.control, &received.control)?;
+        call.write_bytes(header.control, &received.control)?;
         if header.address != 0 {
             let room = received.from.len().min(header.address_length.max(0) as usize);
-            write_bytes(call, header.address, &received.from[..room])?;
+            call.write_bytes(header.address, &received.from[..room])?;
             header.address_length = received.from.len() as i32;
         }
         (header.control_length, header.flags) =

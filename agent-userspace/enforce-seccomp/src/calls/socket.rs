@@ -78,17 +78,8 @@ pub(super) fn read_address(call: &Call, address: u64, length: i32) -> Result<Vec
 /// Gives the caller an address as the kernel would: as much as there is room for, and its length.
 pub(super) fn write_address(call: &Call, at: u64, length_at: u64, address: &[u8]) -> Result<()> {
     let room = usize::try_from(call.read::<i32>(length_at)?).map_err(|_| Errno::INVAL)?;
-    write_bytes(call, at, &address[..room.min(address.len())])?;
+    call.write_bytes(at, &address[..room.min(address.len())])?;
     call.write(length_at, address.len() as u32)
-}
-
-pub(super) fn write_bytes(call: &Call, at: u64, bytes: &[u8]) -> Result<()> {
-    let local = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: at as _, ..local };
-    call.confirm(Ok(()))?;
-    // SAFETY: `local` covers `bytes`, and `remote` is in the other process.
-    let written = unsafe { libc::process_vm_writev(call.tid as i32, &local, 1, &remote, 1, 0) };
-    if checked(written as i64)? as usize == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
 }
 
 impl Call<'_> {

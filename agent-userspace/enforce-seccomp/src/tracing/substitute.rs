@@ -3,8 +3,6 @@
 //! The thread starts its call again, and is resumed with `PTRACE_SYSCALL`. The number and the second
 //! and third arguments are changed on the way in, and put back on the way out.
 
-use rustix::io::Errno;
-
 use super::ptrace::{RED_ZONE, Registers, Stop};
 use crate::errno::Result;
 
@@ -52,9 +50,5 @@ fn push(tid: u32, mut text: Vec<u8>) -> Result<u64> {
     let stack = Registers::of(tid)?.stack();
     text.push(0);
     let address = stack.wrapping_sub(RED_ZONE + text.len() as u64);
-    let local = libc::iovec { iov_base: text.as_mut_ptr().cast(), iov_len: text.len() };
-    let remote = libc::iovec { iov_base: address as _, ..local };
-    // SAFETY: `local` covers `text`, and `remote` is in the other process.
-    let written = unsafe { libc::process_vm_writev(tid as i32, &local, 1, &remote, 1, 0) };
-    if written as usize == text.len() { Ok(address) } else { Err(Errno::FAULT) }
+    crate::remote::write(tid, address, &text).map(|()| address)
 }
