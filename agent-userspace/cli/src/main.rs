@@ -101,6 +101,8 @@ fn as_part_of_a_run() -> Option<Result<ExitCode>> {
 }
 
 fn main() -> ExitCode {
+    // Before Linux 6.4 rustix learns this from /proc/self/auxv, which an undumpable process can't read.
+    let _ = rustix::param::page_size();
     messages::show_warnings();
     if let Some(result) = as_part_of_a_run() {
         return result.inspect_err(|error| say!("{error:#}")).unwrap_or(FAILED.into());

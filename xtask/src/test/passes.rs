@@ -37,9 +37,11 @@ const NEEDING_ROOT: &[&str] = &[
 const OF_ROOTLESS: &[&str] = &[
     "addresses::",
     "builtin::cercos_own",
-    "control::",
+    "control::pause",
+    "control::reload",
+    "control::the_hook",
     "dashboard::",
-    "exec::",
+    "exec::arguments_are",
     "failure::in_a_flood",
     "failure::rules_",
     "load::arguments",
@@ -47,7 +49,8 @@ const OF_ROOTLESS: &[&str] = &[
     "names::",
     "privilege::",
     "rootless::",
-    "runs::",
+    "runs::descendants",
+    "runs::it_exits",
     "servers::",
     "system_calls::",
 ];
