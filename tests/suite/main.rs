@@ -19,6 +19,7 @@ mod full_disk;
 mod heavy;
 mod helper;
 mod home;
+mod inside_agents;
 mod limits;
 mod load;
 mod moves;

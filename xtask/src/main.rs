@@ -7,6 +7,7 @@ mod differential;
 mod disposable;
 mod dist;
 mod ebpf;
+mod git_suite;
 mod host;
 #[path = "../../agent-ebpf/sources.rs"]
 mod sources;
@@ -30,6 +31,8 @@ enum Task {
     Differential(differential::Options),
     /// Build a tarball and a Debian package in target/dist
     Dist(dist::Options),
+    /// Run git's own tests bare and guarded, and compare them
+    GitSuite(git_suite::Options),
     /// Run the lints, the unit tests and the black-box suite
     Test(test::Options),
     /// Run a command in a QEMU guest that sees this machine's files
@@ -53,6 +56,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Task::Circles => circles::check()?,
         Task::Differential(options) => differential::run(&options)?,
         Task::Dist(options) => dist::run(&options)?,
+        Task::GitSuite(options) => git_suite::run(&options)?,
         Task::Test(options) => test::run(&options)?,
         Task::Vm(options) => return vm::run(&options),
     }

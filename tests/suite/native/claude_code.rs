@@ -47,7 +47,7 @@ fn reply(number: usize, tool: Option<&(&str, Value)>) -> String {
 }
 
 /// Starts a model that calls these tools in turn. Gives its address, and the conversation at its end.
-fn model(tools: Vec<(&'static str, Value)>) -> (String, Receiver<String>) {
+pub(crate) fn model(tools: Vec<(&'static str, Value)>) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let (sender, conversation) = mpsc::channel();

@@ -1,7 +1,7 @@
 //! Tests that are too heavy to emulate. They run on this machine, with the `portable` backend, in
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
-mod claude_code;
+pub(crate) mod claude_code;
 mod corporate;
 mod dashboard;
 mod jobs;

@@ -39,6 +39,21 @@ fn inner_rulesets_keep_to_their_threads_and_processes() {
     User::BOTH.into_iter().for_each(|user| behave_in("sandboxes.py", user, &cases));
 }
 
+#[test]
+fn chromium_keeps_its_sandbox() {
+    let scene = Scene::new(User::Normal);
+    scene.write("page.html", "<body><script>document.write('sum ' + (2 + 3))</script>");
+    let show = "chromium --headless --disable-gpu --disable-quic --no-first-run --user-data-dir=profile \
+                --disable-background-networking --disable-component-update --disable-sync \
+                --allow-chrome-scheme-url --dump-dom";
+    let script = format!("{show} chrome://sandbox; {show} page.html");
+    for command in [Scene::guarded, Scene::unguarded] {
+        let pages = command(&scene, &["sh", "-ec", &script]).succeed();
+        assert!(pages.contains("You are adequately sandboxed"), "{pages}");
+        assert!(pages.contains("sum 5"), "{pages}");
+    }
+}
+
 const NO_SECRET: &str = r#"
 @id("no-secret")
 forbid (principal, action in [Action::"read", Action::"modify"], resource in Path::"./secret");

@@ -40,12 +40,28 @@ const CARGO_DENY_VERSION: &str = "0.19.0";
 
 const CLAUDE_CODE_VERSION: &str = "2.1.358";
 
-/// Programs that only native tests run.
-pub(super) fn native_programs() -> Result<[String; 2]> {
+const CODEX_VERSION: &str = "0.177.3";
+
+fn claude_code() -> Result<PathBuf> {
     let package = format!("@anthropic-ai/claude-code@{CLAUDE_CODE_VERSION}");
     let claude = from_npm(&format!("claude-code-{CLAUDE_CODE_VERSION}"), &[&package])?;
-    let claude = claude.join("node_modules/@anthropic-ai/claude-code-linux-x64/claude");
-    Ok([claude, python()?.with_file_name("uv")].map(|program| program.display().to_string()))
+    Ok(claude.join("node_modules/@anthropic-ai/claude-code-linux-x64/claude"))
+}
+
+/// Variables that say where the agents with sandboxes of their own are.
+pub(super) fn agents() -> Result<[String; 2]> {
+    host::install(&["socat"])?;
+    let package = format!("@openai/codex@{CODEX_VERSION}");
+    let codex = from_npm(&format!("codex-{CODEX_VERSION}"), &[&package])?
+        .join("node_modules/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex");
+    let agents = [("CODEX", codex), ("CLAUDE", claude_code()?)];
+    Ok(agents.map(|(name, path)| format!("CERCO_TEST_{name}={}", path.display())))
+}
+
+/// Programs that only native tests run.
+pub(super) fn native_programs() -> Result<[String; 2]> {
+    Ok([claude_code()?, python()?.with_file_name("uv")]
+        .map(|program| program.display().to_string()))
 }
 
 /// The files of Podman and Docker. Installing them would replace or disturb this machine's own.
