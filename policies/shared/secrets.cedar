@@ -39,6 +39,12 @@ when { catalog("browser-profiles") };
 forbid (principal, action in [Action::"read", Action::"modify"], resource)
 when { catalog("registry-tokens") || catalog("replaced-settings") };
 
+@id("no-secret-settings")
+@reason("These settings hold a credential. Move it to a file of its own, and the run can read the rest.")
+@severity("low")
+forbid (principal, action == Action::"read", resource)
+when { catalog("secret-settings") };
+
 @id("no-agent-logins")
 @reason("An agent's login stays outside the run, which has placeholders for its own. --shared-home hands it in.")
 @severity("high")

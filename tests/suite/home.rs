@@ -77,3 +77,30 @@ fn a_run_has_its_own_home_and_cannot_reach_the_users() {
         }
     }
 }
+
+#[test]
+fn settings_are_closed_only_while_they_hold_a_credential() {
+    let scene = Scene::new(User::Normal);
+    scene.write("~/.bashrc", "export SOME_API_KEY=made-up-key\n");
+    scene.write("~/.profile", "export EDITOR=ed\n");
+    scene.write("~/.gitconfig", "[user]\n\tname = Me\n[github]\n\ttoken = made-up-token\n");
+    let script = ["sh", "-c", "cat ~/.bashrc ~/.gitconfig ~/.profile; git config --global --list"];
+    assert_eq!(scene.unguarded(&script).succeed().matches("made-up").count(), 3);
+    let expected = "export EDITOR=ed\nuser.name=Me\ngithub.token=cerco-withheld\n";
+    assert_eq!(scene.guarded(&script).finish().said("no-secret-settings").stdout, expected);
+    let events = scene.events("last");
+    for file in ["~/.bashrc", "~/.gitconfig"] {
+        assert!(events.iter().any(|event| event.is("deny", "read", &scene.path(file))), "{file}");
+    }
+}
+
+#[test]
+fn git_follows_the_users_includes_without_their_tokens() {
+    let scene = Scene::new(User::Normal);
+    scene.write("~/.gitconfig", "[include]\n\tpath = ~/.gitconfig.local\n\tpath = absent\n");
+    scene.write("~/.gitconfig.local", "[user]\nname = Me\n[Include]\npath = \"more/git\"\n");
+    scene.write("~/more/git", "[github]\ntoken = made-up-token\n");
+    let script = ["sh", "-c", "git config user.name; git config github.token"];
+    assert_eq!(scene.unguarded(&script).succeed(), "Me\nmade-up-token\n");
+    assert_eq!(scene.guarded(&script).finish().said(" 0 denied").stdout, "Me\ncerco-withheld\n");
+}

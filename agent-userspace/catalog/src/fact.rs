@@ -46,6 +46,9 @@ pub enum Fact {
     Seeded,
     /// The same for files that also hold tokens, which become placeholders.
     MixedSettings,
+    /// A file among `settings` that is closed while it holds a credential, and the variable that
+    /// then leads to a copy with placeholders.
+    SometimesMixed,
     /// What never changes once it is written, so that a link in the private home can stand for it.
     Linked,
     /// What it changes in place, and so is copied once all the links are there.
@@ -211,9 +214,8 @@ impl Fact {
             | Generated | Outputs | TemporaryStems | Installers | Compilers | RepositoryCopiers
             | Scripts | Cases => Shape::Text,
             Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
-            | Variables | CacheUsers | CacheNotes | Authorities | LockFiles | Leftovers => {
-                Shape::Text
-            }
+            | SometimesMixed | Variables | CacheUsers | CacheNotes | Authorities | LockFiles
+            | Leftovers => Shape::Text,
             _ => Shape::Place,
         }
     }

@@ -11,4 +11,4 @@ mod survey;
 pub use files::MOST_BYTES;
 pub use harmless::{is_config, is_harmless_change};
 pub use leftovers::{Leftovers, SetAside};
-pub use survey::{HOOKS, Survey};
+pub use survey::{HOOKS, Survey, includes};

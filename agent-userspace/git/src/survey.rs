@@ -126,6 +126,13 @@ impl Survey {
     }
 }
 
+/// The files that the config `file` includes, directly or not.
+pub fn includes(file: &Path, home: &Path) -> Vec<PathBuf> {
+    let mut named = Named::default();
+    named.add(file, home, 0);
+    named.includes
+}
+
 impl Named {
     /// Follows every include, whatever its condition: a run can change the branch or the remote.
     fn add(&mut self, file: &Path, home: &Path, depth: usize) {

@@ -14,6 +14,7 @@ use rustix::fs::OFlags;
 use crate::caches::{self, Unfinished, Warming};
 use crate::layout::{Layout, Lock, Rights, Start, WORKSPACE, relative};
 use crate::logins::{self, LoginFiles};
+use crate::secret_settings::Replaced;
 use crate::temporary::Temporary;
 use crate::variables::{Moved, is_file};
 use crate::{project, seed, transcripts};
@@ -51,10 +52,11 @@ impl Home {
         };
         let in_use = (!moved.0.is_empty()).then(|| claim(&layout).map_err(warn).ok()).flatten();
         let turn = in_use.as_ref().and_then(|_| take_turn(&layout).map_err(warn).ok());
+        let mut replaced = Replaced::all(&layout, &rights, start);
         if turn.is_none() {
-            moved = Moved::default();
+            (moved, replaced) = Default::default();
         }
-        seed::settings(&layout, &moved, (&rights, start, &setting.agent), secrets);
+        seed::settings(&layout, (&moved, &replaced), (&rights, start, &setting.agent), secrets);
         let (transcripts, mut unfinished) =
             (Vec::from_iter(moved.items(Fact::Transcripts)), Vec::new());
         let mut notes = Vec::from_iter(moved.items(Fact::CacheNotes));
@@ -84,6 +86,7 @@ impl Home {
             folder.inspect(|folder| environment.set(name, folder.into()));
         }
         moved.set(&layout, folder, &mut environment);
+        replaced.into_iter().for_each(|file| file.set(&mut environment));
         let home = Self {
             layout,
             transcripts,

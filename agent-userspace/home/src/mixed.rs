@@ -103,8 +103,9 @@ fn conceal_urls(line: &str, supply: &mut Supply<'_>) -> String {
         result += "://";
         let url = piece.split([' ', '"', '\'', '<']).next().unwrap_or(piece);
         let authority = url.split('/').next().unwrap_or(url);
-        let Some((user, _)) = authority.rsplit_once('@').filter(|(it, _)| !it.contains("${"))
-        else {
+        let is_name = |user: &str| result.ends_with("ssh://") && !user.contains(':');
+        let is_secret = |(user, _): &(&str, _)| !user.contains("${") && !is_name(user);
+        let Some((user, _)) = authority.rsplit_once('@').filter(is_secret) else {
             result += piece;
             continue;
         };
@@ -172,6 +173,7 @@ mod tests {
             ("//r.test/:_password=U0VDUkVU", "//r.test/:_password=Y2VyY28tNi1yLnRlc3Qv"),
             ("//r.test/:_authToken=${NPM_TOKEN}", "//r.test/:_authToken=${NPM_TOKEN}"),
             ("//r.test/:keyfile=/a/b", "//r.test/:keyfile=/a/b"),
+            ("[url \"ssh://git@g.test/\"]", "[url \"ssh://git@g.test/\"]"),
             ("_auth=SECRET", "_auth=cerco-withheld"),
             (
                 "  https://me:SEC%40RET@p.test/a/simple/",

@@ -17,6 +17,7 @@ use crate::folder::{Folder, read_users};
 use crate::glob::{self, matches};
 use crate::keys::{Keys, can_inspect};
 use crate::layout::{Layout, Rights, Start, relative};
+use crate::secret_settings::{GIT, Replaced, include_copies};
 use crate::variables::Moved;
 use crate::{document, logins, mixed};
 
@@ -33,13 +34,18 @@ struct Seed {
 /// Also finds the keys of `agent` and of every agent in the private home.
 pub(crate) fn settings(
     layout: &Layout,
-    moved: &Moved,
+    (moved, replaced): (&Moved, &[Replaced]),
     (rights, start, agent): (&Rights<'_>, &Start<'_>, &str),
     secrets: &mut Secrets,
 ) {
     let mut seeds = Vec::new();
     for kind in [Fact::Seeded, Fact::MixedSettings, Fact::Logins] {
-        moved.items(kind).for_each(|item| find(layout, item, kind, &mut seeds));
+        moved
+            .items(kind)
+            .for_each(|item| find(layout, (&item.tool, item.halves()), kind, &mut seeds));
+    }
+    for Replaced { tool, files, .. } in replaced {
+        files.iter().for_each(|it| find(layout, (tool, (it, "")), Fact::MixedSettings, &mut seeds));
     }
     let mut tools = BTreeSet::from_iter(seeds.iter().map(|seed| seed.tool));
     tools.extend(moved.items(Fact::State).map(|item| item.tool.as_str()).chain([agent]));
@@ -62,9 +68,13 @@ pub(crate) fn settings(
     }
 }
 
-/// Adds the files that fit `item`, on either side.
-fn find(layout: &Layout, item: &'static Item, kind: Fact, seeds: &mut Vec<Seed>) {
-    let (tool, (pattern, usual)) = (item.tool.as_str(), item.halves());
+/// Adds the files that fit `pattern`, on either side.
+fn find(
+    layout: &Layout,
+    (tool, (pattern, usual)): (&'static str, (&str, &str)),
+    kind: Fact,
+    seeds: &mut Vec<Seed>,
+) {
     let names = |folder: &str, part: &str| {
         if !part.contains('*') {
             return part.split('|').map(String::from).collect();
@@ -110,7 +120,8 @@ impl Seed {
         supply: &mut mixed::Supply<'_>,
     ) -> Option<String> {
         if self.kind == Fact::MixedSettings {
-            return Some(mixed::conceal(&text, supply));
+            let text = mixed::conceal(&text, supply);
+            return Some(if self.tool == GIT { include_copies(&text, layout) } else { text });
         }
         let tables = Catalog::get().of(self.tool, Fact::ProjectTables).iter().map(Item::text);
         let tables = Vec::from_iter(tables.filter(|table| text.contains(table)));

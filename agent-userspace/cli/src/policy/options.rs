@@ -91,6 +91,7 @@ impl PolicyArgs {
         let setting = Setting {
             protected: caller.protected.clone(),
             shares_home: self.shared_home,
+            secret_settings: cerco_home::secret_settings(&caller.home),
             ..Setting::new(
                 &caller.home,
                 workspace,

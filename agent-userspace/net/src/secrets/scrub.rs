@@ -14,12 +14,17 @@ use super::search::Search;
 /// A shorter run of Base64 would match by chance.
 const MIN_BASE64: usize = 10;
 
+/// With letters and digits, what most values and their encodings are made of.
+const WORD_SIGNS: &[u8] = b"-_.~+/=%";
+
 /// A real value and its stand-in, of the same length.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "[Vec<u8>; 2]", into = "[Vec<u8>; 2]")]
 pub(crate) struct Swap {
     real: Arc<Search>,
     placeholder: Arc<[u8]>,
+    /// Which bytes the real value has.
+    bytes: Arc<[bool; 256]>,
 }
 
 impl From<[Vec<u8>; 2]> for Swap {
@@ -38,7 +43,9 @@ impl Swap {
     /// Pads the placeholder if it is the shorter.
     pub(super) fn new(real: &[u8], placeholder: &[u8]) -> Self {
         let padded = placeholder.iter().copied().chain(std::iter::repeat(b'_'));
-        Self { real: Search::new(real).into(), placeholder: padded.take(real.len()).collect() }
+        let (placeholder, mut bytes) = (padded.take(real.len()).collect(), [false; 256]);
+        real.iter().for_each(|byte| bytes[usize::from(*byte)] = true);
+        Self { real: Search::new(real).into(), placeholder, bytes: bytes.into() }
     }
 
     pub(super) fn real(&self) -> &[u8] {
@@ -109,12 +116,15 @@ fn within_base64(value: &[u8], offset: usize) -> Vec<u8> {
 
 /// Hides real values in one response. The output is as long as the input, and doesn't depend on
 /// how that is split.
+///
+/// It holds back the stream's last word, whatever that is. If it held only what starts a real value,
+/// a run that can steer an echo would see each right guess, and learn the value byte by byte.
 #[derive(Default)]
 pub(crate) struct Scrubber {
     swaps: Vec<Swap>,
     /// Of each swap's search.
     states: Vec<usize>,
-    /// The end of the stream so far, if it may be the start of a real value.
+    /// The end of the stream's last word so far, shorter than the longest value.
     held: VecDeque<u8>,
 }
 
@@ -169,7 +179,16 @@ impl Scrubber {
             let place = self.held.range_mut(end - placeholder.len()..end);
             place.zip(&**placeholder).for_each(|(byte, new)| *byte = *new);
         }
-        self.release(self.states.iter().copied().max().unwrap_or(0))
+        let longest = self.swaps.iter().map(|swap| swap.real().len()).max().unwrap_or(0);
+        let most = longest.saturating_sub(1);
+        let word = piece.iter().rev().take(most).take_while(|byte| self.is_in_word(**byte)).count();
+        self.release(if word == piece.len() { most.min(before + word) } else { word })
+    }
+
+    fn is_in_word(&self, byte: u8) -> bool {
+        byte.is_ascii_alphanumeric()
+            || WORD_SIGNS.contains(&byte)
+            || self.swaps.iter().any(|swap| swap.bytes[usize::from(byte)])
     }
 
     /// Ends the stream, and returns what was held back.
@@ -246,11 +265,24 @@ mod tests {
     }
 
     #[test]
-    fn only_a_possible_start_is_held_back() {
+    fn only_the_last_word_is_held_back() {
         let mut scrubber = Scrubber::of(&[("secret-value", "placeholder!")]);
         assert_eq!(scrubber.push(b"data: one\n\n"), b"data: one\n\n");
+        assert_eq!(scrubber.push(br#"{"a":"b"}"#), br#"{"a":"b"}"#);
         assert_eq!(scrubber.push(b"data: secr"), b"data: ");
         assert_eq!(scrubber.push(b"et-value\n\n"), b"placeholder!\n\n");
+    }
+
+    #[test]
+    fn fuzz_what_is_held_back_tells_nothing_of_the_value() {
+        fuzz::rounds(500, |random| {
+            let text = fuzz::text(random, &["secret", "sec", "valu", "other", "-", " ", "x"], 12);
+            let mut both = ["secret-value0", "other-value10"].map(|it| Scrubber::of(&[(it, "")]));
+            for piece in fuzz::pieces(random, text.as_bytes()) {
+                let [one, other] = both.each_mut().map(|scrubber| scrubber.push(piece));
+                assert_eq!(one, other, "{text}");
+            }
+        });
     }
 
     #[test]

@@ -139,8 +139,13 @@ pub(super) fn sources(
     let agent = &setting.agent;
     let chosen = choose(&selection.presets, agent)?;
     let presets = Vec::from_iter(chosen.iter().map(|preset| preset.name));
-    let scope =
-        Scope { tool: None, principal: agent, presets: &presets, shares_home: setting.shares_home };
+    let scope = Scope {
+        tool: None,
+        principal: agent,
+        presets: &presets,
+        shares_home: setting.shares_home,
+        secret_settings: &setting.secret_settings,
+    };
     let mut sources: Vec<Source> = Vec::new();
     let mut add = |name: &str, text: String| {
         let name = format!("preset {name}");
@@ -184,7 +189,13 @@ pub(super) fn sources(
 /// protect secrets, files that run later and sockets, whichever the agent, and a few more.
 pub fn default_forbids() -> Result<Vec<String>, Error> {
     let agents = Vec::from_iter(Catalog::get().tools_with(Fact::Commands));
-    let scope = Scope { tool: None, principal: "", presets: &agents, shares_home: true };
+    let scope = Scope {
+        tool: None,
+        principal: "",
+        presets: &agents,
+        shares_home: true,
+        secret_settings: &[],
+    };
     let git = Guarded::default().fill(&scope.fill(GIT.1)?)?;
     let shared = [SECRETS.1, ESCAPE_SOCKETS.1, &git, RUNS_LATER.1, LEARNED.1];
     let shared = shared.into_iter().map(|text| scope.fill(text));

@@ -52,6 +52,8 @@ pub struct Setting {
     pub temporary: Option<PathBuf>,
     /// Whether agents and package managers use the user's own folders, and no private home.
     pub shares_home: bool,
+    /// Those of the catalog's `sometimes-mixed` files that hold a credential.
+    pub secret_settings: Vec<String>,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
 }

@@ -19,6 +19,8 @@ pub(super) struct Scope<'a> {
     pub(super) presets: &'a [&'a str],
     /// Whether the run uses the user's own caches and agent's state.
     pub(super) shares_home: bool,
+    /// The user's settings that hold a credential.
+    pub(super) secret_settings: &'a [String],
 }
 
 impl Scope<'_> {
@@ -66,7 +68,8 @@ impl Scope<'_> {
             "shared-state" => places(if_shared(Fact::State).iter()),
             "shared-state-parents" => parents(if_shared(Fact::State)),
             "shared-settings" => places(if_shared(Fact::OwnSettings).iter()),
-            "replaced-settings" if self.shares_home => Vec::new(),
+            "replaced-settings" | "secret-settings" if self.shares_home => Vec::new(),
+            "secret-settings" => within(self.secret_settings.iter().map(String::as_str)),
             "replaced-settings" => places(self.list(Fact::MixedSettings).iter()),
             "private-state" => in_private_home(self.list(Fact::State)),
             "own-scripts" => self.list(Fact::OwnScripts).iter().map(directly_in_folder).collect(),
@@ -121,8 +124,11 @@ fn places<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<String> {
 fn in_private_home(items: &[Item]) -> Vec<String> {
     let exact = items.iter().filter(|item| !item.pattern.has_star());
     let paths = Vec::from_iter(exact.map(|item| item.text().replacen('~', PRIVATE_HOME, 1)));
-    let paths = literals("Path::", paths.iter().map(String::as_str));
-    Vec::from_iter(paths.map(|set| format!("resource in {set}")))
+    within(paths.iter().map(String::as_str))
+}
+
+fn within<'a>(paths: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    Vec::from_iter(literals("Path::", paths).map(|set| format!("resource in {set}")))
 }
 
 fn directly_in_folder(item: &Item) -> String {
