@@ -53,11 +53,10 @@ impl Replaced {
         let found = Catalog::get().all(Fact::SometimesMixed).iter().filter_map(|item| {
             let (file, assignment) = item.halves();
             let (variable, place) = assignment.split_once('=')?;
-            let (users, mut value) = (layout.users(&item.tool, file), layout.own(place).into());
+            let (users, mut value) =
+                (layout.users(&item.tool, file), OsString::from(layout.own(place)));
             match start.variable(variable) {
-                Some(others) if variable.ends_with("_DIRS") => {
-                    value = [&value, others].map(OsString::from).join(":".as_ref());
-                }
+                Some(others) if variable.ends_with("_DIRS") => value.extend([":".as_ref(), others]),
                 // The tool reads another file.
                 Some(_) => return None,
                 None => {}
