@@ -260,7 +260,8 @@ mod tests {
         let real = [vec![b'A'; 100_000], vec![b'!']].concat();
         let mut scrubber = Scrubber::new(vec![Swap::new(&real, b"")]);
         let stream = [&real[..50_000], &real].concat();
-        let output: Vec<u8> = stream.chunks(1).flat_map(|byte| scrubber.push(byte)).collect();
+        let mut output = Vec::from_iter(stream.chunks(1).flat_map(|byte| scrubber.push(byte)));
+        output.extend(scrubber.finish());
         assert!(output == [vec![b'A'; 50_000], vec![b'_'; real.len()]].concat());
     }
 
