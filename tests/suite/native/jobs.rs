@@ -95,9 +95,9 @@ fn the_rest_of_a_run_is_served_while_its_job_is_stopped() {
     scene.keep(cerco_test_servers::Resolver::at("127.0.0.9:53", &["api.example.test 127.0.7.1"]));
     scene.write(
         "work",
-        "read go <go; cat .env; getent hosts api.example.test >found; exec sleep 300",
+        "echo $$ >pid; read go <go; cat .env; getent hosts api.example.test >found; exec sleep 300",
     );
-    scene.write("job", "mkfifo go; setsid sh work & echo $$ >pid; wait");
+    scene.write("job", "mkfifo go; setsid sh work & wait");
     let options =
         "--dns 127.0.0.9:53 --allow-host api.example.test --drop-rule no-private-addresses";
     let mut run = detached(&scene, options).start();
