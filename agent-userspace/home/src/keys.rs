@@ -73,6 +73,11 @@ impl Keys {
         keys
     }
 
+    /// Whether `value` is a key that is passed, or stands for one that isn't.
+    pub(crate) fn has(&self, value: &str) -> bool {
+        self.hidden.iter().map(|(_, shown)| shown).chain(&self.passed).any(|it| it == value)
+    }
+
     /// `text` with placeholders for the keys.
     pub(crate) fn conceal(&self, text: &str) -> String {
         let end = |key: &'_ str| {
@@ -88,7 +93,7 @@ impl Keys {
 }
 
 /// The name that an HTTPS URL leads to, if the proxy can stand in for it.
-fn secure_host(url: &str) -> Option<&str> {
+pub(crate) fn secure_host(url: &str) -> Option<&str> {
     let authority = url.strip_prefix("https://")?.split(['/', '?']).next()?;
     authority.rsplit('@').next()?.split(':').next().filter(|host| can_inspect(host))
 }

@@ -23,6 +23,7 @@ mod project;
 mod prune;
 mod secret_settings;
 mod seed;
+mod servers;
 mod temporary;
 mod transcripts;
 mod tree;

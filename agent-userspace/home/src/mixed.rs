@@ -28,6 +28,11 @@ pub(crate) fn holds_credential(name: &str, value: &str) -> bool {
     !is_variable && !value.contains("cerco-") && is_credential(&words, value)
 }
 
+/// Whether a value is neither a path, nor so short that it is a switch or a name.
+pub(crate) fn may_be_secret(value: &str) -> bool {
+    value.len() >= 8 && !value.starts_with(['/', '~'])
+}
+
 /// Comments are left out, since old tokens are often kept in them.
 pub(crate) fn conceal(text: &str, supply: &mut Supply<'_>) -> String {
     if text.trim_start().starts_with('<') {

@@ -9,13 +9,10 @@ use cerco_net::{Environment, is_credential};
 
 use crate::folder::read_users;
 use crate::layout::{Layout, Rights, Start, relative};
-use crate::mixed::holds_credential;
+use crate::mixed::{holds_credential, may_be_secret};
 
 /// The one tool whose settings include other files.
 pub(crate) const GIT: &str = "git";
-
-/// A shorter value is a switch or a name, such as `KEY=q`.
-const MIN_SECRET: usize = 8;
 
 /// Those that hold one now, as the catalog writes them.
 pub fn secret_settings(home: &Path) -> Vec<String> {
@@ -31,8 +28,7 @@ fn has_credential(line: &str) -> bool {
     let is_literal = |text: &str| text.starts_with('\'') || !text.contains(['$', '`']);
     let assigns_one = |(name, quoted): (&str, &str)| {
         let value = quoted.trim_matches(['"', '\'', ';']);
-        let is_path = value.starts_with(['/', '~']);
-        is_literal(quoted) && !is_path && value.len() >= MIN_SECRET && holds_credential(name, value)
+        is_literal(quoted) && may_be_secret(value) && holds_credential(name, value)
     };
     let tight = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
     tight.split_whitespace().filter_map(|word| word.split_once('=')).any(assigns_one)

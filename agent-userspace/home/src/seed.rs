@@ -19,7 +19,7 @@ use crate::keys::{Keys, can_inspect};
 use crate::layout::{Layout, Rights, Start, relative};
 use crate::secret_settings::{GIT, Replaced, include_copies};
 use crate::variables::Moved;
-use crate::{document, logins, mixed};
+use crate::{document, logins, mixed, servers};
 
 /// One file of settings.
 struct Seed {
@@ -61,6 +61,23 @@ pub(crate) fn settings(
                     is_due.then(|| secrets.add(label, real, &[host], Some(path)))?
                 })
             });
+            let mut replace = |name: &str, real: &str, host: Option<&str>| {
+                if keys.has(real) || (start.passes(name) && !secrets.is_variable(name.as_ref())) {
+                    return real.to_owned();
+                }
+                let label = format!("{name} in {}", seed.place);
+                let hosts = Vec::from_iter(host.filter(|host| rights.reaches(host)));
+                if host.is_none() && secrets.conceal(real.as_ref()) == real {
+                    log::warn!("withheld {label:?}; --env or --secret can hand it in");
+                }
+                secrets.add(&label, real, &hosts, None).unwrap_or_else(|| mixed::WITHHELD.into())
+            };
+            let text = match text {
+                Some(text) if seed.kind == Fact::Seeded => {
+                    servers::conceal(seed.name(), text, &mut replace)
+                }
+                other => other,
+            };
             if let Err(error) = seed.plant(layout, text) {
                 log::warn!("can't give the run {}: {error}", seed.place);
             }

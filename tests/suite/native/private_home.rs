@@ -213,3 +213,19 @@ fn settings_that_are_kept_in_a_workspace_cannot_be_swapped_for_a_secret() {
     let script = "cat $CLAUDE_CONFIG_DIR/keybindings.json; ln -sf ~/diary keys.json";
     assert_eq!([(); 2].map(|()| inside(&scene, script)), ["keys.json"; 2]);
 }
+
+#[test]
+fn a_token_for_an_agents_server_stays_outside_unless_it_is_passed() {
+    let mut scene = with_agent("codex");
+    let settings =
+        "[mcp_servers.a]\ncommand = 'a'\nenv = { A_TOKEN = 'made-up-token', MODE = 'quick' }";
+    scene.write("~/.codex/config.toml", settings);
+    let script = ["sh", "-c", "cat $CODEX_HOME/config.toml"];
+    let copy = scene.guarded(&script).finish().said("A_TOKEN in ~/.codex/config.toml").stdout;
+    assert!(
+        copy.contains("quick") && copy.contains("A_TOKEN") && !copy.contains("made-up"),
+        "{copy}"
+    );
+    scene.option(&["--env", "A_TOKEN"]);
+    assert!(inside(&scene, script[2]).contains("made-up-token"));
+}
