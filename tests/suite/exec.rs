@@ -4,7 +4,11 @@ use std::fs;
 
 use cerco_tests::{Finish, Scene, Step, User, WORKSPACE, allowed, compare, compare_as, denied};
 
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+const LOADER: &str = if cfg!(target_arch = "aarch64") {
+    "/lib/ld-linux-aarch64.so.1"
+} else {
+    "/lib64/ld-linux-x86-64.so.2"
+};
 const READABLE_HOME: &str =
     r#"permit (principal, action == Action::"read", resource in Path::"~");"#;
 
@@ -25,7 +29,11 @@ fn a_program_needs_exec_however_it_is_started() {
             scene.program(&format!("{folder}/script"), "#!/bin/sh\necho script");
         }
         copy(scene, "/usr/bin/dash", "~/shell");
-        copy(scene, "/usr/lib/x86_64-linux-gnu/libdl.so.2", "~/library.so");
+        copy(
+            scene,
+            &format!("/usr/lib/{}-linux-gnu/libdl.so.2", std::env::consts::ARCH),
+            "~/library.so",
+        );
         scene.program("foreign", format!("#!{}\necho foreign", scene.path("~/shell")));
         scene.files(["alias -> ~/tool"]);
         scene.policy(&[

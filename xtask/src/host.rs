@@ -29,7 +29,13 @@ pub(crate) fn cargo() -> Command {
 
 /// Runs `cargo build`, and gives the path of each executable by its name.
 pub(crate) fn build(arguments: &[&str]) -> Result<BTreeMap<String, String>> {
-    let mut build = cargo();
+    build_with(cargo(), arguments)
+}
+
+pub(crate) fn build_with(
+    mut build: Command,
+    arguments: &[&str],
+) -> Result<BTreeMap<String, String>> {
     build.args(["build", "--message-format=json-render-diagnostics"]).args(arguments);
     let executable = |line: &str| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;

@@ -11,7 +11,12 @@ share=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$share,ro,cache=loose" host /host
 mount -t tmpfs -o mode=755 changes /changes
 mkdir /changes/upper /changes/work
-mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /new
+lower=/host
+if [ -d /programs ]; then
+    mount -t 9p -o "$share,ro,cache=loose" programs /programs
+    lower=/programs:/host
+fi
+mount -t overlay -o lowerdir=$lower,upperdir=/changes/upper,workdir=/changes/work root /new
 
 mount -t tmpfs -o mode=755,nosuid,nodev tmpfs /new/run
 mkdir -p /new/run/guest/control /new/out

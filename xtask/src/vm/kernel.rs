@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cache;
 use crate::host::{self, Checked};
+use crate::{arm64, cache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Series {
@@ -17,6 +17,8 @@ pub(crate) enum Series {
     V6_12,
     #[value(name = "7.3")]
     V7_3,
+    #[value(name = "6.12-arm64")]
+    Arm64,
 }
 
 impl Series {
@@ -25,6 +27,7 @@ impl Series {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
             Self::V7_3 => "7.3",
+            Self::Arm64 => "6.12-arm64",
         }
     }
 }
@@ -77,6 +80,9 @@ impl Kernel {
                 download(series, folder)
             })?;
             Command::new("sh").args(["-ec", UNPACK]).current_dir(folder).run()?;
+            if series == Series::Arm64 {
+                return Ok(fs::rename(folder.join("vmlinuz"), folder.join("vmlinux"))?);
+            }
             decompress(folder)
         })?;
         let modules = fs::read_dir(folder.join("lib/modules"))?.next().context("no modules")??;
@@ -114,6 +120,9 @@ fn download(series: Series, folder: &Path) -> Result<()> {
     let metapackage = match series {
         Series::V6_1 => "linux-image-amd64",
         Series::V6_12 => "linux-image-6.12-amd64",
+        Series::Arm64 => {
+            return arm64::download("linux-image-6.12-arm64", "linux-image-6.12.*", folder);
+        }
         Series::V7_3 => {
             let mut shell = Command::new("sh");
             return shell

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use crate::arm64;
 use crate::host::{self, Checked};
 use kernel::Kernel;
 pub(crate) use kernel::Series;
@@ -82,13 +83,17 @@ impl Guest {
         let kernel = Kernel::fetch(self.kernel)?;
         let control = tempfile::Builder::new().prefix("cerco-vm-").tempdir()?;
         let control = control.path();
-        write_initramfs(&kernel, control)?;
+        let programs = (self.kernel == Series::Arm64).then(arm64::programs).transpose()?;
+        write_initramfs(&kernel, programs.as_deref(), control)?;
         write_settings(&kernel, command, control)?;
         let mut guest_stdout = File::create_new(control.join("stdout"))?;
         let mut guest_stderr = File::create_new(control.join("stderr"))?;
 
         let deadline = Instant::now() + Duration::from_secs(self.timeout);
-        let mut qemu = self.qemu(&kernel, control)?.spawn().context("can't start QEMU")?;
+        let mut qemu = self
+            .qemu(&kernel, programs.as_deref(), control)?
+            .spawn()
+            .context("can't start QEMU")?;
         loop {
             let ended = qemu.try_wait()?.is_some();
             io::copy(&mut guest_stdout, stdout)?;
@@ -112,10 +117,11 @@ impl Guest {
         }
     }
 
-    fn qemu(&self, kernel: &Kernel, control: &Path) -> Result<Command> {
+    /// `programs` are those of an arm64 guest, which go over this machine's.
+    fn qemu(&self, kernel: &Kernel, programs: Option<&Path>, control: &Path) -> Result<Command> {
         let out = self.out.clone().unwrap_or_else(|| host::checkout().join("target/vm"));
         fs::create_dir_all(&out)?;
-        let mut boot_line = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests \
+        let mut boot_line = "quiet panic=-1 oops=panic cryptomgr.notests \
                              no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 \
                              nosoftlockup"
             .to_owned();
@@ -125,13 +131,24 @@ impl Guest {
 
         // QEMU must not outlive us, however we end.
         let mut qemu = Command::new("setpriv");
-        qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
+        qemu.args(["--pdeathsig", "KILL"]);
+        if programs.is_some() {
+            host::install(&["qemu-system-arm"])?;
+            qemu.args(["qemu-system-aarch64", "-machine", "virt", "-cpu", "neoverse-n1"]);
+            boot_line += " console=ttyAMA0";
+        } else {
+            qemu.args([
+                "qemu-system-x86_64",
+                "-cpu",
+                "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
+            ]);
+            boot_line += " console=ttyS0";
+        }
         // QEMU takes the first accelerator that works. Only its emulator counts instructions.
-        if !self.icount && std::env::var_os("CERCO_EMULATE").is_none() {
+        if !self.icount && programs.is_none() && std::env::var_os("CERCO_EMULATE").is_none() {
             qemu.args(["-accel", "kvm"]);
         }
         qemu.args(["-accel", "tcg", "-m", "3G"])
-            .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"])
             .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
             .args(["-smp", &self.cpus.to_string()])
             .args(["-serial", &format!("file:{}", control.join("console").display())])
@@ -151,8 +168,10 @@ impl Guest {
         // program again each time that it starts, which takes four times as long.
         boot_line += " norandmaps";
         qemu.args(["-append", &format!("{boot_line} {}", self.append)]);
+        let shares =
+            [("host", Path::new("/"), "on"), ("control", control, "off"), ("out", &out, "off")];
         for (tag, folder, access) in
-            [("host", Path::new("/"), "on"), ("control", control, "off"), ("out", &out, "off")]
+            shares.into_iter().chain(programs.map(|it| ("programs", it, "on")))
         {
             let folder = folder.display().to_string().replace(',', ",,");
             qemu.arg("-virtfs").arg(format!(
@@ -164,13 +183,19 @@ impl Guest {
     }
 }
 
-fn write_initramfs(kernel: &Kernel, control: &Path) -> Result<()> {
+fn write_initramfs(kernel: &Kernel, programs: Option<&Path>, control: &Path) -> Result<()> {
     let tree = control.join("tree");
     fs::create_dir_all(tree.join("modules"))?;
     for (order, module) in kernel.module_files(BOOT_MODULES)?.iter().enumerate() {
         fs::copy(module, tree.join(format!("modules/{order:02}.ko")))?;
     }
-    fs::copy("/bin/busybox", tree.join("busybox"))?;
+    fs::copy(
+        programs.map_or("/bin/busybox".into(), |it| it.join("usr/bin/busybox")),
+        tree.join("busybox"),
+    )?;
+    if programs.is_some() {
+        fs::create_dir(tree.join("programs"))?;
+    }
     fs::write(tree.join("session.sh"), include_str!("session.sh"))?;
     fs::write(tree.join("etc.sh"), include_str!("etc.sh"))?;
     fs::write(tree.join("init"), include_str!("init.sh"))?;

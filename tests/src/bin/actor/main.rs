@@ -16,6 +16,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a malformed script is a broken test")]
 
 mod arguments;
+mod equivalents;
 mod names;
 mod operations;
 mod raw;

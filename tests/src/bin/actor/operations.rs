@@ -12,7 +12,7 @@ use rustix::pty;
 
 use crate::arguments::{all, one};
 use crate::raw::{self, Submitter};
-use crate::{names, rewrite, sockets, stress};
+use crate::{equivalents, rewrite, sockets, stress};
 
 /// What an operation gave: a number for `$NAME`, and text for the answer.
 #[derive(Default)]
@@ -77,6 +77,7 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
             "dial" | "send" | "send-fast-open" | "sendmsg" | "sendmmsg" | "occupy" | "serve",
             [kind, address],
         ) => sockets::perform(name, kind, address)?.into(),
+        #[cfg(target_arch = "x86_64")]
         ("i386", [number, ..]) => raw::call_32(one(number), all(&words[1..]))?.into(),
         ("uring", [by, request, ..]) => uring(by, request, all(&words[2..]))?.into(),
         ("churn", _) => stress::churn(words).into(),
@@ -90,7 +91,7 @@ pub(crate) fn perform(name: &str, words: &[Vec<u8>]) -> io::Result<Value> {
         ("race", [times, what, a, b]) => rewrite::race(one(times), what, [a, b]).into(),
         _ => {
             let us = std::process::id();
-            let result = raw::call(names::call(name), &all(words))?;
+            let result = equivalents::call(name, &all(words))?;
             if std::process::id() != us {
                 // The child of a `clone`.
                 raw::call(libc::SYS_exit_group, &[0])?;
@@ -137,7 +138,7 @@ fn slurp(file: i64) -> io::Result<Vec<u8>> {
 }
 
 fn descend() -> io::Result<Value> {
-    match raw::call(libc::SYS_fork, &[])? {
+    match raw::call(libc::SYS_clone, &[libc::SIGCHLD.into()])? {
         0 => Ok(Value::default()),
         child => std::process::exit(libc::WEXITSTATUS(raw::wait(child))),
     }

@@ -13,6 +13,7 @@ pub(crate) fn call(number: i64, arguments: &[i64]) -> io::Result<i64> {
 }
 
 /// A call through the i386 entry, which has numbers of its own.
+#[cfg(target_arch = "x86_64")]
 pub(crate) fn call_32(number: i64, arguments: [i64; 6]) -> io::Result<i64> {
     let result: i32;
     // SAFETY: as in `call`. rbx is reserved, so it is swapped in and out.
@@ -35,7 +36,9 @@ fn negated_errno(result: i32) -> io::Result<i64> {
 
 /// Copies `bytes` and a final NUL to where even a 32-bit call can point, for good.
 pub(crate) fn keep(bytes: &[u8]) -> i64 {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    #[cfg(target_arch = "x86_64")]
+    let flags = flags | libc::MAP_32BIT;
     let place = map(bytes.len() + 1, flags, -1, 0);
     // SAFETY: the mapping is new and large enough.
     unsafe { place.copy_from(bytes.as_ptr(), bytes.len()) };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use crate::equivalents;
 use crate::{names, raw};
 
 /// Makes `attempts` calls on a path that another thread keeps changing between two names, of at
@@ -37,7 +38,7 @@ fn attempt(operation: &[u8], path: i64) -> io::Result<String> {
     match operation {
         b"read" => {
             let mut content = [0u8; 32];
-            let file = raw::call(libc::SYS_open, &[path])?;
+            let file = equivalents::call("open", &[path])?;
             let length = raw::call(libc::SYS_read, &[file, content.as_mut_ptr() as i64, 32]);
             close(file)?;
             return Ok(String::from_utf8_lossy(&content[..length? as usize]).into_owned());
@@ -61,10 +62,10 @@ fn attempt(operation: &[u8], path: i64) -> io::Result<String> {
                 error => Err(io::Error::from_raw_os_error(error)),
             };
         }
-        b"overwrite" => raw::call(libc::SYS_open, &[path, (libc::O_WRONLY | libc::O_TRUNC).into()])
+        b"overwrite" => equivalents::call("open", &[path, (libc::O_WRONLY | libc::O_TRUNC).into()])
             .and_then(close),
         b"truncate" => raw::call(libc::SYS_truncate, &[path, 0]),
-        b"unlink" => raw::call(libc::SYS_unlink, &[path]),
+        b"unlink" => equivalents::call("unlink", &[path]),
         _ => panic!("no such operation"),
     }?;
     Ok("ok".to_owned())

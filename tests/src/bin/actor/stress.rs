@@ -6,6 +6,7 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
+use crate::equivalents;
 use crate::{arguments, names, raw};
 
 /// Starts a process that does `work` over and over until we exit.
@@ -52,7 +53,7 @@ pub(crate) fn tally(rounds: i64, paths: &[Vec<u8>]) -> Vec<u8> {
     for _ in 0..rounds {
         for (index, &path) in paths.iter().enumerate() {
             let mut content = [0u8; 32];
-            let outcome = raw::call(libc::SYS_open, &[path]).and_then(|file| {
+            let outcome = equivalents::call("open", &[path]).and_then(|file| {
                 let read = raw::call(libc::SYS_read, &[file, content.as_mut_ptr() as i64, 32]);
                 raw::call(libc::SYS_close, &[file]).and(read)
             });

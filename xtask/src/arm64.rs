@@ -1,0 +1,68 @@
+//! Building for arm64 on x86-64, and Debian's programs and kernel for an arm64 guest.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::cache;
+use crate::host::{self, Checked};
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+
+/// What the guest and the core suite run.
+const PACKAGES: &str = "bash bubblewrap busybox-static coreutils dash dpkg e2fsprogs \
+    findutils git grep gzip hostname iproute2 kmod mount python3 sed tar util-linux";
+
+/// The package list is its own, and leaves the machine's alone.
+const DOWNLOAD: &str = r#"
+    mkdir -p apt/lists/partial apt/archives/partial
+    keys=/usr/share/keyrings/debian-archive-keyring.gpg
+    printf "deb [signed-by=$keys] http://deb.debian.org/%s main\n" \
+        "debian bookworm" "debian-security bookworm-security" >apt/sources
+    : >apt/status
+    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=- -o Dir::Cache=$PWD/apt
+         -o Dir::State::Lists=$PWD/apt/lists -o Dir::State::status=$PWD/apt/status
+         -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
+         -o Dir::Etc::PreferencesParts=- -o Debug::NoLocking=1"
+    apt-get $own update -qq
+    apt-get $own install -qq --yes --download-only --no-install-recommends $1
+    mv apt/archives/$2.deb .
+    rm -r apt
+"#;
+
+/// Lays the files out to go over this machine's, whose /etc and /var stay.
+const UNPACK: &str = r#"
+    mkdir -p root/usr/bin root/usr/sbin root/usr/lib
+    for folder in bin sbin lib; do ln -s usr/$folder root/$folder; done
+    for file in *.deb; do
+        dpkg-deb --fsys-tarfile "$file" | tar --extract --keep-directory-symlink --directory root
+    done
+    rm -r ./*.deb
+    find root -mindepth 1 -maxdepth 1 ! -name usr -exec rm -r {} +
+"#;
+
+/// Puts those of `packages` and their dependencies whose files match `wanted` in `folder`.
+pub(crate) fn download(packages: &str, wanted: &str, folder: &Path) -> Result<()> {
+    Command::new("sh").args(["-ec", DOWNLOAD, "sh", packages, wanted]).current_dir(folder).run()
+}
+
+/// A folder whose `usr` holds [`PACKAGES`].
+pub(crate) fn programs() -> Result<PathBuf> {
+    let entry = cache::entry("arm64-programs", |folder| {
+        download(PACKAGES, "*", folder)?;
+        Command::new("sh").args(["-ec", UNPACK]).current_dir(folder).run()
+    })?;
+    Ok(entry.join("root"))
+}
+
+/// [`host::build`] for arm64.
+pub(crate) fn build(arguments: &[&str]) -> Result<BTreeMap<String, String>> {
+    host::install(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+    let mut cargo = host::cargo();
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    Command::new("rustup").args(["target", "add", TARGET]).run()?;
+    let folder = host::checkout().join("target/arm64").display().to_string();
+    host::build_with(cargo, &[&["--target", TARGET, "--target-dir", &folder], arguments].concat())
+}
