@@ -26,6 +26,8 @@ pub fn compare_as(user: User, prepare: impl Fn(&mut Scene) -> Vec<Step>) -> Vec<
         let mut scene = Scene::new(user);
         let mut steps = prepare(&mut scene);
         steps.retain(|step| user == User::Root || !step.needs_root);
+        // Only x86-64 lets a 64-bit program make 32-bit calls.
+        steps.retain(|step| cfg!(target_arch = "x86_64") || !step.line.contains("i386 "));
         (scene, steps)
     };
     let mut faults = Vec::new();

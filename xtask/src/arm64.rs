@@ -13,19 +13,19 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 /// What the guest and the core suite run.
 const PACKAGES: &str = "bash bubblewrap busybox-static coreutils dash dpkg e2fsprogs \
-    findutils git grep gzip hostname iproute2 kmod mount python3 sed tar util-linux";
+    findutils gcc git grep gzip hostname iproute2 kmod libc6-dev mount python3 sed tar util-linux";
 
 /// The package list is its own, and leaves the machine's alone.
 const DOWNLOAD: &str = r#"
-    mkdir -p apt/lists/partial apt/archives/partial
+    mkdir -p apt/lists/partial apt/archives/partial apt/none
     keys=/usr/share/keyrings/debian-archive-keyring.gpg
     printf "deb [signed-by=$keys] http://deb.debian.org/%s main\n" \
         "debian bookworm" "debian-security bookworm-security" >apt/sources
     : >apt/status
-    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=- -o Dir::Cache=$PWD/apt
+    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=$PWD/apt/none -o Dir::Cache=$PWD/apt
          -o Dir::State::Lists=$PWD/apt/lists -o Dir::State::status=$PWD/apt/status
          -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
-         -o Dir::Etc::PreferencesParts=- -o Debug::NoLocking=1"
+         -o Dir::Etc::PreferencesParts=$PWD/apt/none -o Debug::NoLocking=1"
     apt-get $own update -qq
     apt-get $own install -qq --yes --download-only --no-install-recommends $1
     mv apt/archives/$2.deb .
@@ -50,7 +50,7 @@ pub(crate) fn download(packages: &str, wanted: &str, folder: &Path) -> Result<()
 
 /// A folder whose `usr` holds [`PACKAGES`].
 pub(crate) fn programs() -> Result<PathBuf> {
-    let entry = cache::entry("arm64-programs", |folder| {
+    let entry = cache::entry("debian-arm64", |folder| {
         download(PACKAGES, "*", folder)?;
         Command::new("sh").args(["-ec", UNPACK]).current_dir(folder).run()
     })?;

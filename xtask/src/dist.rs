@@ -120,6 +120,8 @@ fn try_suite(mut programs: BTreeMap<String, String>, options: &Options) -> Resul
     let mut failed = Vec::new();
     for backend in &options.backend {
         let command = [
+            // Whatever else is on this machine's path is for x86-64.
+            "PATH=/usr/local/bin:/usr/bin:/usr/sbin",
             &format!("CERCO_TEST_BACKEND={backend}"),
             &suite,
             "--test-threads=1",
