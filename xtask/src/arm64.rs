@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::cache;
 use crate::host::{self, Checked};
+use crate::{apt, cache};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
@@ -15,18 +15,12 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 const PACKAGES: &str = "bash bubblewrap busybox-static coreutils dash dpkg e2fsprogs \
     findutils gcc git grep gzip hostname iproute2 kmod libc6-dev mount python3 sed tar util-linux";
 
-/// The package list is its own, and leaves the machine's alone.
 const DOWNLOAD: &str = r#"
-    mkdir -p apt/lists/partial apt/archives/partial apt/none
-    keys=/usr/share/keyrings/debian-archive-keyring.gpg
-    printf "deb [signed-by=$keys] http://deb.debian.org/%s main\n" \
-        "debian bookworm" "debian-security bookworm-security" >apt/sources
+    mkdir apt
     : >apt/status
-    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=$PWD/apt/none -o Dir::Cache=$PWD/apt
-         -o Dir::State::Lists=$PWD/apt/lists -o Dir::State::status=$PWD/apt/status
-         -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
-         -o Dir::Etc::PreferencesParts=$PWD/apt/none -o Debug::NoLocking=1"
-    apt-get $own update -qq
+    own="$own -o Dir::State::status=$PWD/apt/status -o Dir::Etc::PreferencesParts=$PWD/apt/none
+         -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Debug::NoLocking=1"
+    use_sources deb "debian bookworm" "debian-security bookworm-security"
     apt-get $own install -qq --yes --download-only --no-install-recommends $1
     mv apt/archives/$2.deb .
     rm -r apt
@@ -45,7 +39,7 @@ const UNPACK: &str = r#"
 
 /// Puts those of `packages` and their dependencies whose files match `wanted` in `folder`.
 pub(crate) fn download(packages: &str, wanted: &str, folder: &Path) -> Result<()> {
-    Command::new("sh").args(["-ec", DOWNLOAD, "sh", packages, wanted]).current_dir(folder).run()
+    apt::shell(DOWNLOAD, folder).args([packages, wanted]).run()
 }
 
 /// A folder whose `usr` holds [`PACKAGES`].

@@ -1,20 +1,12 @@
 //! Git's own tests, from Debian's source package: bare, and then under each seccomp backend.
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 
 use crate::host::{self, Checked};
-use crate::{cache, disposable};
+use crate::{apt, cache, disposable};
 
-/// The package list is its own, and leaves the machine's alone.
 const BUILD: &str = r#"
-    mkdir -p apt/lists/partial
-    keys=/usr/share/keyrings/debian-archive-keyring.gpg
-    echo "deb-src [signed-by=$keys] http://deb.debian.org/debian bookworm main" >apt/sources
-    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=- -o Dir::Cache=$PWD/apt
-         -o Dir::State::Lists=$PWD/apt/lists -o APT::Sandbox::User=root"
-    apt-get $own update -qq
+    use_sources deb-src "debian bookworm"
     apt-get $own source -qq git >/dev/null
     rm -r apt git_*
     mv git-* git
@@ -34,9 +26,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     host::install(&["dpkg-dev", "gcc", "iproute2", "make", "util-linux", "zlib1g-dev"])?;
-    let source = cache::entry("git-suite", |folder| {
-        Command::new("sh").args(["-ec", BUILD]).current_dir(folder).run()
-    })?;
+    let source = cache::entry("git-suite", |folder| apt::shell(BUILD, folder).run())?;
     // The black-box suite's build, so that neither repeats the other's.
     let mut built = host::build(&["--workspace", "--bins", "--test", "suite"])?;
     let cerco = built.remove("cerco").context("cargo built no cerco")?;

@@ -1,5 +1,6 @@
 //! Builds, tests and packages cerco. See docs/contributing.md.
 
+mod apt;
 mod arm64;
 mod bench;
 mod cache;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::host::{self, Checked};
-use crate::{arm64, cache};
+use crate::{apt, arm64, cache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Series {
@@ -32,15 +32,9 @@ impl Series {
     }
 }
 
-/// Debian 12 has no 7.x kernel, so it comes from the backports for Debian 13, through a package list
-/// of its own that leaves the machine's alone. `$1` is the series.
+/// Debian 12 has no 7.x kernel, so it comes from the backports for Debian 13. `$1` is the series.
 const DOWNLOAD_BACKPORT: &str = r#"
-    mkdir -p apt/lists/partial
-    keys=/usr/share/keyrings/debian-archive-keyring.gpg
-    echo "deb [signed-by=$keys] http://deb.debian.org/debian trixie-backports main" >apt/sources
-    own="-o Dir::Etc::SourceList=$PWD/apt/sources -o Dir::Etc::SourceParts=- -o Dir::Cache=$PWD/apt
-         -o Dir::State::Lists=$PWD/apt/lists -o APT::Sandbox::User=root"
-    apt-get $own update -qq
+    use_sources deb "debian trixie-backports"
     binary=$(apt-cache $own pkgnames "linux-binary-$1." | grep -E '[0-9]-amd64$' | sort -V | tail -n 1)
     release=${binary#linux-binary-}
     apt-get $own download -qq "${binary:?the backports have no Linux $1}" \
@@ -124,11 +118,7 @@ fn download(series: Series, folder: &Path) -> Result<()> {
             return arm64::download("linux-image-6.12-arm64", "linux-image-6.12.*", folder);
         }
         Series::V7_3 => {
-            let mut shell = Command::new("sh");
-            return shell
-                .args(["-ec", DOWNLOAD_BACKPORT, "sh", series.name()])
-                .current_dir(folder)
-                .run();
+            return apt::shell(DOWNLOAD_BACKPORT, folder).arg(series.name()).run();
         }
     };
     let depends =
