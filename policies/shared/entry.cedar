@@ -36,6 +36,11 @@ when { catalog("installation") };
 permit (principal, action in [Action::"read", Action::"exec"], resource)
 when { catalog("own-scripts") };
 
+// bubblewrap opens each folder on the way to a mount point.
+@id("NAME-folders")
+permit (principal, action == Action::"read", resource)
+when { catalog("listed") };
+
 @id("no-NAME-settings")
 @reason("These settings name hooks and programs that a later session starts.")
 @severity("high")

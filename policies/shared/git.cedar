@@ -37,6 +37,7 @@ when {
        resource in [Path::"$GIT_DIR/refs", Path::"$GIT_DIR/logs"]))))
 }
 unless { context.harmlessConfig }
+unless { context.empty && resource.name == "config.worktree" && (action == Action::"delete" || context.program.name == "bwrap") }
 unless { context.sameRun && (action == Action::"delete" || catalog("repository-copiers") || found("git-unread")) };
 
 @id("no-planted-repository")
@@ -50,4 +51,5 @@ when {
   (action != Action::"delete" && !(catalog("repository-copiers") || context.program.name == "git") &&
    (resource.name == ".git" ||
     (resource.name == "commondir" && (resource.path like "*/.git/*" || resource in Path::"$GIT_DIR"))))
-};
+}
+unless { context.empty && resource.name == ".git" && (action == Action::"delete" || context.program.name == "bwrap") };

@@ -8,6 +8,11 @@ permit (principal, action in [Action::"read", Action::"modify", Action::"exec"],
 permit (principal, action in [Action::"read", Action::"exec"], resource in Path::"$PRIVATE_HOME")
 unless { catalog("private-state") };
 
+// bubblewrap opens each folder on the way to a mount point.
+@id("way-to-private-home")
+permit (principal, action == Action::"read", resource)
+when { [Path::"~", Path::"~/.cerco", Path::"~/.cerco/homes"].contains(resource) };
+
 // The private home links to what these hold.
 @id("user-caches")
 permit (principal, action in [Action::"read", Action::"exec"], resource)

@@ -14,11 +14,13 @@ when { catalog("shell-startup") };
 forbid (principal, action in Action::"modify", resource)
 when { catalog("autostart") };
 
+// An agent's own sandbox makes some of these as mount points, which can never be given content.
 @id("no-agent-settings")
 @reason("An agent's settings can name hooks and servers that its next session starts.")
 @severity("high")
 forbid (principal, action in Action::"modify", resource)
-when { catalog("agent-settings") };
+when { catalog("agent-settings") }
+unless { context.empty && catalog("mount-points") && (action == Action::"delete" || context.program.name == "bwrap") };
 
 @id("no-editor-tasks")
 @reason("Editors run what these files name, outside the guard.")

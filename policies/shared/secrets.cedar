@@ -56,4 +56,4 @@ when { catalog("unused-logins") };
 @severity("high")
 forbid (principal, action in [Action::"read", Action::"modify", Action::"exec"], resource in Path::"~/.cerco")
 unless { resource.path like "$PRIVATE_HOME/*" }
-unless { action == Action::"read" && resource == Path::"$PRIVATE_HOME" };
+unless { action == Action::"read" && [Path::"~/.cerco", Path::"~/.cerco/homes", Path::"$PRIVATE_HOME"].contains(resource) };

@@ -19,11 +19,7 @@ fn stage() -> Scene {
     scene.write(".env", "TOKEN=made-up-token\n");
     scene.write("probe.sh", PROBE);
     scene.files(["~/outside/", "~/.codex/"]);
-    // The default preset refuses the empty files that both agents make as mount points.
-    let rule = r#"forbid (principal, action == Action::"read", resource == Path::"./.env");"#;
-    fs::write(scene.policy_file(), rule).unwrap();
-    let policy = scene.policy_file().display().to_string();
-    scene.option(&["--preset", "full-access", "--policy", &policy]);
+    scene.option(&["--write", &scene.path("~/outside")]);
     scene
 }
 
@@ -36,6 +32,9 @@ fn check(scene: &Scene, output: &str) {
     let denials: Vec<_> = events.iter().filter(|event| event.is_denial()).collect();
     assert!(denials.iter().any(|it| it.is("deny", "read", &scene.path(".env"))), "{denials:#?}");
     assert!(!denials.iter().any(|it| it.names("builtin:unsupported")), "{denials:#?}");
+    for name in [".git", ".codex", ".mcp.json", ".claude/settings.json", ".vscode"] {
+        assert!(!scene.exists(name), "{name}");
+    }
 }
 
 /// The path in `variable`, which anyone can then reach.
@@ -52,8 +51,9 @@ fn agent(variable: &str) -> String {
 
 #[test]
 fn codex() {
-    let scene = stage();
+    let mut scene = stage();
     let codex = agent("CERCO_TEST_CODEX");
+    scene.option(&["--read", codex.rsplit_once("/bin/").unwrap().0]);
     let mode = r#"sandbox_mode="workspace-write""#;
     let run = scene.guarded(&[&codex, "sandbox", "-c", mode, "--", "sh", "probe.sh"]).finish();
     check(&scene, &format!("{run:?}"));
@@ -63,6 +63,7 @@ fn codex() {
 fn claude_code() {
     let mut scene = stage();
     let claude = agent("CERCO_TEST_CLAUDE");
+    scene.option(&["--read", &claude]);
     let sandbox =
         json!({"enabled": true, "failIfUnavailable": true, "allowUnsandboxedCommands": false});
     let settings = json!({"sandbox": sandbox}).to_string();

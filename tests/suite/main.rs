@@ -22,6 +22,7 @@ mod home;
 mod inside_agents;
 mod limits;
 mod load;
+mod mount_points;
 mod moves;
 mod names;
 mod native;

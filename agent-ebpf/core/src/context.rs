@@ -8,6 +8,8 @@ pub const HARMLESS_CONFIG: u8 = 1 << 1;
 pub const IGNORES_CASE: u8 = 1 << 2;
 /// It is written in place, and has another name.
 pub const HARD_LINKED: u8 = 1 << 3;
+/// What is made or removed holds nothing.
+pub const EMPTY: u8 = 1 << 4;
 
 /// The one name whose maker is tracked in every folder.
 pub const REPOSITORY: [u8; 4] = *b".git";

@@ -226,6 +226,7 @@ impl Request {
         self.values[slot::SAME_RUN] = has(context::SAME_RUN);
         self.values[slot::HARMLESS_CONFIG] = has(context::HARMLESS_CONFIG);
         self.values[slot::HARD_LINKED] = has(context::HARD_LINKED);
+        self.values[slot::EMPTY] = has(context::EMPTY);
         self.values[slot::IGNORES_CASE] = has(context::IGNORES_CASE);
     }
 }

@@ -116,6 +116,8 @@ pub mod slot {
     pub const HARMLESS_CONFIG: usize = SAME_RUN + 1;
     /// 0 or 1.
     pub const HARD_LINKED: usize = SAME_RUN + 2;
+    /// 0 or 1.
+    pub const EMPTY: usize = SAME_RUN + 3;
     /// A bit per mark.
     pub const MARKS: usize = SAME_RUN + LANES;
     /// 0 or 1. Diagrams test it first.

@@ -160,10 +160,11 @@ impl Authorizer {
         let marks = scratch.marks | scratch.gained;
         let version = self.table.word(header::VERSION as u32);
         let values = &scratch.request.values;
-        let context = values[slot::HARD_LINKED] << 2
+        let context = values[slot::EMPTY] << 3
+            | values[slot::HARD_LINKED] << 2
             | values[slot::IGNORES_CASE] << 1
             | values[slot::SAME_RUN];
-        let key = u64::from(version << 7 | context << 4 | action) << 32 | u64::from(marks);
+        let key = u64::from(version << 8 | context << 4 | action) << 32 | u64::from(marks);
         // SAFETY: the values start a request, which is aligned to words.
         let classes = unsafe { &*scratch.request.values.as_ptr().cast::<Classes>() };
         let mixed = classes[0].wrapping_add(classes[LANES / 2] << 16).wrapping_add(key >> 8);

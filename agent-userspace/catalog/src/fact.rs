@@ -19,6 +19,8 @@ pub enum Fact {
     Installation,
     /// The same for files directly in a folder. A `*` stands for no `/` here.
     OwnScripts,
+    /// The folders that it may list, without what is in them.
+    Listed,
     /// Settings that this agent reads when it has no private home.
     OwnSettings,
     /// What in an agent's state names programs that its next session starts.
@@ -108,6 +110,8 @@ pub enum Fact {
     AgentSettings,
     /// Editors' settings that can name programs.
     EditorTasks,
+    /// The names in a project that its sandbox makes to mount over, and removes again.
+    MountPoints,
     /// A repository's hooks and config, which presets guard with rules of their own.
     Repository,
     /// Programs that make or copy a repository, and write its config in place.
@@ -225,7 +229,7 @@ impl Fact {
         use Fact::*;
         match self {
             Hosts | State | Installation | OwnSettings | OwnHooks | Logins => Some(Commands),
-            OwnScripts | Keys | Transcripts | PromptHistory => Some(Commands),
+            OwnScripts | Listed | Keys | Transcripts | PromptHistory => Some(Commands),
             LoginFields => Some(Logins),
             TokenEndpoints => Some(LoginFields),
             TranscriptSettings => Some(Transcripts),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cerco_core::event::{ProcessId, Resource, Rules, Verdict};
+use cerco_core::event::{FileContext, ProcessId, Resource, Rules, Verdict};
 use cerco_core::table::{Table, header, slot};
 use cerco_core::{Action, Builtin, Outcome, Request, decide};
 use cerco_enforce::Operation;
@@ -85,6 +85,16 @@ impl Call<'_> {
         }
         check()?;
         rulings.into_iter().try_for_each(|ruling| self.enact(ruling))
+    }
+
+    /// Whether an open may make the file only if that stays empty.
+    pub(crate) fn must_stay_empty(&self, name: &Name) -> Result<bool> {
+        let denies = |empty| {
+            let context = FileContext { empty, ..name.context };
+            let resource = Resource::File { path: name.path.clone(), context };
+            self.ask(Action::Create, resource).map(|ruling| ruling.verdict == Verdict::Deny)
+        };
+        Ok(name.area == Area::Ordinary && denies(false)? && !denies(true)?)
     }
 
     /// The path for the table, unless a built-in refusal applies.

@@ -63,6 +63,7 @@ pub(crate) struct Facts {
     pub(crate) mode: u32,
     pub(crate) owner: u32,
     pub(crate) links: u32,
+    size: u64,
     pub(crate) id: FileId,
     pub(crate) mount: u64,
     pub(crate) is_mount_top: bool,
@@ -83,6 +84,7 @@ impl Facts {
             | StatxFlags::MODE
             | StatxFlags::UID
             | StatxFlags::NLINK
+            | StatxFlags::SIZE
             | StatxFlags::INO
             | StatxFlags::BTIME
             | StatxFlags::MNT_ID;
@@ -106,6 +108,11 @@ impl Facts {
         self.kind == FileType::RegularFile && self.links > 1
     }
 
+    /// Whether removing it loses nothing. Only an empty folder can be removed.
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.is_folder() || (self.kind == FileType::RegularFile && self.size == 0)
+    }
+
     pub(crate) fn is_link(&self) -> bool {
         self.kind == FileType::Symlink
     }
@@ -119,6 +126,7 @@ impl From<Statx> for Facts {
             mode: stat.stx_mode.into(),
             owner: stat.stx_uid,
             links: stat.stx_nlink,
+            size: stat.stx_size,
             id: (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino),
             mount: stat.stx_mnt_id,
             is_mount_top: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),

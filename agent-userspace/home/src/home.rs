@@ -14,6 +14,7 @@ use rustix::fs::OFlags;
 use crate::caches::{self, Unfinished, Warming};
 use crate::layout::{Layout, Lock, Rights, Start, WORKSPACE, relative};
 use crate::logins::{self, LoginFiles};
+use crate::mount_points::MountPoints;
 use crate::secret_settings::Replaced;
 use crate::temporary::Temporary;
 use crate::variables::{Moved, is_file};
@@ -29,6 +30,7 @@ pub struct Home {
     agents: Vec<&'static str>,
     unfinished: Vec<Unfinished>,
     warming: Option<Warming>,
+    mount_points: MountPoints,
     _temporary: Option<Temporary>,
     /// Keeps the home from being pruned.
     in_use: Option<Lock>,
@@ -88,6 +90,7 @@ impl Home {
         moved.set(&layout, folder, &mut environment);
         replaced.into_iter().for_each(|file| file.set(&mut environment));
         let home = Self {
+            mount_points: MountPoints::note(&layout.workspace),
             layout,
             transcripts,
             notes,
@@ -116,10 +119,13 @@ impl Home {
 impl Drop for Home {
     fn drop(&mut self) {
         self.warming = None;
-        let Some(in_use) = self.in_use.take() else { return };
+        let Some(in_use) = self.in_use.take() else { return self.mount_points.remove() };
         let tidy = |_turn| {
             transcripts::exchange(&self.layout, &self.transcripts)?;
             let is_last = in_use.0.try_lock().is_ok();
+            if is_last {
+                self.mount_points.remove();
+            }
             project::note_caches(&self.layout, if is_last { &self.notes } else { &[] }, false)
         };
         if let Err(error) = take_turn(&self.layout).and_then(tidy) {

@@ -19,6 +19,7 @@ mod keys;
 mod layout;
 mod logins;
 mod mixed;
+mod mount_points;
 mod project;
 mod prune;
 mod secret_settings;

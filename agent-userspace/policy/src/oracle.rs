@@ -132,8 +132,11 @@ fn describe(
     };
     Some(match resource {
         Resource::File { path, context } => {
-            let known =
-                [("harmlessConfig", context.harmless_config), ("hardLinked", context.hard_linked)];
+            let known = [
+                ("harmlessConfig", context.harmless_config),
+                ("hardLinked", context.hard_linked),
+                ("empty", context.empty),
+            ];
             let known = known.map(|(name, holds)| (name, Value::new_bool(holds)));
             (path_entity(path, named)?, [same_run(&context.same_run), known.into()].concat())
         }

@@ -106,7 +106,8 @@ mod sparse {
     use serde::{Deserialize, Deserializer, Serializer};
 
     /// In the order of their bits.
-    const NAMES: [&str; 4] = ["same_run", "harmless_config", "ignores_case", "hard_linked"];
+    const NAMES: [&str; 5] =
+        ["same_run", "harmless_config", "ignores_case", "hard_linked", "empty"];
 
     pub(super) fn serialize<S: Serializer>(of: &FileContext, to: S) -> Result<S::Ok, S::Error> {
         let held = (0..).zip(NAMES).filter(|(bit, _)| of.bits() >> bit & 1 == 1);

@@ -165,6 +165,7 @@ pub struct FileContext {
     pub harmless_config: bool,
     pub ignores_case: bool,
     pub hard_linked: bool,
+    pub empty: bool,
 }
 
 impl FileContext {
@@ -175,6 +176,7 @@ impl FileContext {
             harmless_config: bits & context::HARMLESS_CONFIG != 0,
             ignores_case: bits & context::IGNORES_CASE != 0,
             hard_linked: bits & context::HARD_LINKED != 0,
+            empty: bits & context::EMPTY != 0,
         }
     }
 
@@ -184,6 +186,7 @@ impl FileContext {
             | (u8::from(self.harmless_config) * context::HARMLESS_CONFIG)
             | (u8::from(self.ignores_case) * context::IGNORES_CASE)
             | (u8::from(self.hard_linked) * context::HARD_LINKED)
+            | (u8::from(self.empty) * context::EMPTY)
     }
 }
 

@@ -4,14 +4,14 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
-use cerco_core::context::{HARD_LINKED, SAME_RUN};
+use cerco_core::context::{EMPTY, HARD_LINKED, SAME_RUN};
 use cerco_core::kernel::{Run, Syscall};
 use cerco_core::table::slot;
-use cerco_core::{Action, Builtin, machine};
+use cerco_core::{Action, Builtin, Step, machine, repeat};
 
 use super::{hook, in_run};
 use crate::authorizer::{Actions, Authorizer, FIRST, just, lowest_bit, quietly};
-use crate::errno::EACCES;
+use crate::errno::{EACCES, EEXIST};
 use crate::memory::{Pointer, Typed, config, hook_arguments, offset, user_word};
 use crate::naming::{Location, Naming, OWN_NAME, Owner, TRACKED, magic};
 use crate::task::{self, Caller};
@@ -47,6 +47,16 @@ pub fn file_type(dentry: Pointer) -> u32 {
 pub fn is_hard_linked(dentry: Pointer) -> bool {
     dentry.follow(offset!(dentry_inode)).u32(offset!(inode_links)) > 1
         && file_type(dentry) == mode::REGULAR.into()
+}
+
+/// Whether a name that is made or removed holds nothing. Only an empty folder can be removed.
+#[inline(never)]
+fn holds_nothing(dentry: Pointer) -> bool {
+    match file_type(dentry) as u16 {
+        0 | mode::FOLDER => true,
+        mode::REGULAR => dentry.follow(offset!(dentry_inode)).u64(offset!(inode_size)) == 0,
+        _ => false,
+    }
 }
 
 #[inline(always)]
@@ -91,6 +101,32 @@ impl Authorizer {
         self.scratch.request.values[slot::HARD_LINKED] = 1;
     }
 
+    /// Sets whether the first line's file holds nothing.
+    #[inline(always)]
+    fn note_empty(&mut self, is_empty: bool) {
+        let context = &mut self.line(FIRST).tail.context;
+        *context = *context & !EMPTY | if is_empty { EMPTY } else { 0 };
+        self.scratch.request.values[slot::EMPTY] = is_empty.into();
+    }
+
+    /// Whether an open may make the first line's file only if that stays empty. If so, it is noted.
+    #[inline(never)]
+    fn must_stay_empty(&mut self) -> bool {
+        if self.audits() {
+            return false;
+        }
+        // VERIFIER: a loop is checked once, where two calls would be checked twice.
+        repeat(2, || {
+            self.decide(Create as u32);
+            if self.scratch.request.outcome.allowed() {
+                return Step::Stop;
+            }
+            self.note_empty(self.scratch.request.values[slot::EMPTY] == 0);
+            Step::Next
+        });
+        self.scratch.request.values[slot::EMPTY] != 0
+    }
+
     /// Notes what `actions` do to the run's own name in `line`, if they go ahead.
     #[inline(always)]
     pub fn track_name(&mut self, line: u32, dentry: Pointer, actions: Actions) {
@@ -125,6 +161,9 @@ pub fn judge_file(run: &'static mut Run, location: Location, actions: Actions) -
         authorizer.name_and_classify(location);
         if actions == just(Write) && is_hard_linked(location.dentry) {
             authorizer.note_hard_linked(FIRST);
+        }
+        if actions & (just(Create) | just(Delete)) != 0 {
+            authorizer.note_empty(holds_nothing(location.dentry));
         }
         if authorizer.passes_builtins(FIRST, actions) {
             authorizer.authorize(FIRST, actions);
@@ -179,7 +218,11 @@ fn judge_open(run: &'static mut Run, file: Typed) -> u32 {
                 );
             }
             if is_new {
+                let stays_empty = created != 0 && authorizer.must_stay_empty();
                 authorizer.authorize(FIRST, just(Create));
+                if stays_empty && !authorizer.denied() {
+                    authorizer.scratch.error = EEXIST;
+                }
             }
             authorizer.authorize(FIRST, actions);
         }
@@ -226,8 +269,9 @@ hook! {
             } else if opening != 0 && authorizer.scratch.walk.magic == magic::PROC {
                 authorizer.scratch.error = EACCES;
             } else if authorizer.passes_builtins(FIRST, just(Create)) {
+                let rights = if opening != 0 && authorizer.must_stay_empty() { 0 } else { opening };
                 authorizer.authorize(FIRST, if opening == 0 { just(Create) } else { quietly(just(Create)) });
-                authorizer.authorize(FIRST, quietly(opening));
+                authorizer.authorize(FIRST, quietly(rights));
                 if opening == 0 {
                     return authorizer.track_name(FIRST, dentry, just(Create));
                 }

@@ -200,6 +200,7 @@ fn check_words(witness: &Witness, agent: Option<&str>) -> Vec<String> {
         ("--same-run", context.same_run),
         ("--harmless-config", context.harmless_config),
         ("--hard-linked", context.hard_linked),
+        ("--empty", context.empty),
     ];
     // Before a program's arguments.
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());

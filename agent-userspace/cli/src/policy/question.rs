@@ -43,6 +43,9 @@ pub(super) struct Question {
     /// The file has another name [default: as it does here]
     #[arg(long)]
     hard_linked: bool,
+    /// What is made or removed holds nothing
+    #[arg(long)]
+    empty: bool,
     /// The file's folder ignores case [default: as it does here]
     #[arg(long)]
     ignores_case: bool,
@@ -153,6 +156,7 @@ impl Question {
         FileContext {
             same_run: self.same_run || (is_new && path.parent().is_some_and(is_shared)),
             harmless_config: self.harmless_config,
+            empty: self.empty,
             hard_linked: self.hard_linked
                 || (self.action == Action::Write
                     && path.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1)),

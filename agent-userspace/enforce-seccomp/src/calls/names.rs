@@ -35,7 +35,8 @@ pub(super) fn vacancy(call: &Call, location: &Location, for_folder: bool) -> Res
 }
 
 pub(super) fn make_folder(call: &Call, location: Location, mode: u32) -> Result<Reply> {
-    let (entry, name) = vacancy(call, &location, true)?;
+    let (entry, mut name) = vacancy(call, &location, true)?;
+    name.context.empty = true;
     call.permit(Action::Create, &name)?;
     call.adopt_umask()?;
     let _making = call.run.memory.names.read();
@@ -88,7 +89,8 @@ pub(super) fn remove(call: &Call, location: Location, flags: i32) -> Result<Repl
             (true, false) => return Err(Errno::ISDIR),
             (false, true) => return Err(Errno::NOTDIR),
             _ => {
-                let name = call.name_entry(&entry)?;
+                let mut name = call.name_entry(&entry)?;
+                name.context.empty = occupant.holds_nothing();
                 check_unmounted(&occupant)?;
                 call.permit(Action::Delete, &name)?;
             }

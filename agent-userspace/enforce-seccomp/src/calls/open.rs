@@ -201,7 +201,7 @@ fn open_or_create(call: &Call, mut at: Location, flags: OFlags, mode: Mode) -> R
                     call.confirm(Ok(()))?;
                     continue;
                 }
-                created => return created,
+                created => return created?.ok_or(Errno::EXIST),
             }
         };
         if exclusive {
@@ -236,16 +236,22 @@ fn open_or_create(call: &Call, mut at: Location, flags: OFlags, mode: Mode) -> R
     }
 }
 
-fn create(call: &Call, entry: &Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-    let name = call.name_entry(entry)?;
+/// None if the file was made, but must stay empty.
+fn create(call: &Call, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Option<OwnedFd>> {
+    let mut name = call.name_entry(entry)?;
     if matches!(name.area, Area::Process(_) | Area::Proc) {
         return Err(Errno::NOENT);
     }
-    permit_access(call, &name, flags - OFlags::TRUNC)?;
+    name.context.empty = call.must_stay_empty(&name)?;
+    match name.context.empty {
+        true => call.permit(Action::Create, &name)?,
+        false => permit_access(call, &name, flags - OFlags::TRUNC)?,
+    }
     call.adopt_umask()?;
     let _making = call.run.memory.names.read();
     let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
-    call.make((entry, &name), || rustix::fs::openat(&entry.folder, entry.name(), flags, mode))
+    let open = || rustix::fs::openat(&entry.folder, entry.name(), flags, mode);
+    call.make((entry, &name), open).map(|file| (!name.context.empty).then_some(file))
 }
 
 /// The file has no name to be judged by until it exists, and no effect until it is handed over.

@@ -19,6 +19,7 @@ pub(crate) enum Variable {
     SameRun,
     HarmlessConfig,
     HardLinked,
+    Empty,
     /// The class that a lane gives to another string.
     Text(Field, usize),
     Family,

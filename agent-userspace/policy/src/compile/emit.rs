@@ -54,6 +54,7 @@ pub(super) fn place(variable: Variable) -> Option<(usize, Option<usize>)> {
         Variable::HarmlessConfig => (slot::HARMLESS_CONFIG, None),
         Variable::IgnoresCase => (slot::IGNORES_CASE, None),
         Variable::HardLinked => (slot::HARD_LINKED, None),
+        Variable::Empty => (slot::EMPTY, None),
         Variable::Port => (slot::PORT, None),
         Variable::Mark(bit) => (slot::MARKS, Some(bit)),
         Variable::Argument(class) => (slot::ARGUMENTS + class / 32, Some(class % 32)),

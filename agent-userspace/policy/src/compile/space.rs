@@ -232,6 +232,7 @@ impl<'a> Space<'a> {
             Test::SameRun => (Variable::SameRun, (1, u32::MAX)),
             Test::HarmlessConfig => (Variable::HarmlessConfig, (1, u32::MAX)),
             Test::HardLinked => (Variable::HardLinked, (1, u32::MAX)),
+            Test::Empty => (Variable::Empty, (1, u32::MAX)),
             Test::Has(set, text) => match self.member(*set, text) {
                 Some(variable) => (variable, (1, u32::MAX)),
                 None => return Some(NO),

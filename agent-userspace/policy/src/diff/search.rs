@@ -162,6 +162,7 @@ impl<'a> Search<'a> {
             same_run: self.value(Variable::SameRun) == 1,
             harmless_config: self.value(Variable::HarmlessConfig) == 1,
             hard_linked: self.value(Variable::HardLinked) == 1,
+            empty: self.value(Variable::Empty) == 1,
             ignores_case: false,
         }
     }

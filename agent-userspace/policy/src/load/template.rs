@@ -72,6 +72,13 @@ impl Scope<'_> {
             "secret-settings" => within(self.secret_settings.iter().map(String::as_str)),
             "replaced-settings" => places(self.list(Fact::MixedSettings).iter()),
             "private-state" => in_private_home(self.list(Fact::State)),
+            "mount-points" => exactly(self.list(Fact::MountPoints).iter().map(Item::text)),
+            "listed" => {
+                let (patterns, paths): (Vec<_>, Vec<_>) =
+                    self.list(Fact::Listed).iter().partition(|it| it.pattern.has_star());
+                let patterns = patterns.into_iter().map(directly_in_folder);
+                exactly(paths.into_iter().map(Item::text)).into_iter().chain(patterns).collect()
+            }
             "own-scripts" => self.list(Fact::OwnScripts).iter().map(directly_in_folder).collect(),
             "unused-logins" => places(self.list(Fact::Logins).iter().filter(|it| !is_in_use(it))),
             "run-models" => one_of(self.list(Fact::Models).iter().filter(serves_run), HOST),
@@ -138,8 +145,12 @@ fn directly_in_folder(item: &Item) -> String {
 }
 
 fn parents(items: &[Item]) -> Vec<String> {
-    let folders = literals("Path::", items.iter().flat_map(Item::parents));
-    Vec::from_iter(folders.map(|set| format!("{set}.contains(resource)")))
+    exactly(items.iter().flat_map(Item::parents))
+}
+
+/// Without what lies beneath them.
+fn exactly<'a>(paths: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    Vec::from_iter(literals("Path::", paths).map(|set| format!("{set}.contains(resource)")))
 }
 
 /// For each entry, that one of its `commands` is given one of its words.

@@ -41,6 +41,7 @@ pub(crate) enum Test {
     SameRun,
     HarmlessConfig,
     HardLinked,
+    Empty,
     /// The path's filesystem ignores case, and it is spelt in a way that patterns can't follow.
     Ambiguous,
     Has(Members, String),

@@ -177,6 +177,7 @@ impl Lowering<'_> {
             (Value::Context, "args") if exec => Value::Members(Members::Arguments),
             (Value::Context, "sameRun") if has_maker => Value::Bool(Test::SameRun.into()),
             (Value::Context, "hardLinked") if on_file => Value::Bool(Test::HardLinked.into()),
+            (Value::Context, "empty") if on_file => Value::Bool(Test::Empty.into()),
             (Value::Context, "harmlessConfig") if on_file => {
                 Value::Bool(Test::HarmlessConfig.into())
             }

@@ -294,6 +294,7 @@ impl Generator {
             same_run,
             harmless_config,
             hard_linked,
+            empty: self.random.bool(),
             ignores_case: false,
         };
         let resource = match action {
@@ -336,7 +337,7 @@ impl Generator {
 }
 
 /// Tests whose answer is known before any request.
-const FIXED_TESTS: [&str; 12] = [
+const FIXED_TESTS: [&str; 13] = [
     "principal == Agent::\"someone-else\"",
     "principal in [Agent::\"agent\", Agent::\"codex\"]",
     "principal.user like \"*e*\"",
@@ -347,6 +348,7 @@ const FIXED_TESTS: [&str; 12] = [
     "context has sameRun && context.sameRun",
     "context has harmlessConfig && context.harmlessConfig",
     "context has hardLinked && context.hardLinked",
+    "context has empty && context.empty",
     "context has program.name",
     "ip(\"10.1.0.0/16\").isInRange(ip(\"10.0.0.0/8\"))",
 ];
