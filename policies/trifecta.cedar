@@ -11,8 +11,8 @@ when {
   resource.path like "./private/*" || resource.path like "./secrets/*" ||
   resource.path like "./customers/*" || resource.path like "./data/*" ||
   resource in [Path::"~/Documents", Path::"~/Mail"] ||
-  catalog("ssh-keys", "cloud-credentials", "keyrings", "browser-profiles") ||
-  (catalog("dotenv") && !catalog("harmless"))
+  catalog("cloud-credentials", "keyrings", "browser-profiles") ||
+  (catalog("dotenv", "ssh-keys") && !catalog("harmless"))
 };
 
 @id("untrusted-content")

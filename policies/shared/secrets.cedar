@@ -9,10 +9,15 @@ unless { [".env.example", ".env.sample", ".env.template", ".env.dist"].contains(
 unless { catalog("private-state") };
 
 @id("no-ssh-keys")
-@reason("SSH keys and settings are out of the agent's reach.")
+@reason("SSH keys and settings are out of the agent's reach. --ssh HOST logs in without them.")
 @severity("critical")
 forbid (principal, action in [Action::"read", Action::"modify"], resource)
-when { catalog("ssh-keys") };
+when { catalog("ssh-keys") }
+unless { action == Action::"read" && (resource.name like "*.pub" || ["known_hosts", "known_hosts2", "allowed_signers"].contains(resource.name)) };
+
+@id("ssh-public-files")
+permit (principal, action == Action::"read", resource in Path::"~/.ssh")
+when { resource.name like "*.pub" || ["known_hosts", "known_hosts2", "allowed_signers"].contains(resource.name) };
 
 @id("no-cloud-credentials")
 @reason("Credentials for clouds and clusters are out of the agent's reach.")

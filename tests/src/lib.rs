@@ -4,6 +4,7 @@
 mod actor;
 mod compare;
 mod event;
+mod forge;
 mod internet;
 mod machine;
 mod process;
@@ -15,6 +16,7 @@ mod terminal;
 pub use actor::Actor;
 pub use compare::{compare, compare_as};
 pub use event::Event;
+pub use forge::Forge;
 pub use internet::Internet;
 pub use machine::{Backend, Preemption, SecondCpu, User, kernel_is_from, leftovers};
 pub use process::{Finish, Finished, Process, Running, eventually};

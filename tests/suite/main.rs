@@ -38,6 +38,7 @@ mod setup;
 mod shared;
 mod skips;
 mod spelling;
+mod ssh;
 mod system_calls;
 mod unix_sockets;
 

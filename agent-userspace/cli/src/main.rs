@@ -95,6 +95,7 @@ fn as_part_of_a_run() -> Option<Result<ExitCode>> {
         _ if cerco_helper::is_set_user_id() => Some(cerco_helper::main(&[])),
         Some(role::HELPER) => Some(cerco_helper::main(arguments)),
         Some(role::NETWORK) => Some(cerco_supervisor::network::main(arguments)),
+        Some(role::SSH) => Some(cerco_supervisor::ssh_agent::main()),
         Some(role::RECORDER) => Some(cerco_recorder::main()),
         _ => None,
     }

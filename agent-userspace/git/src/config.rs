@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 /// One setting.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Entry {
     /// `section.key` or `section.subsection.key`, in lower case but for a subsection in quotes.
     pub(crate) name: Vec<u8>,

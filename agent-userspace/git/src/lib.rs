@@ -6,9 +6,13 @@ mod config;
 mod files;
 mod harmless;
 mod leftovers;
+mod repository;
 mod survey;
+mod user;
 
 pub use files::MOST_BYTES;
 pub use harmless::{is_config, is_harmless_change};
 pub use leftovers::{Leftovers, SetAside};
-pub use survey::{HOOKS, Survey, includes};
+pub use repository::Repository;
+pub use survey::{HOOKS, Survey};
+pub use user::{Variables, includes, speaks_of_signing, variables};

@@ -1,14 +1,12 @@
 //! Finds the repositories in a workspace, and the hooks and configs that their settings point to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cerco_catalog::{Catalog, Fact};
 
-use crate::config::parse;
 use crate::files::{list, name, read, target};
+use crate::user::{self, Settings, Variables};
 
 /// The names of the hooks that git runs.
 #[rustfmt::skip]
@@ -20,9 +18,6 @@ pub const HOOKS: [&str; 28] = [
     "pre-receive", "prepare-commit-msg", "proc-receive", "push-to-checkout", "reference-transaction",
     "sendemail-validate", "update",
 ];
-
-/// Git gives up at the same depth.
-const MOST_INCLUDES: usize = 10;
 
 /// What a path alone doesn't show to be git's. None of it need exist yet.
 #[derive(Clone, Default)]
@@ -40,28 +35,14 @@ struct Repository {
     tree: PathBuf,
 }
 
-/// The places that some configs name, as they are written.
-#[derive(Clone, Default)]
-struct Named {
-    hooks: Vec<PathBuf>,
-    programs: Vec<PathBuf>,
-    includes: Vec<PathBuf>,
-}
-
 impl Survey {
     /// Looks above, in and beneath each of `roots`, but not among installed packages and build output.
-    pub fn take(roots: &[PathBuf], home: &Path) -> Self {
+    pub fn take(roots: &[PathBuf], home: &Path, variables: &Variables) -> Self {
         let mut survey = Self::default();
-        let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        let settings = variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
-        let usual = ["/etc/gitconfig".into(), home.join(".gitconfig"), settings.join("git/config")];
-        let mut shared = Named::default();
-        for file in usual.into_iter().chain(variable("GIT_CONFIG_GLOBAL")) {
-            shared.add(&file, home, 0);
-        }
+        let shared = Settings::of(&user::configs(home, variables), home);
         // A repository that the run makes at the top gets the user's settings too.
         for root in roots {
-            survey.add_named(&shared, root);
+            survey.add_named(&shared, root, home);
         }
         for repository in survey.find(roots) {
             survey.add_repository(&repository, shared.clone(), home);
@@ -100,7 +81,7 @@ impl Survey {
         found
     }
 
-    fn add_repository(&mut self, repository: &Repository, mut named: Named, home: &Path) {
+    fn add_repository(&mut self, repository: &Repository, mut named: Settings, home: &Path) {
         let Repository { folder, tree } = repository;
         let common = target(&folder.join("commondir"), "").unwrap_or_else(|| folder.clone());
         let is_evident = common.iter().any(|part| part == ".git");
@@ -110,46 +91,22 @@ impl Survey {
         }
         let hooks = common.join("hooks");
         self.hooks.extend((!is_evident || hooks.is_symlink()).then_some(hooks));
-        self.add_named(&named, tree);
+        self.add_named(&named, tree, home);
     }
 
-    fn add_named(&mut self, named: &Named, tree: &Path) {
+    fn add_named(&mut self, named: &Settings, tree: &Path, home: &Path) {
         self.configs.extend(named.includes.iter().cloned());
-        self.hooks.extend(named.programs.iter().map(|program| tree.join(program)));
-        for folder in named.hooks.iter().map(|folder| tree.join(folder)) {
-            if folder.canonicalize().is_ok_and(|real| tree.starts_with(real)) {
-                self.hooks.extend(HOOKS.map(|hook| folder.join(hook)));
-            } else {
-                self.hooks.insert(folder);
-            }
-        }
-    }
-}
-
-/// The files that the config `file` includes, directly or not.
-pub fn includes(file: &Path, home: &Path) -> Vec<PathBuf> {
-    let mut named = Named::default();
-    named.add(file, home, 0);
-    named.includes
-}
-
-impl Named {
-    /// Follows every include, whatever its condition: a run can change the branch or the remote.
-    fn add(&mut self, file: &Path, home: &Path, depth: usize) {
-        for entry in parse(&read(file).unwrap_or_default()).0 {
-            let written = Path::new(OsStr::from_bytes(&entry.value));
-            let place = written.strip_prefix("~").map_or(written.into(), |rest| home.join(rest));
-            match &*entry.kind() {
-                _ if entry.value.is_empty() => {}
-                "core.hookspath" | "init.templatedir" => self.hooks.push(place),
-                "core.fsmonitor" if entry.value.contains(&b'/') => self.programs.push(place),
-                "include.path" | "includeif.*.path" if depth < MOST_INCLUDES => {
-                    let included = file.with_file_name("").join(place);
-                    if !self.includes.contains(&included) {
-                        self.includes.push(included.clone());
-                        self.add(&included, home, depth + 1);
+        for (entry, _) in named.entries.iter().filter(|(entry, _)| !entry.value.is_empty()) {
+            let place = || tree.join(user::place(entry, home));
+            match &entry.name[..] {
+                b"core.hookspath" | b"init.templatedir" => {
+                    if place().canonicalize().is_ok_and(|real| tree.starts_with(real)) {
+                        self.hooks.extend(HOOKS.map(|hook| place().join(hook)));
+                    } else {
+                        self.hooks.insert(place());
                     }
                 }
+                b"core.fsmonitor" if entry.value.contains(&b'/') => _ = self.hooks.insert(place()),
                 _ => {}
             }
         }

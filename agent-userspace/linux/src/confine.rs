@@ -48,6 +48,13 @@ pub fn to_network() -> Result<()> {
     allow_only(rules)
 }
 
+/// For the run's SSH agent: Unix sockets, to reach the user's. No file, and no network.
+pub fn to_unix_sockets() -> Result<()> {
+    let mut rules = basic(&[SYS_connect])?;
+    rules.insert(SYS_socket, any_of(0, !0, &[AF_UNIX])?);
+    allow_only(rules)
+}
+
 /// For the recorder: the files that it has open. No other file, and no network.
 pub fn to_open_files() -> Result<()> {
     allow_only(basic(&[
@@ -149,6 +156,7 @@ mod tests {
         // Files, programs, Internet sockets, Unix sockets, signals and threads.
         assert_eq!(possible_after(|| Ok(())), [true; 6]);
         assert_eq!(possible_after(to_network), [false, false, true, false, false, true]);
+        assert_eq!(possible_after(to_unix_sockets), [false, false, false, true, false, true]);
         assert_eq!(possible_after(to_open_files), [false, false, false, false, false, true]);
         assert_eq!(
             possible_after(without_programs_or_sockets),

@@ -20,6 +20,8 @@ pub const HELPER: &str = "helper";
 pub const NETWORK: &str = "network";
 /// The first argument of the process that writes the trace.
 pub const RECORDER: &str = "recorder";
+/// The first argument of the process that is a run's SSH agent.
+pub const SSH: &str = "ssh-agent";
 
 /// Starts `cerco ROLE ARGUMENTS` outside the job, with a channel as its stdin.
 pub fn start(role: &str, arguments: &[String], stderr: Stdio) -> io::Result<(Child, Channel)> {

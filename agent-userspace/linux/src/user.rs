@@ -4,13 +4,18 @@ use std::ffi::{CStr, OsStr, OsString};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Gid, Pid, PidfdFlags, PidfdGetfdFlags, Signal, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::procfs;
+
+/// The user's own `PATH` can name folders that a run writes, such as `node_modules/.bin`.
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
 
 /// Whether this process acts as root.
 pub fn is_root() -> bool {
@@ -119,6 +124,25 @@ impl User {
             .iter()
             .find(|(variable, _)| variable == name)
             .map(|(_, value)| value.as_os_str())
+    }
+
+    /// Where the system has the program `name`.
+    pub fn system_program(name: &str) -> Option<PathBuf> {
+        SYSTEM_PATH.split(':').map(|folder| Path::new(folder).join(name)).find(|it| it.is_file())
+    }
+
+    /// A program of the system, to run outside the guard with this user's variables and no input.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.env_clear().envs(self.environment.iter().cloned()).env("PATH", SYSTEM_PATH);
+        command.current_dir("/").stdin(Stdio::null());
+        let unblock = || {
+            crate::signals::restore_for_command();
+            Ok(())
+        };
+        // SAFETY: it only makes system calls.
+        unsafe { command.pre_exec(unblock) };
+        command
     }
 
     /// Where runs with no root keep their key, their trace and their sockets.

@@ -36,6 +36,10 @@ impl Attachment {
         mut request: Request,
         workload: Workload,
     ) -> Result<Self> {
+        anyhow::ensure!(
+            request.selection.ssh.is_empty(),
+            "--ssh needs `cerco run`, since no variable can lead a running process to an agent"
+        );
         let signals = Signals::catch()?;
         front.relay_to_self()?;
         request.setting.in_container = workload.is_container();

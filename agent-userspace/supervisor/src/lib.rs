@@ -19,6 +19,8 @@ mod request;
 mod rootless;
 mod run;
 mod shared;
+mod ssh;
+pub mod ssh_agent;
 mod supervisor;
 mod way_out;
 mod workload;

@@ -20,6 +20,7 @@ use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
 use crate::request::Request;
 use crate::shared::hand_in_streams;
+use crate::ssh::{Plan, Ssh};
 use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
 
 /// Names the socket at which a run hears of its own denials.
@@ -50,6 +51,7 @@ pub struct Run {
     child: Child,
     supervisor: Supervisor,
     home: Home,
+    _ssh: Option<Ssh>,
     notice: Option<String>,
     name: OsString,
     timeout: Option<Duration>,
@@ -68,11 +70,14 @@ impl Run {
         request.setting.git_config_unread = !WithConfigReader::is_possible();
         let caller = &connection.user.environment;
         request.setting.temporary = Some(cerco_home::temporary_folder(caller, connection.id()));
+        request.setting.git_variables = cerco_git::variables(caller);
+        let ssh = Plan::make(&connection.user, &mut request)?;
         let (policy, folder) =
             (load_policy(&connection, &mut request)?, connection.helper.folder());
         let start = Start { words: &words, caller, pass: &pass, clear_environment };
         let (mut home, mut environment) =
             Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
+        let ssh = ssh.carry_out(&connection.user, &policy, &mut environment)?;
         let words = Vec::from_iter(words.iter().map(|word| request.secrets.conceal(word)));
         if Network::inspects(&policy, &request.secrets)
             || Network::proxies_need_roots(&request.options.proxies, &connection.user.environment)
@@ -100,11 +105,12 @@ impl Run {
         if request.secrets.has_logins() {
             enforcement.serve_logins(home.login_files())?;
         }
+        ssh.iter().try_for_each(|ssh| ssh.agent.serve(&enforcement))?;
         home.warm_caches();
         child.join_job(front)?;
         let name = words.first().cloned().unwrap_or_default();
         let supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
-        Ok(Self { child, supervisor, home, notice: environment.notice(), name, timeout })
+        Ok(Self { child, supervisor, home, _ssh: ssh, notice: environment.notice(), name, timeout })
     }
 
     /// One line that names the variables that were withheld, if any were.

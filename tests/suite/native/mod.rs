@@ -13,3 +13,4 @@ mod private_home;
 mod record;
 mod review;
 mod smoke;
+mod ssh;

@@ -63,7 +63,7 @@ impl Job<'_> {
             "RUSTC_BOOTSTRAP=1".to_owned(),
         ];
         command.extend(self.all.then(|| "CERCO_TEST_ALL=1".to_owned()));
-        let mut programs = built.programs.clone();
+        let mut programs = [&built.programs[..], &tools::git_programs()?].concat();
         match self.tests {
             Tests::Heavy => {
                 command

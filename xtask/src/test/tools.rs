@@ -23,6 +23,7 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
     "iproute2",
     "libc6-dev",
     "nodejs",
+    "openssh-client",
     "procps",
     "python3",
     "strace",
@@ -62,6 +63,14 @@ pub(super) fn agents() -> Result<[String; 2]> {
 pub(super) fn native_programs() -> Result<[String; 2]> {
     Ok([claude_code()?, python()?.with_file_name("uv")]
         .map(|program| program.display().to_string()))
+}
+
+/// `sshd` and `git-lfs`. Installing them would start a server here, and change git's settings.
+pub(super) fn git_programs() -> Result<[String; 2]> {
+    host::install(&["libwrap0"])?;
+    let files = host::unpacked("sshd+git-lfs", &["openssh-server", "git-lfs"])?;
+    Ok(["usr/sbin/sshd", "usr/bin/git-lfs"]
+        .map(|program| files.join(program).display().to_string()))
 }
 
 /// The files of Podman and Docker. Installing them would replace or disturb this machine's own.

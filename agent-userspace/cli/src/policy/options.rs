@@ -24,6 +24,9 @@ pub(crate) struct PolicyArgs {
     /// Allow connections to a name, *.domain, address or range
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub(super) allow_hosts: Vec<String>,
+    /// Allow SSH to a host or alias, with an agent that logs in to it alone
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", value_delimiter = ',')]
+    pub(super) ssh: Vec<String>,
     /// Let the run read and run a file or folder
     #[arg(long = "read", value_name = "PATH")]
     pub(super) reads: Vec<PathBuf>,
@@ -88,7 +91,7 @@ impl PolicyArgs {
             .with_context(|| format!("can't use {} as the workspace", named.display()))?;
         ensure!(workspace.is_dir(), "the workspace {} is not a folder", workspace.display());
         let agent = self.agent().or(caller.command.as_deref().map(agent_for_command));
-        let setting = Setting {
+        let mut setting = Setting {
             protected: caller.protected.clone(),
             shares_home: self.shared_home,
             secret_settings: cerco_home::secret_settings(&caller.home),
@@ -101,6 +104,14 @@ impl PolicyArgs {
         };
         let mut selection = Selection { standing_folders: true, ..Selection::default() };
         self.add_to(&mut selection, &caller.folder, &caller.home);
+        // A run does both itself, since it has the user's variables from before any sudo.
+        if caller.command.is_none() {
+            let user = cerco_linux::User::caller()?;
+            setting.git_variables = cerco_git::variables(&user.environment);
+            for name in &selection.ssh {
+                setting.ssh_addresses.extend(cerco_ssh::Host::find(&user, name, &[])?.address());
+            }
+        }
         if let Some(path) = selection.reads.iter().find(|it| it.is_absolute() && !it.exists()) {
             bail!("can't hand in {}: there is no such file or folder", path.display());
         }
@@ -148,6 +159,7 @@ impl PolicyArgs {
         selection.presets.extend_from_slice(&self.presets);
         selection.paths.extend(self.paths.iter().map(|path| folder.join(path)));
         selection.allow_hosts.extend_from_slice(&self.allow_hosts);
+        selection.ssh.extend_from_slice(&self.ssh);
         selection.drop_rules.extend_from_slice(&self.drop_rules);
     }
 }

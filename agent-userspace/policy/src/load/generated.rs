@@ -159,10 +159,23 @@ pub(super) fn handed_in(selection: &Selection) -> Result<String, Error> {
     Ok(rules.into_iter().collect())
 }
 
-/// One `--allow-host`.
+/// The permits for the run's SSH agent. A policy with no base gets them only by asking.
+pub(super) fn ssh_agent(selection: &Selection, setting: &Setting) -> Result<String, Error> {
+    let is_wanted = !selection.ssh.is_empty() || !selection.presets.iter().any(|it| it == "none");
+    let Some(socket) = setting.ssh_socket.as_ref().filter(|_| is_wanted) else {
+        return Ok(String::new());
+    };
+    Ok(format!(
+        r#"@id("ssh-agent")
+permit (principal, action in [Action::"read", Action::"exec", Action::"connectUnix"], resource in {});"#,
+        entity(&socket.with_file_name(""))?
+    ))
+}
+
+/// One `--allow-host`, or the address of one `--ssh`.
 #[derive(PartialEq, Eq)]
 pub(super) struct AllowedHost {
-    name: String,
+    id: String,
     pub(super) condition: String,
     pub(super) is_address: bool,
 }
@@ -203,12 +216,20 @@ impl AllowedHost {
             let port = port.parse::<std::num::NonZeroU16>();
             _ = write!(condition, " && resource.port == {}", port.map_err(|_| refuse("bad port"))?);
         }
-        Ok(Self { condition, is_address: network.is_some(), name })
+        Ok(Self { condition, is_address: network.is_some(), id: format!("allow-host:{name}") })
+    }
+
+    /// The host proves itself by its key, so it may be at a private address. The web's ports
+    /// would give a run more there than a login.
+    pub(super) fn for_ssh(address: &str) -> Result<Self, Error> {
+        let host = Self::parse(address)?;
+        let is_address =
+            host.is_address || !(address.ends_with(":80") || address.ends_with(":443"));
+        Ok(Self { id: format!("ssh:{address}"), is_address, ..host })
     }
 
     pub(super) fn permit(&self) -> String {
-        let (id, condition) =
-            (write::string(&format!("allow-host:{}", self.name)), &self.condition);
+        let (id, condition) = (write::string(&self.id), &self.condition);
         format!(
             "@id({id})\npermit (principal, action == Action::\"connect\", resource)\n\
              when {{ {condition} }};\n"

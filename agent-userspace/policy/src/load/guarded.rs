@@ -8,6 +8,7 @@ use cerco_git::{HOOKS, Survey};
 
 use super::generated::entities;
 use super::places::Host;
+use super::selection::Setting;
 use crate::{Error, write};
 
 /// How the rules say where they apply.
@@ -22,13 +23,14 @@ pub(super) struct Guarded {
     home: PathBuf,
     roots: Vec<PathBuf>,
     config_unread: bool,
+    variables: Vec<(String, String)>,
     /// Taken only if the rules are loaded, since it reads every folder.
     survey: OnceCell<Survey>,
 }
 
 impl Guarded {
     /// The workspace, its repository, and `writable`.
-    pub(super) fn new(host: &Host, writable: &[PathBuf], config_unread: bool) -> Self {
+    pub(super) fn new(host: &Host, writable: &[PathBuf], setting: &Setting) -> Self {
         let more = writable.iter().filter(|path| path.is_absolute());
         let more = more.map(|path| host.mounts.real_path(path));
         let roots =
@@ -36,13 +38,15 @@ impl Guarded {
         Self {
             home: host.home.clone(),
             roots: roots.collect(),
-            config_unread,
+            config_unread: setting.git_config_unread,
+            variables: setting.git_variables.clone(),
             survey: OnceCell::new(),
         }
     }
 
     pub(super) fn fill(&self, template: &str) -> Result<String, Error> {
-        let survey = self.survey.get_or_init(|| Survey::take(&self.roots, &self.home));
+        let survey =
+            self.survey.get_or_init(|| Survey::take(&self.roots, &self.home, &self.variables));
         let among = |places: &BTreeSet<PathBuf>| match places.is_empty() {
             true => Ok("false".into()),
             false => entities(places).map(|set| format!("resource in {set}")),

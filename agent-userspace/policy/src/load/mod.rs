@@ -9,7 +9,6 @@ mod markers;
 mod parse;
 mod places;
 mod presets;
-mod repository;
 mod screen;
 mod selection;
 mod set;
@@ -119,10 +118,16 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
             allowed.push(host);
         }
     }
+    for address in &setting.ssh_addresses {
+        let host = AllowedHost::for_ssh(address)?;
+        if !allowed.contains(&host) {
+            allowed.push(host);
+        }
+    }
     let files = Files::of(selection, &setting.home)?;
     let builtins = generated::builtins(setting, &files.named)?;
     let mut sources = vec![Source::new("built-in rules", &builtins, Origin::Cerco)];
-    let guarded = Guarded::new(&host, &selection.writes, setting.git_config_unread);
+    let guarded = Guarded::new(&host, &selection.writes, setting);
     sources.extend(presets::sources(selection, setting, &host, &allowed, &guarded)?);
     sources.push(Source::new(
         "--read and --write",
@@ -131,6 +136,7 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
     ));
     let permits: String = allowed.iter().map(AllowedHost::permit).collect();
     sources.push(Source::new("--allow-host", &permits, Origin::Cerco));
+    sources.push(Source::new("--ssh", &generated::ssh_agent(selection, setting)?, Origin::Cerco));
     sources.extend(files.sources);
     for (name, text) in &selection.texts {
         if text.len() > limits::SOURCE_BYTES {

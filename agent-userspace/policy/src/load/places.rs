@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
+use cerco_git::Repository;
 
-use super::repository::Repository;
 use super::selection::Setting;
 use crate::mounts::{follow, join};
 use crate::{Error, HostMounts};

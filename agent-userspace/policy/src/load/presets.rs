@@ -62,8 +62,8 @@ const SECRETS: File = cedar!("shared/secrets");
 const SYSTEM: File = cedar!("shared/system");
 
 /// The rules that only some runs get. They can be dropped anywhere.
-pub(super) const CONDITIONAL_RULES: [&str; 3] =
-    ["protect-default-branch", "no-agent-logins", "cache-parents"];
+pub(super) const CONDITIONAL_RULES: [&str; 4] =
+    ["protect-default-branch", "ssh-agent", "no-agent-logins", "cache-parents"];
 
 impl Preset {
     /// Every preset: those that have a file, then the catalog's agents and registries.

@@ -13,6 +13,8 @@ pub struct Selection {
     pub paths: Vec<PathBuf>,
     /// Each is `HOST[:PORT]`.
     pub allow_hosts: Vec<String>,
+    /// The hosts of `--ssh`, as they were written.
+    pub ssh: Vec<String>,
     /// Places to read and run, and places to change too. Each is absolute, `keyring:` or `ipc:`.
     pub reads: Vec<PathBuf>,
     pub writes: Vec<PathBuf>,
@@ -44,6 +46,12 @@ pub struct Setting {
     /// The run's terminal and the temporary files behind its standard streams: those read, and written.
     pub inputs: Vec<PathBuf>,
     pub outputs: Vec<PathBuf>,
+    /// The `HOST:PORT` that the user's ssh connects to, for each host of `--ssh`.
+    pub ssh_addresses: Vec<String>,
+    /// The socket of the run's SSH agent, in a folder with the settings for it.
+    pub ssh_socket: Option<PathBuf>,
+    /// Those of the user's variables that tell git where to look.
+    pub git_variables: Vec<(String, String)>,
     /// Whether nothing will read a new git config before it lands, so `harmlessConfig` is never true.
     pub git_config_unread: bool,
     /// Whether the rules are for a container, which has shared folders of its own.

@@ -4,16 +4,17 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::source::read_text;
+use crate::files;
 
-pub(super) struct Repository {
+/// The repository that a workspace is in.
+pub struct Repository {
     /// The common folder, or where `git init` would make it.
-    pub(super) folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Repository {
     /// Looks in `workspace` and above, but not as high as a home kept in git, or a shared folder.
-    pub(super) fn find(workspace: &Path, home: &Path) -> Self {
+    pub fn find(workspace: &Path, home: &Path) -> Self {
         let owner = fs::metadata(workspace).map(|metadata| metadata.uid()).ok();
         let is_own = |folder: &&Path| {
             let private = |it: fs::Metadata| Some(it.uid()) == owner && it.mode() & 0o002 == 0;
@@ -29,16 +30,15 @@ impl Repository {
     }
 
     /// The branch that the remote `origin` calls its default.
-    pub(super) fn default_branch(&self) -> Option<String> {
+    pub fn default_branch(&self) -> Option<String> {
         let head = read(&self.folder.join("refs/remotes/origin/HEAD"))?;
         let branch = head.trim().strip_prefix("ref: refs/remotes/origin/")?;
         (!branch.contains("..") && !branch.contains('*')).then(|| branch.into())
     }
 }
 
-/// A pipe in a file's place would block for ever.
 fn read(path: &Path) -> Option<String> {
-    path.is_file().then(|| read_text(path).ok()).flatten()
+    String::from_utf8(files::read(path)?).ok()
 }
 
 /// The repository that the `.git` file `entry` names, if the repository points back at it.
