@@ -2,6 +2,7 @@ import "./editor.js";
 import "./events.js";
 import "./keys.js";
 import "./live.js";
+import "./questions.js";
 import "./timeline.js";
 import "./trees.js";
 import { all, fields, on, post } from "./page.js";

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use cerco_review::{explain, rule_hits, summarize};
+use cerco_supervisor::control::Order;
 use cerco_trace::{Run, StoredPolicy};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -22,6 +23,7 @@ use crate::{control, downloads, tail};
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
+        .route("/questions", get(questions))
         .route("/runs", get(runs))
         .route("/runs/{run}", get(summary))
         .route("/runs/{run}/timeline", get(timeline))
@@ -41,6 +43,10 @@ async fn answer<T: Serialize>(
     read: impl FnOnce(&Visit<'_>) -> Result<T> + Send + 'static,
 ) -> Result<Response> {
     run.visit(Work::Quick, |visit| Ok(Json(read(visit)?).into_response())).await
+}
+
+async fn questions(State(app): State<Arc<App>>) -> Result<Response> {
+    app.work(Work::Long, |app| Ok(Json(app.presence.questions(&app.traces)?).into_response())).await
 }
 
 async fn runs(State(app): State<Arc<App>>, Query(query): Query<RunQuery>) -> Result<Response> {
@@ -148,6 +154,7 @@ async fn replay(run: NamedRun, Json(draft): Json<Draft>) -> Result<Response> {
 
 async fn act(run: NamedRun, Json(request): Json<control::Request>) -> Result<Response> {
     let order = request.order()?;
-    let rule = run.visit(Work::Long, move |visit| control::give(order, visit)).await?;
-    Ok(Json(json!({ "rule": Some(rule).filter(|rule| !rule.is_empty()) })).into_response())
+    let field = if let Order::Answer { .. } = order { "outcome" } else { "rule" };
+    let text = run.visit(Work::Long, move |visit| control::give(&order, visit)).await?;
+    Ok(Json(json!({ field: Some(text).filter(|text| !text.is_empty()) })).into_response())
 }

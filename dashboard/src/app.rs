@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use crate::failure::{Failure, Result};
 use crate::integrity::{RunVerification, Verifier};
+use crate::presence::Presence;
 
 /// How long a request waits for its turn.
 const QUEUE_TIME: Duration = Duration::from_secs(15);
@@ -26,6 +27,7 @@ pub(crate) enum Work {
 
 pub(crate) struct App {
     pub(crate) traces: Traces,
+    pub(crate) presence: Presence,
     /// For the host's trace, and for the user's own.
     verifiers: [Verifier; 2],
     turns: [Arc<Semaphore>; 2],
@@ -35,7 +37,7 @@ impl App {
     pub(crate) fn new(traces: Traces) -> Self {
         let turns = [8, 4].map(|at_once| Arc::new(Semaphore::new(at_once)));
         let verifiers = [&traces.host, &traces.own].map(|it| Verifier::new(it.clone()));
-        Self { verifiers, traces, turns }
+        Self { verifiers, traces, turns, presence: Presence::default() }
     }
 
     /// Does `task` on a thread that may block.

@@ -22,7 +22,9 @@ const ASSETS: &[(&str, &str)] = &embed![
     "main.js",
     "page.js",
     "pages.css",
+    "questions.js",
     "theme.js",
+    "tick.js",
     "timeline.js",
     "trees.js",
 ];

@@ -10,6 +10,7 @@ mod downloads;
 mod failure;
 mod integrity;
 mod pages;
+mod presence;
 mod query;
 mod tail;
 mod trial;

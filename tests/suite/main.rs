@@ -28,6 +28,8 @@ mod names;
 mod native;
 mod ordinary;
 mod privilege;
+mod project;
+mod questions;
 mod races;
 mod repositories;
 mod rootless;

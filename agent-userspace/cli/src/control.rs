@@ -23,13 +23,6 @@ pub(crate) struct RunArg {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Permit what an event was denied, at once, and print the rule for keeping
-    Allow {
-        #[command(flatten)]
-        run: RunArg,
-        /// The event's number
-        seq: u64,
-    },
     /// Read a run's policy files again, and put them in force
     Reload(RunArg),
     /// Freeze every process of a run
@@ -43,11 +36,6 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
         let (RunArg { run, db }, order, done) = match self {
-            Self::Allow { run, seq } => (
-                run,
-                Order::Allow { seq },
-                "has this rule until it ends; put it in a policy file to keep it",
-            ),
             Self::Reload(run) => (run, Order::Reload, "is under the new policy"),
             Self::Pause(run) => (run, Order::Pause, "is paused"),
             Self::Resume(run) => (run, Order::Resume, "goes on"),
@@ -60,18 +48,16 @@ impl Command {
             run.status != Status::Interrupted || run.backend != Backend::Rootless.to_string(),
             "run {id} has ended with its supervisor"
         );
-        let reply = match (order, run.status) {
+        let reply = match (&order, run.status) {
             (Order::Stop, Status::Interrupted) => {
                 let helper = Helper::connect(user, &db.traces_of(user), None)?;
                 helper.ask(Request::StopOrphan(id.clone())).map(|()| Ok(String::new()))?
             }
-            _ => control::send(id, order)?,
+            _ => control::send(id, order.clone())?,
         };
         match reply {
             Ok(text) => {
-                if !text.is_empty() {
-                    println!("{}", text.trim_end());
-                }
+                text.lines().for_each(|notice| say!("{notice}"));
                 if let Order::Stop = order {
                     control::wait_for_end(id);
                 }

@@ -1,5 +1,6 @@
 //! The `cerco` command.
 
+mod allow;
 mod attach;
 mod control;
 mod demo;
@@ -12,17 +13,19 @@ mod hook;
 mod manual;
 mod messages;
 mod policy;
-mod quantities;
+mod project;
 mod run;
 mod serve;
 mod setup;
 mod trace;
+mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use cerco_enforce_bpf::Runtime;
 use cerco_linux::{User, role};
+use cerco_project::quantities;
 use clap::{CommandFactory, Parser};
 
 use messages::{FAILED, say};
@@ -44,9 +47,15 @@ enum Command {
     /// Guard a cgroup or a container that cerco didn't start
     Attach(attach::Args),
     #[command(flatten)]
+    Project(project::Command),
+    #[command(flatten)]
     Policy(policy::Command),
     #[command(flatten)]
     Trace(trace::Command),
+    /// Be asked about whatever no rule permits, and answer with one key
+    Watch(watch::Args),
+    /// Permit a host, a path or a denied event in a run, at once
+    Allow(allow::Args),
     #[command(flatten)]
     Control(control::Command),
     /// List the workspaces' private homes, or remove some
@@ -72,8 +81,11 @@ impl Command {
         match self {
             Self::Run(args) => args.run(&user),
             Self::Attach(args) => args.run(&user),
+            Self::Project(command) => command.run(&user),
             Self::Policy(command) => command.run(),
             Self::Trace(command) => command.run(),
+            Self::Watch(args) => args.run(&user),
+            Self::Allow(args) => args.run(&user),
             Self::Control(command) => command.run(&user),
             Self::Homes(args) => args.run(&user),
             Self::Serve(args) => args.run(),

@@ -9,11 +9,12 @@ use anyhow::{Result, ensure};
 use cerco_helper::Helper;
 use cerco_linux::{Limits, User};
 use cerco_net::{EnvSpec, SecretSpec, Secrets};
+use cerco_project::{Item, Project, typed};
 use cerco_supervisor::{Command, Run};
 
 use crate::guard_args::GuardArgs;
 use crate::messages::{self, say};
-use crate::quantities::{parse_cpus, parse_duration, parse_size};
+use crate::quantities::{parse_cpus, parse_duration, parse_pids, parse_size};
 
 /// How long the command waits for cerco's first lines to be shown.
 const FIRST_LINES: Duration = Duration::from_secs(1);
@@ -23,11 +24,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     guard: GuardArgs,
     /// Give the command a placeholder for VAR, and put the real value into its requests to HOST
-    #[arg(long, value_name = "VAR=HOST[,HOST]")]
+    #[arg(long, value_name = "VAR=HOST[,HOST]", value_parser = |text: &str| typed::secret(text).parse::<SecretSpec>())]
     secret: Vec<SecretSpec>,
     /// Pass a variable that would be withheld, or set one
-    #[arg(long, value_name = "VAR[=VALUE]")]
-    env: Vec<EnvSpec>,
+    #[arg(long, value_name = "VAR[=VALUE]", value_parser = variables)]
+    env: Vec<std::vec::Vec<EnvSpec>>,
     /// Pass only a minimal environment, and what --env names
     #[arg(long)]
     clear_env: bool,
@@ -41,15 +42,48 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = parse_cpus)]
     cpus: Option<f64>,
     /// Limit the run's processes and threads
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=4_000_000))]
+    #[arg(long, value_name = "N", value_parser = parse_pids)]
     pids: Option<u64>,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+/// A value can hold a comma, so only bare names can be listed.
+fn variables(text: &str) -> Result<Vec<EnvSpec>> {
+    let words = if text.contains('=') { vec![text] } else { typed::list(text) };
+    words.into_iter().map(str::parse).collect()
+}
+
 impl Args {
-    pub(crate) fn run(self, user: &User) -> Result<ExitCode> {
+    /// Takes from the project's settings whatever the command line leaves open.
+    fn fill_in(&mut self, project: &Project, user: &User) {
+        let given = self.env.concat();
+        for item in project.items().cloned() {
+            match item {
+                Item::Env(spec) if given.iter().all(|it| it.variable != spec.variable) => {
+                    self.env.push(vec![spec]);
+                }
+                Item::Secret(name, spec)
+                    if user.variable(&name).is_some_and(|it| !it.is_empty()) =>
+                {
+                    self.secret.push(spec);
+                }
+                Item::Secret(name, _) => {
+                    say!("{name} isn't set, so the run goes without that secret")
+                }
+                Item::Timeout(limit) => self.timeout = self.timeout.or(Some(limit)),
+                Item::Memory(limit) => self.memory = self.memory.or(Some(limit)),
+                Item::Cpus(limit) => self.cpus = self.cpus.or(Some(limit)),
+                Item::Pids(limit) => self.pids = self.pids.or(Some(limit)),
+                _ => {}
+            }
+        }
+    }
+
+    pub(crate) fn run(mut self, user: &User) -> Result<ExitCode> {
+        let project = self.guard.project(user)?;
+        self.fill_in(&project, user);
         let secrets = Secrets::take(&self.secret, &user.environment)?;
         ensure!(
             std::env::args_os().all(|word| secrets.conceal(&word) == word),
@@ -61,7 +95,7 @@ impl Args {
         let limits = Limits { memory: self.memory, cpus: self.cpus, pids: self.pids };
         let command = Command {
             words: self.command,
-            pass: self.env,
+            pass: self.env.concat(),
             clear_environment: self.clear_env,
             limits,
             timeout: self.timeout,
@@ -69,7 +103,7 @@ impl Args {
 
         let helper = Helper::connect(user, &self.guard.db.traces_of(user), self.guard.backend())?;
         crate::front::behind(helper, user, cerco_supervisor::FAILED, |connection, front| {
-            let request = self.guard.request(user, name, secrets)?;
+            let request = self.guard.request(user, project, name, secrets)?;
             let run = Run::prepare(connection, front, request, command)?;
             say!("{}", run.announcement());
             run.notice().inspect(|notice| say!("{notice}"));

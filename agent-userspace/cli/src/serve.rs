@@ -18,7 +18,7 @@ const USUAL_PORT: u16 = 7070;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Where to listen [default: 127.0.0.1:7070, or a free port if that is taken]
-    #[arg(long, value_name = "ADDR:PORT")]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = |text: &str| cerco_project::typed::address(text, USUAL_PORT))]
     listen: Option<SocketAddr>,
     #[command(flatten)]
     db: DbArgs,

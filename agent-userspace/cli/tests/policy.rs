@@ -1,6 +1,8 @@
 //! The commands that examine a policy. They need no privileges.
 #![expect(clippy::unwrap_used, reason = "in a test's helper, a panic is the failure")]
 
+mod project;
+
 use std::fs;
 use std::process::Command;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
+use cerco_core::event::Decision;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -36,6 +37,8 @@ pub(crate) struct Call<'a> {
     /// One table judges the whole call, even across a reload.
     pub(crate) table: OnceCell<Arc<[u32]>>,
     pub(crate) sandbox: Sandbox,
+    /// If the call can wait for a person: takes a denial for want of a permit, in place of the ring.
+    pub(crate) unrecorded: Option<&'a OnceCell<Decision>>,
 }
 
 /// What has been learnt of the caller's own sandbox during this call.
@@ -57,7 +60,19 @@ impl<'a> Call<'a> {
             (run.identity.of(pid)?, Default::default());
         rights.assume(&credentials)?;
         let (id, tid, process) = (Listener::HELD, pid, pid);
-        Ok(Self { run, rights, listener, id, tid, process, credentials, arguments, table, sandbox })
+        Ok(Self {
+            run,
+            rights,
+            listener,
+            id,
+            tid,
+            process,
+            credentials,
+            arguments,
+            table,
+            sandbox,
+            unrecorded: None,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
-use cerco_enforce::{Backend, Enforcer, Members, Privileged, Records, RunState};
+use cerco_enforce::{Asker, Backend, Enforcer, Members, Privileged, Records, RunState};
 use rustix::thread::CapabilitySet;
 
 use crate::confine::Confinement;
@@ -125,6 +125,10 @@ impl Enforcer for SeccompEnforcer {
 
     fn end_proof(&self, pid: u32) -> Result<()> {
         self.in_network(|it| it.end_proof(pid)).map(|()| self.run.proving.store(false, SeqCst))
+    }
+
+    fn ask_through(&self, asker: Option<Asker>) {
+        self.run.set_asker(asker);
     }
 
     fn adopt(&self, paths: &[PathBuf]) -> Result<()> {

@@ -172,6 +172,11 @@ impl Call<'_> {
         let Ruling { action, resource, marks, outcome, verdict } = ruling;
         let operation = self.operation(action, resource, marks);
         let decision = operation.decided(verdict, Rules::Sets(outcome.rule_sets), outcome.gained);
+        let can_wait =
+            |_: &_| verdict == Verdict::Deny && outcome.flags == 0 && self.run.asker().is_some();
+        if self.unrecorded.filter(can_wait).is_some_and(|it| it.set(decision.clone()).is_ok()) {
+            return Err(Errno::ACCESS);
+        }
         self.run.state.enact(&decision).map_err(|_| Errno::ACCESS)
     }
 

@@ -7,6 +7,7 @@
 //! `internet` and `tracing` do. See docs/portable.md and docs/rootless.md.
 #![expect(unsafe_code, reason = "system calls that no safe crate wraps")]
 
+mod asking;
 mod caller;
 mod calls;
 mod confine;
@@ -45,6 +46,6 @@ mod wake;
 
 pub use enforcer::{SeccompEnforcer, check_host};
 pub use internet::judge::Internet;
-pub use internet::listeners::mark_dashboard;
+pub use internet::listeners::{Dashboards, mark_dashboard};
 pub use internet::sockets::Detour;
 pub use renames::WithConfigReader;

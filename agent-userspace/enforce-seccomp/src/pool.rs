@@ -18,6 +18,8 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use cerco_core::Builtin;
+use cerco_core::event::Decision;
+use cerco_linux::procfs::MONITOR;
 use rustix::io::Errno;
 
 use crate::caller::{Call, Sandbox, Threads};
@@ -29,7 +31,7 @@ use crate::run::Run;
 use crate::tracing::orders::Order;
 use crate::tracing::tracer;
 use crate::wake::{block_other_signals, catch_wake_signal, wake_signal};
-use crate::{confine, procfs};
+use crate::{asking, confine, procfs};
 
 /// How long a call can wait behind a busy worker.
 const TICK: Duration = Duration::from_millis(2);
@@ -116,7 +118,7 @@ impl Pool {
             monitor: None,
             run: run.clone(),
         };
-        handle.monitor = Some(thread::Builder::new().name("monitor".into()).spawn(move || {
+        handle.monitor = Some(thread::Builder::new().name(MONITOR.into()).spawn(move || {
             block_other_signals();
             match Self::adopt(run, &channel, stop) {
                 Ok(pool) => pool.monitor(),
@@ -257,7 +259,10 @@ impl Pool {
         let (id, tid) = (notice.id, notice.pid);
         *current.task() = Some(Task { id, tid, since: Instant::now(), interrupted: false });
         let reply = loop {
-            let reply = self.carry_out(notice, rights, all);
+            let is_there = || self.listener.is_waiting(id);
+            let reply = asking::with_answers(&self.run, is_there, |unrecorded| {
+                self.carry_out(notice, rights, all, unrecorded)
+            });
             let wanted = || current.task().is_some_and(|task| task.interrupted);
             if !matches!(reply, Err(Errno::INTR)) || wanted() || self.stop.load(SeqCst) {
                 break reply;
@@ -300,6 +305,7 @@ impl Pool {
         notice: &libc::seccomp_notif,
         rights: &Rights,
         threads: &mut Threads,
+        unrecorded: Option<&OnceCell<Decision>>,
     ) -> Result<Reply> {
         let call = Call {
             run: &self.run,
@@ -312,6 +318,7 @@ impl Pool {
             arguments: notice.data.args,
             table: OnceCell::new(),
             sandbox: Sandbox::default(),
+            unrecorded,
         };
         self.run.tree().inspect(|tree| tree.notice(call.process));
         let attempt = || {

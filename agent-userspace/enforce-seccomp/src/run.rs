@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cerco_core::{Builtin, machine};
 use cerco_enforce::devices::{Majors, storage_majors};
-use cerco_enforce::{Members, Privileged, RunState};
+use cerco_enforce::{Asker, Members, Privileged, RunState};
 use cerco_linux::cgroup;
 
 use crate::credentials::Identity;
@@ -35,6 +35,7 @@ pub(crate) struct Run {
     pub(crate) state: Arc<dyn RunState>,
     pub(crate) means: Means,
     table: RwLock<Arc<[u32]>>,
+    asker: RwLock<Option<Arc<Asker>>>,
     storage_devices: Mutex<Option<(Instant, Majors)>>,
     /// True until the start-up proof ends: every operation is denied, and none is recorded.
     pub(crate) proving: AtomicBool,
@@ -62,6 +63,7 @@ impl Run {
             state,
             means,
             table: RwLock::new(Arc::new([])),
+            asker: RwLock::default(),
             storage_devices: Mutex::default(),
             proving: AtomicBool::new(true),
             namer: Namer::new()?,
@@ -99,6 +101,15 @@ impl Run {
         // First, since what it permits may be read once it has cut what it forbids.
         self.internet().inspect(|internet| internet.set_table(Arc::clone(&table)));
         *self.table.write().unwrap_or_else(PoisonError::into_inner) = table;
+    }
+
+    /// There is one while a person is present.
+    pub(crate) fn asker(&self) -> Option<Arc<Asker>> {
+        self.asker.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn set_asker(&self, asker: Option<Asker>) {
+        *self.asker.write().unwrap_or_else(PoisonError::into_inner) = asker.map(Arc::new);
     }
 
     /// Whether the process or thread `pid` belongs to this run.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::ask::Asker;
+
 /// One run's rules, in force.
 ///
 /// The supervisor sets a table, and forks. The child calls [`Self::confine`], is admitted, and tries
@@ -23,6 +25,9 @@ pub trait Enforcer: Send + Sync {
 
     /// Fails unless it was this enforcer that denied what the process tried.
     fn end_proof(&self, pid: u32) -> Result<()>;
+
+    /// Holds the calls that only lack a permit until `asker` has an answer, if this backend can.
+    fn ask_through(&self, _asker: Option<Asker>) {}
 
     /// Treats these names in shared folders as if the run had made them.
     fn adopt(&self, paths: &[PathBuf]) -> Result<()>;

@@ -1,6 +1,7 @@
 //! What every backend implements, and how a verdict that is reached in user space becomes a record.
 #![forbid(unsafe_code)]
 
+mod ask;
 mod backend;
 pub mod devices;
 mod enforcer;
@@ -9,6 +10,7 @@ mod privileged;
 mod required;
 mod state;
 
+pub use ask::{Asker, Retry, Waiter, Waiting, Wish};
 pub use backend::{Backend, Unavailable};
 pub use enforcer::Enforcer;
 pub use members::Members;

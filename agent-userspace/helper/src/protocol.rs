@@ -64,6 +64,8 @@ pub enum Request {
         web: bool,
         all: bool,
     },
+    /// Has a connection that only lacks a permit wait at the proxy, or no longer.
+    SetAsking(bool),
     /// Puts the cgroup under the table.
     Arm,
     /// Moves a process of the caller's into a new run.

@@ -82,6 +82,8 @@ impl Server {
         while supervisor.serve(|request, descriptors| self.answer(request, descriptors)).is_ok() {
             self.run.iter_mut().flat_map(|(_, watch)| watch).for_each(Watch::flush_log);
         }
+        // With the proxy gone, only the kernel can record a denied connection.
+        self.run.iter().flat_map(|(run, _)| run.kernel()).for_each(|it| it.set_asking(false));
         let stage = || self.run.as_ref().map_or(Stage::Unrecorded, |(run, _)| *run.stage());
         if let Stage::Unrecorded | Stage::Recording = stage() {
             self.recorder.process.kill()?;
@@ -131,6 +133,7 @@ impl Server {
             Request::Inspect { web, all } => {
                 Answer::of(run()?.kernel().map(|kernel| kernel.inspect(web, all))?)
             }
+            Request::SetAsking(on) => Answer::of(run()?.kernel().map(|it| it.set_asking(on))?),
             Request::Arm => Answer::of(unstarted()?.kernel()?.arm()?),
             Request::Admit(pid) => {
                 let (run, _before_move) = (unstarted()?.if_new()?, self.before_move.take());

@@ -59,3 +59,15 @@ pub(crate) fn is_traced_by_a_run(pid: u32) -> bool {
     let tracer = status(pid).map_or(0, |status| status.tracerpid);
     tracer != 0 && stat(tracer).is_ok_and(|tracer| tracer.comm == TRACER)
 }
+
+/// The name of a thread in each supervisor that makes system calls for its run.
+pub const MONITOR: &str = "cerco-monitor";
+
+/// Whether the process `pid` is such a supervisor, so that what it does may be its run's doing.
+pub fn acts_for_a_run(pid: u32) -> bool {
+    let mut threads =
+        std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.any(|it| {
+        std::fs::read(it.path().join("comm")).is_ok_and(|it| it.trim_ascii() == MONITOR.as_bytes())
+    })
+}

@@ -10,13 +10,17 @@ use cerco_enforce::RunState;
 use cerco_policy::Policy;
 
 /// Who sent a connection or datagram that the kernel steered here, and where it was going.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Origin {
     pub process: ProcessId,
     pub program: Vec<u8>,
     pub destination: SocketAddr,
-    /// The name under which the kernel permitted it, or "".
+    /// The name under which the kernel judged it, or "".
     pub host: String,
+    /// False if nothing permitted it, and the kernel has left it to be judged and recorded here.
+    pub is_decided: bool,
+    /// The policy, and its version, with which a person permitted this one connection.
+    pub once: Option<(Arc<Policy>, u32)>,
 }
 
 /// The kernel's state for one run.
@@ -33,4 +37,7 @@ pub trait Kernel: Send + Sync {
 
     /// Who sent what came from `peer`. None means that `peer` is no socket of this run.
     fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin>;
+
+    /// Whether cerco's dashboard listens at `to`.
+    fn is_dashboard(&self, to: SocketAddr) -> bool;
 }

@@ -4,6 +4,7 @@
 //! a [`Network`]. All of it runs on one thread.
 #![forbid(unsafe_code)]
 
+mod asking;
 mod authority;
 mod corporate;
 mod credentials;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use cerco_core::kernel::MAX_NAMES;
+use cerco_enforce::Asker;
 use cerco_policy::{Hosts, Policy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -136,6 +137,11 @@ impl Network {
     /// Gives the proxy its way to the files that hold the agents' logins.
     pub fn keep_logins_with(&self, keeper: impl crate::login::Keeper + 'static) {
         self.run.secrets.keep_logins_with(keeper);
+    }
+
+    /// While there is an `asker`, what only lacks a permit waits for its answer.
+    pub fn ask_through(&self, asker: Option<Asker>) {
+        self.run.asking.set_asker(asker);
     }
 
     /// Refuses a policy that needs certificates which the run's clients would not accept.

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cerco_core::event::{Decision, Resource, Rules, Verdict};
-use cerco_core::{Action, Builtin};
+use cerco_core::{Action, Builtin, Protocol};
 use cerco_enforce::{Operation, Refused};
 use cerco_policy::Policy;
 use tokio::sync::Semaphore;
 
+use crate::asking::{Asking, Outcome};
 use crate::authority::Authority;
 use crate::corporate::{Corporate, Proxy};
 use crate::dns::{Searches, Upstream};
@@ -20,12 +21,16 @@ use crate::{Kernel, Origin, Secrets, lock};
 /// HTTP/2 requests in progress. Each holds a head and buffers, and a connection can have many.
 const MAX_STREAMS: usize = 1024;
 
+/// The policy can change for other reasons while a connection waits, and it then asks again.
+const MAX_WAITS: usize = 4;
+
 pub(crate) struct Run {
     pub(crate) kernel: Arc<dyn Kernel>,
     pub(crate) secrets: Secrets,
     pub(crate) authority: Option<Authority>,
     pub(crate) upstream: Upstream,
     pub(crate) corporate: Corporate,
+    pub(crate) asking: Asking,
     pub(crate) searches: Mutex<Searches>,
     pub(crate) streams: Arc<Semaphore>,
     /// A copy of the kernel's bindings, and so as bounded as they are.
@@ -59,6 +64,7 @@ impl Run {
             authority,
             upstream,
             corporate,
+            asking: Asking::new(),
             searches: Mutex::default(),
             streams: Semaphore::new(MAX_STREAMS).into(),
             names: Mutex::default(),
@@ -97,7 +103,9 @@ impl Run {
     }
 
     fn tell_kernel(&self, address: IpAddr, name: &str) -> io::Result<()> {
-        let is_steered = self.inspects(name) || self.corporate.needs_steering(name, address);
+        let is_steered = self.inspects(name)
+            || self.corporate.needs_steering(name, address)
+            || self.asking.is_stand_in(address);
         self.kernel.bind(address, name, is_steered)
     }
 
@@ -111,6 +119,14 @@ impl Run {
         // In the order in which `bind` takes the two.
         let names = lock(&self.names);
         lock(&self.corporate.stand_ins).give(name, |address| names.contains_key(&address))
+    }
+
+    /// A bound address at which a connection to `name` can wait for a person.
+    pub(crate) fn waiting_address(&self, name: &str) -> Option<IpAddr> {
+        let names = lock(&self.names);
+        let address = self.asking.stand_in(name, |address| names.contains_key(&address))?;
+        drop(names);
+        self.bind(address, name).ok().map(|()| address)
     }
 
     /// The addresses of `proxy`. From now on, the run's own connections to them come here.
@@ -142,7 +158,49 @@ impl Run {
     }
 
     pub(crate) fn decide(&self, origin: &Origin, action: Action, resource: Resource) -> Pending {
-        let ((policy, policy_version), state) = (self.kernel.policy(), self.kernel.state());
+        let is_about_its_host = matches!(&resource,
+            Resource::Endpoint { host, .. } | Resource::Name { host, .. } if *host == origin.host);
+        let pending = self.decide_under(self.kernel.policy(), origin, action, resource);
+        match origin.once.clone().filter(|_| is_about_its_host && pending.lacks_only_a_permit()) {
+            Some(once) => self.decide_under(once, origin, action, pending.decision.resource),
+            None => pending,
+        }
+    }
+
+    pub(crate) fn decide_connection(&self, origin: &Origin, name: &str, to: SocketAddr) -> Pending {
+        let (host, ip, port, protocol) = (name.to_owned(), to.ip(), to.port(), Protocol::Tcp);
+        // Connections to the run's own servers are never steered here.
+        let endpoint = Resource::Endpoint { host, ip, port, protocol, same_run: false };
+        self.decide(origin, Action::Connect, endpoint)
+    }
+
+    /// Judges the connection that `origin` describes. If it only lacks a permit, and a person is
+    /// present, they have their say first.
+    pub(crate) async fn decide_asking(&self, origin: &mut Origin) -> Pending {
+        let decide =
+            |origin: &Origin| self.decide_connection(origin, &origin.host, origin.destination);
+        for _ in 0..MAX_WAITS {
+            let pending = decide(origin);
+            if !pending.can_be_asked() {
+                return pending;
+            }
+            match self.asking.ask(&*self.kernel, &pending.decision).await {
+                Outcome::Refused => return pending,
+                Outcome::Changed => {}
+                Outcome::Once(policy, version) => origin.once = Some((policy, version)),
+            }
+        }
+        decide(origin)
+    }
+
+    fn decide_under(
+        &self,
+        (policy, policy_version): (Arc<Policy>, u32),
+        origin: &Origin,
+        action: Action,
+        resource: Resource,
+    ) -> Pending {
+        let state = self.kernel.state();
         let marks = state.marks();
         let ruling = policy.decide(action, &resource, &origin.program, marks);
         let verdict = state.verdict(ruling.allowed, ruling.builtin);
@@ -174,6 +232,11 @@ impl Pending {
     /// Whether it is refused, and yet no rule forbids it.
     pub(crate) fn lacks_only_a_permit(&self) -> bool {
         !self.allowed() && !self.is_forbidden()
+    }
+
+    /// The same, outside audit mode.
+    pub(crate) fn can_be_asked(&self) -> bool {
+        self.lacks_only_a_permit() && self.decision.verdict == Verdict::Deny
     }
 
     pub(crate) fn is_forbidden(&self) -> bool {

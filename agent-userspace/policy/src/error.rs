@@ -31,16 +31,18 @@ pub struct Location {
 }
 
 impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    /// With no hint and no place yet.
+    pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), hint: None, location: None }
     }
 
-    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+    /// Says what to do about it.
+    pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
     /// Suggests the nearest of `known` to `unknown` if one is near, and otherwise says `otherwise`.
-    pub(crate) fn suggest(self, unknown: &str, known: &[&str], otherwise: &str) -> Self {
+    pub fn suggest(self, unknown: &str, known: &[&str], otherwise: &str) -> Self {
         let near = Some((unknown.len() / 3).clamp(1, 4));
         // A comparison costs the product of the two lengths.
         let is_short = |name: &&str| name.len() <= NAME_BYTES;
@@ -52,7 +54,7 @@ impl Error {
     }
 
     /// Points at bytes `span` of `text`, unless the error has a place already.
-    pub(crate) fn at(mut self, file: &str, text: &str, span: Range<usize>) -> Self {
+    pub fn at(mut self, file: &str, text: &str, span: Range<usize>) -> Self {
         self.location.get_or_insert_with(|| Box::new(Location::new(file, text, span)));
         self
     }

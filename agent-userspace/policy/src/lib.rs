@@ -23,8 +23,10 @@ pub mod write;
 pub use diff::{Difference, Excess, Witness, diff};
 pub use error::{Error, Location};
 pub use hosts::Hosts;
-pub use load::source::read_text;
-pub use load::{Preset, Selection, Setting, agent_for_command, default_forbids};
+pub use load::source::{check_size, policy_files, read_opened, read_text};
+pub use load::{
+    Preset, Selection, Setting, TrustedFile, agent_for_command, check_host, default_forbids,
+};
 pub use meaning::special_root;
 pub use mounts::{HostMounts, Mount};
 pub use policy::{Policy, Ruling};

@@ -29,6 +29,8 @@ pub struct Policy {
     #[serde(skip)]
     files: Vec<PathBuf>,
     #[serde(skip)]
+    read: load::Files,
+    #[serde(skip)]
     repositories: Option<(Vec<PathBuf>, Survey)>,
     agent: String,
     user: String,
@@ -51,9 +53,21 @@ pub struct Ruling {
 impl Policy {
     /// Reads, binds and compiles the selected rules.
     pub fn load(selection: &Selection, setting: &Setting) -> Result<Self, Error> {
-        let policy = with_deep_stack(|| {
-            Ok(Self::new(load::load(selection, setting)?, &setting.agent, &setting.user))
-        })?;
+        Self::load_with(selection, setting, load::Files::of(selection, &setting.home)?)
+    }
+
+    /// [`Self::load`], with the policy files as this policy read them, whatever they hold now.
+    pub fn load_again(&self, selection: &Selection, setting: &Setting) -> Result<Self, Error> {
+        Self::load_with(selection, setting, self.read.clone())
+    }
+
+    fn load_with(
+        selection: &Selection,
+        setting: &Setting,
+        read: load::Files,
+    ) -> Result<Self, Error> {
+        let loaded = with_deep_stack(|| load::load(selection, setting, read.clone()))?;
+        let policy = Self { read, ..Self::new(loaded, &setting.agent, &setting.user) };
         let reads = selection.reads.iter().map(|path| (Action::Read, path));
         for (action, path) in reads.chain(selection.writes.iter().map(|it| (Action::Write, it))) {
             policy.check_handed_in(action, path)?;
@@ -110,6 +124,7 @@ impl Policy {
             marks,
             text,
             files,
+            read: load::Files::default(),
             repositories,
         }
     }

@@ -14,6 +14,9 @@ pub struct Rule {
     pub mark: Option<String>,
     /// Its Cedar text, with absolute literals.
     pub text: String,
+    /// Whether it is in a file that a project's settings name.
+    #[serde(skip)]
+    pub is_projects: bool,
 }
 
 impl Rule {

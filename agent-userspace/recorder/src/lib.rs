@@ -9,8 +9,9 @@ mod helper;
 mod pipeline;
 mod process;
 mod protocol;
+mod questions;
 mod service;
 mod words;
 
 pub use process::main;
-pub use protocol::{Denied, Ending, Facts, Job, Request, Task, ToHelper};
+pub use protocol::{Caller, Denied, Ending, Facts, Job, Request, Task, ToHelper, Unpermitted};

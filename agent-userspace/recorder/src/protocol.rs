@@ -50,6 +50,15 @@ pub enum Request {
     AddPolicy(PolicyVersion),
     /// The event with this number, as a [`Denied`].
     Denial(u64),
+    /// What only lacked a permit since the event with this number, as [`Unpermitted`]. Without a
+    /// number, there is nothing yet. It also says that a person is present.
+    Unpermitted(Option<u64>),
+    /// The [`Caller`] with this pid.
+    Caller(u32),
+    /// The first process that any of these rules decided for, after this event, as an `Option<u32>`.
+    FirstUser(Vec<String>, u64),
+    /// A sentence for the agent, when it next asks.
+    Tell(String),
     /// Ends and seals the run. Gives its summary, as a `String`.
     Finish(Outcome),
 }
@@ -61,6 +70,23 @@ pub struct Denied {
     pub resource: Resource,
     pub program: Vec<u8>,
     pub rules: Vec<String>,
+}
+
+/// Denials that no rule had a part in.
+#[derive(Serialize, Deserialize)]
+pub struct Unpermitted {
+    /// Each with the pid of its process. In a flood, these are only the first.
+    pub denials: Vec<(u32, Action, Resource)>,
+    /// The number of the run's last event.
+    pub reached: u64,
+}
+
+/// A process as the trace has it, which the run can't rewrite, and which holds no secret.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Caller {
+    pub program: Vec<u8>,
+    /// The command lines that led to it, with its own last. They are safe to print.
+    pub commands: Vec<String>,
 }
 
 /// From the recorder. Each is answered with what its comment says, or else with `()`.

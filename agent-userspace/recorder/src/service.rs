@@ -13,6 +13,7 @@ use cerco_trace::{Outcome, Parts, Recorder, RunStart, Store, Trace};
 use crate::helper::Helper;
 use crate::pipeline::{Pipeline, Recording};
 use crate::protocol::{Denied, Ending, Facts, Request, ToHelper};
+use crate::questions::{self, News};
 use crate::words;
 
 /// The most denials that the agent hears of at once.
@@ -26,6 +27,7 @@ pub(crate) struct Service {
     helper: Helper,
     /// The last event that the agent has been told of.
     told: u64,
+    news: News,
 }
 
 impl Service {
@@ -49,7 +51,7 @@ impl Service {
             recorder.add_policy(policy)?;
             processes.into_iter().flat_map(introduction).for_each(|record| recorder.record(record));
             let recording = Recording::start(Pipeline { ring, recorder, helper: helper.clone() });
-            service = Some(Self { id, recording, helper, told: 0 });
+            service = Some(Self { id, recording, helper, told: 0, news: News::default() });
             Answer::of(())
         });
         service
@@ -69,7 +71,7 @@ impl Service {
         }
     }
 
-    fn answer(&self, request: Request) -> Result<Answer> {
+    fn answer(&mut self, request: Request) -> Result<Answer> {
         match request {
             Request::Start(..) => bail!("the run has started already"),
             Request::AddPolicy(policy) => {
@@ -81,6 +83,22 @@ impl Service {
                 let (resource, program) = (event.target(), event.program_path());
                 let (action, rules) = (event.ruling.action, event.ruling.rules.clone());
                 Answer::of(Denied { action, resource, program, rules })
+            }
+            Request::Unpermitted(after) => {
+                let found =
+                    self.read(|it| questions::unpermitted(it, &it.run(&self.id)?, after))?;
+                self.news.note_look(found.reached);
+                Answer::of(found)
+            }
+            Request::Caller(pid) => {
+                Answer::of(self.read(|it| questions::caller(it, &it.run(&self.id)?, pid))?)
+            }
+            Request::FirstUser(rules, after) => Answer::of(
+                self.read(|it| questions::first_user(it, &it.run(&self.id)?, rules, after))?,
+            ),
+            Request::Tell(sentence) => {
+                self.news.add(sentence);
+                Answer::of(())
             }
             Request::Finish(outcome) => Answer::of(self.finish(outcome)?),
         }
@@ -103,7 +121,7 @@ impl Service {
         })?;
         self.told = denials.last().map_or(self.told, |denial| denial.event.seq);
         // The answer fits the socket's buffer, so an agent that doesn't read holds nothing up.
-        Ok(stream.write_all(words::for_agent(&denials).as_bytes())?)
+        Ok(stream.write_all(self.news.after(words::for_agent(&denials), &denials).as_bytes())?)
     }
 
     fn finish(&self, outcome: Outcome) -> Result<String> {

@@ -83,6 +83,11 @@ impl Host {
         })
     }
 
+    /// Whether [`Self::find`] would take `written`.
+    pub fn is_one(written: &str) -> bool {
+        split(written).is_some()
+    }
+
     /// `HOST:PORT`, unless it is reached through another host.
     pub fn address(&self) -> Option<String> {
         let (host, port) = (self.setting("hostname")?, self.setting("port")?);

@@ -1,9 +1,9 @@
 //! The control protocol: orders to a run in progress, from the command line or the dashboard.
 //!
 //! A client connects to the socket in the run's folder, writes one [`Order`] as JSON, closes its
-//! side, and reads one [`Reply`].
+//! side, and reads one [`Reply`]. Questions go the other way as the reply to [`Order::Questions`].
 
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -13,17 +13,21 @@ use anyhow::{Context, Result, anyhow};
 use cerco_enforce_bpf::Runtime;
 use cerco_helper::protocol::CONTROL_SOCKET;
 use cerco_linux::{User, at_socket};
+use cerco_project::Grant;
 use cerco_trace::Run;
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::UCred;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, UCred};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
+
+use crate::question::Answer;
 
 /// The most operators that can be in the middle of an order. One more pushes out the oldest.
 const OPERATORS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What a supervisor is asked. It may be an older build's, so variants are only added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     /// Permit what this event was denied.
@@ -34,6 +38,17 @@ pub enum Order {
     Pause,
     Resume,
     Stop,
+    /// Permit this for the rest of the run, and perhaps `save` it in the project's settings.
+    Grant {
+        grant: Grant,
+        save: bool,
+    },
+    /// Gives [`crate::question::Questions`] as JSON. Whoever asks is present for a few seconds.
+    Questions,
+    Answer {
+        question: u64,
+        answer: Answer,
+    },
 }
 
 /// Text to show, or why the order wasn't carried out.
@@ -60,15 +75,27 @@ pub fn reaches(run: &Run) -> bool {
 
 /// Gives an order to the run `id`.
 pub fn send(id: &str, order: Order) -> Result<Reply> {
-    let stream = at_socket(&socket(id), UnixStream::connect)
+    let stream = post(id, &order)
         .map_err(|error| anyhow!("run {id} has no supervisor on this host to ask: {error}"))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    reply_on(&stream, PATIENCE).with_context(|| format!("run {id}'s supervisor didn't answer"))
+}
+
+/// Gives an order without waiting, even if the supervisor is stopped and has a full backlog.
+pub(crate) fn post(id: &str, order: &Order) -> std::io::Result<UnixStream> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let stream = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    at_socket(&socket(id), |path| Ok(rustix::net::connect(&stream, &SocketAddrUnix::new(path)?)?))?;
+    let mut stream = UnixStream::from(stream);
+    stream.set_nonblocking(false)?;
     // A supervisor that refuses us may close before it has read, and its reply says why.
-    let _ = serde_json::to_writer(&stream, &order);
+    let _ = stream.write_all(&serde_json::to_vec(order)?);
     let _ = stream.shutdown(Shutdown::Write);
-    let reply =
-        serde_json::Deserializer::from_reader(&stream).into_iter().next().and_then(Result::ok);
-    reply.with_context(|| format!("run {id}'s supervisor didn't answer"))
+    Ok(stream)
+}
+
+pub(crate) fn reply_on(stream: &UnixStream, patience: Duration) -> Option<Reply> {
+    stream.set_read_timeout(Some(patience)).ok()?;
+    serde_json::Deserializer::from_reader(BufReader::new(stream)).into_iter().next()?.ok()
 }
 
 /// Waits until the run `id` has been cleaned up.
@@ -82,14 +109,15 @@ pub fn wait_for_end(id: &str) {
 /// The supervisor's side of the socket. Nothing here blocks.
 pub(crate) struct Server {
     listener: UnixListener,
-    /// Those who may give an order and have connected, with their names.
-    operators: Vec<(UnixStream, String)>,
+    /// Those who may give an order and have connected, with their names and processes.
+    operators: Vec<(UnixStream, String, Pid)>,
 }
 
 /// An order, and the way to answer it.
 pub(crate) struct Received {
     pub(crate) order: serde_json::Result<Order>,
     pub(crate) author: String,
+    pub(crate) pid: Pid,
     stream: UnixStream,
 }
 
@@ -102,7 +130,7 @@ impl Server {
     /// What to wait for. An order is read only once all of it is there.
     pub(crate) fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
         let operators =
-            self.operators.iter().map(|(stream, _)| PollFd::new(stream, PollFlags::RDHUP));
+            self.operators.iter().map(|(stream, ..)| PollFd::new(stream, PollFlags::RDHUP));
         operators.chain([PollFd::new(&self.listener, PollFlags::IN)])
     }
 
@@ -113,14 +141,15 @@ impl Server {
         name: impl Fn(UCred) -> Option<String>,
     ) -> Option<Received> {
         if index < self.operators.len() {
-            let (stream, author) = self.operators.remove(index);
-            let order = serde_json::from_reader(std::io::Read::take(&stream, 1 << 10));
-            return Some(Received { order, author, stream });
+            let (stream, author, pid) = self.operators.remove(index);
+            let text = std::io::Read::take(BufReader::new(&stream), 32 << 10);
+            return Some(Received { order: serde_json::from_reader(text), author, pid, stream });
         }
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_nonblocking(true).ok()?;
-        match name(rustix::net::sockopt::socket_peercred(&stream).ok()?) {
-            Some(name) => self.operators.push((stream, name)),
+        let peer = rustix::net::sockopt::socket_peercred(&stream).ok()?;
+        match name(peer) {
+            Some(name) => self.operators.push((stream, name, peer.pid)),
             None => reply(
                 &stream,
                 &Err("only root and the user who started the run can control it".into()),

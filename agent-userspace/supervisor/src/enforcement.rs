@@ -273,6 +273,30 @@ impl Enforcement {
         network.call::<()>(&network::Request::<&Policy>::KeepLogins, &[channel.as_fd()]).map(drop)
     }
 
+    /// Has what only lacks a permit wait from now on. Gives the channels on which it then comes, or
+    /// none while there is no proxy yet.
+    pub(crate) fn start_asking(&self) -> Result<Vec<Channel>> {
+        let Some(network) = &self.network else { return Ok(Vec::new()) };
+        let [(for_calls, calls), (for_connections, connections)] =
+            [Channel::pair()?, Channel::pair()?];
+        self.enforcer.ask_through(Some(calls.into()));
+        network.call::<()>(&network::Request::<&Policy>::Ask, &[connections.as_fd()])?;
+        self.set_asking(true).map(|()| vec![for_calls, for_connections])
+    }
+
+    pub(crate) fn stop_asking(&self) -> Result<()> {
+        self.enforcer.ask_through(None);
+        self.set_asking(false).and(self.tell_network(network::Request::Ask))
+    }
+
+    fn set_asking(&self, is_asking: bool) -> Result<()> {
+        match &self.internet {
+            Some(internet) => internet.set_asking(is_asking),
+            None => self.helper.ask::<()>(Request::SetAsking(is_asking))?,
+        }
+        Ok(())
+    }
+
     /// Fails if the resolver and the proxy have died. They never speak unasked.
     pub(crate) fn check_network(&self) -> Result<()> {
         let has_died = self.network.as_ref().is_some_and(|it| wait_for([it], Some(Duration::ZERO)));

@@ -7,13 +7,18 @@
 //! The rules don't depend on the supervisor. If it dies they stay in force, or the run ends.
 #![forbid(unsafe_code)]
 
+mod asking;
 mod attach;
 mod connection;
 pub mod control;
 mod enforcement;
 mod logins;
 pub mod network;
+mod notify;
 mod orders;
+mod presence;
+pub mod question;
+mod questions;
 mod repositories;
 mod request;
 mod rootless;
@@ -21,14 +26,20 @@ mod run;
 mod shared;
 mod ssh;
 pub mod ssh_agent;
+mod subject;
 mod supervisor;
+mod watcher;
 mod way_out;
+mod widen;
 mod workload;
 
 pub use attach::Attachment;
 pub use connection::Connection;
 pub use enforcement::{check_settings, prove};
+pub use notify::can_notify;
 pub use request::{Options, Request};
 pub use run::{Command, FAILED, Run, SOCKET_VARIABLE};
+pub use subject::grant_for;
 pub use supervisor::Finished;
+pub use watcher::{Asked, Watcher};
 pub use workload::Workload;

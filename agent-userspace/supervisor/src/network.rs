@@ -10,8 +10,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Context, Result, bail};
 use cerco_core::Protocol;
-use cerco_enforce::RunState;
+use cerco_enforce::{Asker, RunState};
 use cerco_enforce_bpf::{RunHandle, Steered, Ticket};
+use cerco_enforce_seccomp::Dashboards;
 use cerco_helper::protocol::NetworkRequest;
 use cerco_linux::{Answer, Channel, Descriptors, User, confine, role};
 use cerco_net::{Config, Kernel, Network, Origin, ResolvConf};
@@ -38,6 +39,8 @@ pub(crate) enum Request<P> {
     /// Puts the policy that was checked last in force, as this version.
     UseChecked(u32),
     Follow(ResolvConf),
+    /// Comes with the channel of an [`Asker`] when a person arrives, and with none when they leave.
+    Ask,
     /// Passes on what the run sent last, and stops.
     Stop,
 }
@@ -53,6 +56,7 @@ pub(crate) struct Listening {
 struct Shared {
     helper: Channel,
     handle: RunHandle,
+    dashboards: Arc<Dashboards>,
     policy: RwLock<(Arc<Policy>, u32)>,
 }
 
@@ -61,10 +65,13 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let [uid, gid] = arguments else { bail!("this is only for cerco itself to start") };
     let supervisor = role::enter(role::NETWORK)?;
     User::switch_to((uid.parse()?, gid.parse()?), &[])?;
+    let dashboards = Arc::new(Dashboards::open());
     confine::to_network()?;
     let (mut serving, mut checked) = (None, None);
     while supervisor
-        .serve(|request, descriptors| answer(&mut serving, &mut checked, request, descriptors))
+        .serve(|request, descriptors| {
+            answer(&mut serving, &mut checked, &dashboards, request, descriptors)
+        })
         .is_ok()
     {}
     Ok(ExitCode::SUCCESS)
@@ -73,6 +80,7 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
 fn answer(
     serving: &mut Option<(Network, Arc<Shared>)>,
     checked: &mut Option<Policy>,
+    dashboards: &Arc<Dashboards>,
     request: Request<Policy>,
     descriptors: Descriptors,
 ) -> Result<Answer> {
@@ -85,7 +93,8 @@ fn answer(
             let [helper, submit_record, update_marks] = descriptors.take()?;
             let handle = RunHandle::new(ticket, [submit_record, update_marks]);
             let policy = RwLock::new((policy.into(), version));
-            let shared = Arc::new(Shared { helper: helper.into(), handle, policy });
+            let dashboards = Arc::clone(dashboards);
+            let shared = Arc::new(Shared { helper: helper.into(), handle, dashboards, policy });
             let (network, _) =
                 serving.insert((Network::start(Arc::clone(&shared) as _, *config)?, shared));
             let certificates = network.ca_bundle().map(Vec::from);
@@ -108,6 +117,10 @@ fn answer(
         }
         Request::Follow(resolv_conf) => {
             current()?.0.follow(resolv_conf);
+            Answer::of(())
+        }
+        Request::Ask => {
+            current()?.0.ask_through(descriptors.0.into_iter().next().map(Asker::from));
             Answer::of(())
         }
         Request::UseChecked(version) => {
@@ -141,7 +154,11 @@ impl Kernel for Shared {
     fn origin(&self, protocol: Protocol, peer: SocketAddr) -> Option<Origin> {
         let steered: Option<Steered> =
             self.helper.ask(&NetworkRequest::Origin(protocol, peer)).ok()?;
-        let Steered { process, program, destination, host } = steered?;
-        Some(Origin { process, program, destination, host })
+        let Steered { process, program, destination, host, is_decided } = steered?;
+        Some(Origin { process, program, destination, host, is_decided, once: None })
+    }
+
+    fn is_dashboard(&self, to: SocketAddr) -> bool {
+        self.dashboards.is_at(to)
     }
 }

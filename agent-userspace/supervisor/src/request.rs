@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use cerco_enforce::Backend;
 use cerco_net::{Proxies, Secrets};
 use cerco_policy::{Selection, Setting};
+use cerco_project::Project;
 use cerco_trace::Limit;
 
 /// How a run is enforced and recorded.
@@ -25,6 +26,8 @@ pub struct Options {
 /// The options, and where the policy comes from.
 pub struct Request {
     pub options: Options,
+    /// Its settings are part of `selection`.
+    pub project: Project,
     pub selection: Selection,
     pub setting: Setting,
     pub secrets: Secrets,

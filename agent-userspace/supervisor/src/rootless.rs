@@ -12,11 +12,12 @@ use cerco_linux::{Answer, Channel};
 /// Answers a resolver and proxy, on a thread of its own. Gives their end of the channel.
 pub(crate) fn serve_network(internet: &Arc<Internet>) -> Result<OwnedFd> {
     let internet = Arc::clone(internet);
-    let steered = |Detour { process, program, destination, host }| Steered {
+    let steered = |Detour { process, program, destination, host, is_decided }| Steered {
         process,
         program: program.to_vec(),
         destination,
         host,
+        is_decided,
     };
     Ok(Channel::answering(move |request, _| match request {
         NetworkRequest::Bind { address, name, inspected } => {

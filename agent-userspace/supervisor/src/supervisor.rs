@@ -12,7 +12,7 @@ use cerco_core::{Action, Builtin};
 use cerco_enforce::{Backend, NO_PROCESS, Operation};
 use cerco_git::Leftovers;
 use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
-use cerco_linux::{Channel, Limits, cgroup, confine};
+use cerco_linux::{Channel, Limits, cgroup, confine, procfs};
 use cerco_policy::{Effect, Policy};
 use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -21,6 +21,8 @@ use rustix::net::UCred;
 use crate::connection::Connection;
 use crate::control::{self, Order};
 use crate::enforcement::Enforcement;
+use crate::presence::Presence;
+use crate::questions::Asking;
 use crate::request::Request;
 use crate::shared::LeftBehind;
 use crate::way_out;
@@ -39,12 +41,16 @@ pub(crate) struct Supervisor {
     pub(crate) request: Request,
     pub(crate) enforcement: Enforcement,
     pub(crate) recorder: Channel,
+    /// The policy in force, but for the permits for one use, whose texts are in `once`.
+    pub(crate) lasting: Arc<Policy>,
+    pub(crate) once: Vec<String>,
+    pub(crate) asking: Asking,
     control: control::Server,
     mounts: File,
     limits: Limits,
     limit_hits: [u64; 3],
     last_check: Instant,
-    repositories: Option<Leftovers>,
+    repositories: Vec<Leftovers>,
     left_behind: Option<LeftBehind>,
     /// Last, since dropping it waits for the processes that the others talk to.
     pub(crate) connection: Connection,
@@ -61,7 +67,10 @@ pub(crate) fn load_policy(connection: &Connection, request: &mut Request) -> Res
     setting.own_socket = Some(folder.join(AGENT_SOCKET));
     setting.own_bundle = Some(folder.join(CERTIFICATES));
     setting.own_binary = std::env::current_exe().ok();
-    Ok(Policy::load(&request.selection, setting)?.into())
+    let policy =
+        Policy::load(&request.selection, setting).map_err(|it| request.project.locate(it))?;
+    setting.marks = policy.marks().to_vec();
+    Ok(policy.into())
 }
 
 impl Supervisor {
@@ -96,14 +105,16 @@ impl Supervisor {
         let (recorder, control) =
             start().context("nothing was run, because it can't be recorded")?;
         let (mounts, last_check) = (File::open("/proc/self/mountinfo")?, Instant::now());
-        // In audit mode nothing is held back, and a container's paths are its own.
         let on_host = !request.setting.in_container;
-        let repositories =
-            enforcement.policy.watch_repositories().filter(|_| on_host && !request.options.audit);
         let left_behind = on_host.then(|| LeftBehind::of(&request.setting));
         left_behind.iter().try_for_each(|left| left.hand_in(enforcement.enforcer()))?;
         confine::without_programs_or_sockets()?;
-        Ok(Self {
+        let presence = Presence::at_start(&connection.user.home, &connection.helper.location.file);
+        let policy = Arc::clone(&enforcement.policy);
+        let mut supervisor = Self {
+            lasting: Arc::clone(&policy),
+            once: Vec::new(),
+            asking: Asking::new(presence),
             request,
             enforcement,
             recorder,
@@ -112,10 +123,19 @@ impl Supervisor {
             limits,
             limit_hits: [0; 3],
             last_check,
-            repositories,
+            repositories: Vec::new(),
             left_behind,
             connection,
-        })
+        };
+        supervisor.watch_repositories(&policy);
+        supervisor.tend_questions().map(|()| supervisor)
+    }
+
+    /// In audit mode nothing is held back, and a container's paths are its own.
+    pub(crate) fn watch_repositories(&mut self, policy: &Policy) {
+        if !self.request.setting.in_container && !self.request.options.audit {
+            self.repositories.extend(policy.watch_repositories());
+        }
     }
 
     /// The line that is shown before anything is run.
@@ -138,31 +158,45 @@ impl Supervisor {
     pub(crate) fn serve(&mut self, event: &impl AsFd, patience: Duration) -> Result<bool> {
         let mut watched =
             vec![PollFd::new(event, PollFlags::IN), PollFd::new(&self.mounts, PollFlags::PRI)];
+        watched.extend(self.asking.channels.iter().map(|it| PollFd::new(it, PollFlags::IN)));
+        let first_operator = watched.len();
         watched.extend(self.control.watched());
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
         let is_ready = |watched: &PollFd<'_>| !watched.revents().is_empty();
-        let (remounted, called) = (is_ready(&watched[1]), watched[2..].iter().position(is_ready));
+        let (remounted, called) =
+            (is_ready(&watched[1]), watched[first_operator..].iter().position(is_ready));
         if remounted && self.enforcement.backend != Backend::Rootless {
             self.connection.helper.ask::<()>(protocol::Request::LearnMounts)?;
         }
         let (user, run) = (&self.connection.user, &self.enforcement.members);
         let operator = |peer: UCred| {
             let (uid, pid) = (peer.uid.as_raw(), peer.pid.as_raw_pid() as u32);
-            // Under seccomp, the supervisor itself connects for the run.
-            let is_in_a_run =
-                pid == std::process::id() || run.contains(pid) || cgroup::process_is_in_a_run(pid);
+            // Under seccomp a supervisor connects for its run, and one that has ended may have been in any.
+            let is_in_a_run = pid == std::process::id()
+                || run.contains(pid)
+                || cgroup::process_is_in_a_run(pid)
+                || procfs::acts_for_a_run(pid)
+                || rustix::process::test_kill_process(peer.pid) == Err(rustix::io::Errno::SRCH);
             let name = if uid == user.uid { &user.name } else { "root" };
             ([0, user.uid].contains(&uid) && !is_in_a_run).then(|| name.to_owned())
         };
         if let Some(received) = called.and_then(|index| self.control.take(index, operator)) {
             let order = received.order.as_ref().map_err(|error| anyhow::anyhow!("{error}"));
             let stops = matches!(order, Ok(Order::Stop));
-            let done = order.and_then(|&order| self.carry_out(order, &received.author));
+            if let Ok(Order::Questions) = order {
+                self.asking.presence.renew(received.pid);
+            }
+            let done = order.and_then(|order| self.carry_out(order.clone(), &received.author));
             received.answer(done);
             if stops {
                 return Ok(true);
             }
         }
+        // After a busy moment, those who are present may be next in the queue.
+        if called.is_none() {
+            self.asking.presence.expire();
+        }
+        self.tend_questions()?;
         self.enforcement.follow_resolv_conf();
         if self.last_check.elapsed() >= 4 * TICK {
             self.check()?;
@@ -229,6 +263,7 @@ impl Supervisor {
     pub(crate) fn finish<T>(mut self, outcome: Outcome, result: Result<T>) -> Finished<T> {
         let mut summary = None;
         let mut finish = || {
+            let _ = self.stop_asking("the run has ended");
             self.connection.helper.ask::<()>(protocol::Request::End)?;
             let checked = self.repositories.iter().try_for_each(|it| self.check_repositories(it));
             let checked = checked.and(self.check());

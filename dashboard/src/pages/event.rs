@@ -55,7 +55,7 @@ pub(super) async fn explain(run: NamedRun, Path((_, seq)): Path<(String, u64)>) 
         render(&Explained {
             frame: &Frame::new(visit, Tab::Events)?,
             it: cerco_review::explain(&visit.trace, &visit.run, seq)?,
-            allow_command: control::command(Order::Allow { seq }, visit),
+            allow_command: control::command(&Order::Allow { seq }, visit),
         })
     })
     .await

@@ -3,6 +3,7 @@
 mod event;
 mod events;
 mod policy;
+mod questions;
 mod render;
 mod replay;
 mod run;
@@ -18,6 +19,7 @@ use crate::app::App;
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/", get(runs::list))
+        .route("/questions", get(questions::list))
         .route("/runs/{run}", get(run::overview))
         .route("/runs/{run}/files", get(run::files))
         .route("/runs/{run}/processes", get(run::processes))

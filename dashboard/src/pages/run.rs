@@ -125,7 +125,8 @@ struct Done {
 
 pub(super) async fn act(run: NamedRun, Form(request): Form<control::Request>) -> Result<Page> {
     let order = request.order()?;
-    let rule = run.visit(Work::Long, move |visit| control::give(order, visit)).await?;
+    let given = order.clone();
+    let rule = run.visit(Work::Long, move |visit| control::give(&given, visit)).await?;
     let lines: Vec<_> = rule.lines().map(|line| printable(line.as_bytes())).collect();
     render(&Done { order, rule: lines.join("\n") })
 }

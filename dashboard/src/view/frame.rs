@@ -108,7 +108,7 @@ impl<'a> Frame<'a> {
             false => &[Order::Stop],
         };
         Ok(Self {
-            commands: orders.iter().map(|&order| control::command(order, visit)).collect(),
+            commands: orders.iter().map(|order| control::command(order, visit)).collect(),
             verification: app.verifier(location).result(run),
             gaps: trace.gaps(run, MOST_GAPS)?,
             links,

@@ -2,6 +2,7 @@
 
 mod browser;
 mod http;
+mod questions;
 
 use cerco_tests::{Finish, Internet, Scene, User, WORKSPACE, eventually};
 use serde_json::{Value, json};
@@ -86,6 +87,8 @@ fn a_live_run_is_followed_allowed_paused_and_stopped() {
     let (scene, server) = stage();
     let mut actor = scene.actor();
     let browser = visit(&scene, &server);
+    browser.click("#present[aria-pressed=true]", "");
+    browser.find("#present[aria-pressed=false]", "");
     browser.find(".runs .status", "running");
     browser.click(".runs a", "");
     browser.click(".tabs a", "Events");

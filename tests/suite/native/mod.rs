@@ -10,6 +10,7 @@ mod network;
 mod packages;
 mod portable;
 mod private_home;
+mod questions;
 mod record;
 mod review;
 mod smoke;

@@ -37,6 +37,8 @@ pub mod flag {
     pub const NO_PRIVILEGE: u64 = 1 << 8;
     /// The supervisor judges files and mounts, and only execs are confirmed here.
     pub const NO_HOOKS: u64 = 1 << 9;
+    /// A person can be asked, so a connection that only lacks a permit goes to the proxy to wait.
+    pub const ASKING: u64 = 1 << 10;
 }
 
 /// One run. The supervisor maps it into its own memory, so every field is one atomic word.
@@ -186,7 +188,12 @@ pub struct Origin {
     pub started: u64,
     pub pid: u32,
     pub port: u16,
-    /// One more than the index of the name that permitted it, or 0.
+    /// One more than the index of the name that decided, or 0; and perhaps [`Self::UNDECIDED`].
     pub name: u16,
     pub address: Address,
+}
+
+impl Origin {
+    /// Nothing permits the connection yet, and it is the proxy's to judge and to record.
+    pub const UNDECIDED: u16 = 1 << 15;
 }

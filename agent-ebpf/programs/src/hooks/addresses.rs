@@ -115,6 +115,16 @@ impl<const V6: bool> Call<V6> {
             let listener = authorizer.find_listener(self.0.cast(), &Address([0; 4]), 0);
             authorizer.decide_endpoint(Action::Connect);
             socket.endpoint = authorizer.scratch.choice.endpoint;
+            if authorizer.run.flags & flag::ASKING != 0
+                && authorizer.scratch.request.outcome.flags == 0
+                && listener == Listener::Other
+                && !socket.endpoint.same_run
+                && self.can_steer(authorizer.run)
+            {
+                socket.action = 0;
+                socket.origin.name = authorizer.scratch.choice.name as u16 | Origin::UNDECIDED;
+                return self.steer(socket, authorizer.run.proxy_port);
+            }
             if listener == Listener::Dashboard {
                 authorizer.refuse(FIRST, Action::Connect as u32, Builtin::Dashboard);
             } else {

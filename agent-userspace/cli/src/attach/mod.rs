@@ -9,6 +9,7 @@ use anyhow::Result;
 use cerco_helper::Helper;
 use cerco_linux::{Exit, User};
 use cerco_net::Secrets;
+use cerco_project::Item;
 use cerco_supervisor::{Attachment, Workload};
 
 use crate::guard_args::GuardArgs;
@@ -56,7 +57,13 @@ impl Args {
             }
         };
         crate::front::behind(helper, user, FAILED, |connection, front| {
-            let request = self.guard.request(user, None, Secrets::default())?;
+            let mut project = self.guard.project(user)?;
+            if project.retain(|it| it.is_policy() || matches!(it, Item::TraceLimit(_))) {
+                say!(
+                    "cerco.toml's ssh, secrets, env and limits are left out: they need `cerco run`"
+                );
+            }
+            let request = self.guard.request(user, project, None, Secrets::default())?;
             let attachment = Attachment::start(connection, front, request, workload)?;
             say!("{}", attachment.announcement());
             oci::report_ready();

@@ -70,7 +70,7 @@ impl Test {
         let mut results = Results::default();
         let named = if self.files.is_empty() { &self.policy.paths } else { &self.files };
         if named.is_empty() {
-            let chosen = self.policy.presets.iter().map(|name| Preset::find(name));
+            let chosen = self.policy.presets().map(Preset::find);
             let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
             for preset in if chosen.is_empty() { Preset::all() } else { chosen } {
                 let file = PathBuf::from(format!("{}.cases", preset.name));

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cerco_core::Builtin;
-use cerco_policy::Policy;
 use cerco_trace::printable;
 use serde_json::json;
 
@@ -25,8 +24,7 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let (selection, setting) = self.policy.resolve(&Caller::current()?)?;
-        let policy = Policy::load(&selection, &setting)?;
+        let (policy, setting) = self.policy.load(&Caller::current()?)?;
         let Answer { resource, ruling, unreachable } = self.question.ask(&policy, &setting)?;
         let decision = if ruling.allowed { "allow" } else { "deny" };
         let (action, resource) = (self.question.action.name(), describe(&resource));

@@ -54,7 +54,7 @@ struct Example {
 impl Diff {
     fn load(&self, side: &str) -> Result<Policy> {
         let caller = Caller::current()?;
-        let (mut selection, setting) = self.policy.resolve(&caller)?;
+        let (mut selection, setting) = self.policy.resolve(&caller, None)?;
         selection.standing_folders = false;
         if Path::new(side).exists() {
             selection.paths.push(caller.folder.join(side));

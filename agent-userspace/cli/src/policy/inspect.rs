@@ -26,14 +26,15 @@ pub(crate) struct Inspect {
 impl Inspect {
     fn load(&mut self) -> Result<Policy> {
         self.policy.paths.append(&mut self.files);
-        self.policy.load(&Caller::current()?)
+        Ok(self.policy.load(&Caller::current()?)?.0)
     }
 
     pub(super) fn validate(mut self) -> Result<ExitCode> {
         let policy = match self.load() {
             Ok(policy) => policy,
             Err(error) if self.json => {
-                let refusal = error.downcast::<cerco_policy::Error>()?;
+                let refusal = (error.downcast())
+                    .unwrap_or_else(|other| cerco_policy::Error::new(format!("{other:#}")));
                 print(json!({ "valid": false, "error": refusal }))?;
                 return Ok(ExitCode::from(TROUBLE));
             }

@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cerco_core::{IPC, KEYRING};
+use cerco_linux::User;
 use cerco_policy::{Policy, Selection, Setting, agent_for_command};
+use cerco_project::{Project, typed};
+
+use crate::messages::say;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
     /// Add a preset. The base is workspace-write unless read-only, full-access or none is named
-    #[arg(long = "preset", value_name = "NAME")]
+    #[arg(long = "preset", alias = "presets", value_name = "NAME")]
     pub(super) presets: Vec<String>,
     /// Add a Cedar file, or the .cedar files in a folder
     #[arg(long = "policy", value_name = "FILE|DIR")]
@@ -21,8 +24,8 @@ pub(crate) struct PolicyArgs {
     /// The folder that "." means in rules [default: the current folder]
     #[arg(long, value_name = "DIR")]
     pub(super) workspace: Option<PathBuf>,
-    /// Allow connections to a name, *.domain, address or range
-    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    /// Allow connections to a name, *.domain, address, range, or the host of a URL
+    #[arg(long = "allow-host", alias = "allow-hosts", value_name = "HOST[:PORT]")]
     pub(super) allow_hosts: Vec<String>,
     /// Allow SSH to a host or alias, with an agent that logs in to it alone
     #[arg(long, value_name = "[USER@]HOST[:PORT]", value_delimiter = ',')]
@@ -34,14 +37,17 @@ pub(crate) struct PolicyArgs {
     #[arg(long = "write", value_name = "PATH")]
     pub(super) writes: Vec<PathBuf>,
     /// Let other hosts reach the run's server at this TCP port
-    #[arg(long = "expose", value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long = "expose", value_name = "PORT", value_delimiter = ',', value_parser = typed::port)]
     pub(super) exposed: Vec<u16>,
     /// Let agents and package managers change your own state and caches, and read the agent's login
     #[arg(long)]
     pub(super) shared_home: bool,
     /// Leave out the rule with this id
-    #[arg(long = "drop-rule", value_name = "ID")]
+    #[arg(long = "drop-rule", alias = "drop-rules", value_name = "ID")]
     pub(super) drop_rules: Vec<String>,
+    /// Go without the project's cerco.toml
+    #[arg(long)]
+    pub(crate) no_project: bool,
 }
 
 /// Whom a policy is loaded for.
@@ -58,21 +64,27 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    /// The user of this process.
+    /// The user who typed the command.
     pub(crate) fn current() -> Result<Self> {
-        let uid = rustix::process::getuid().as_raw().to_string();
-        let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
-        let mut accounts = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
-        let user = (accounts.find(|fields| fields.get(2) == Some(&uid.as_str())))
-            .map(|fields| fields[0].to_owned())
-            .or_else(|| std::env::var("USER").ok());
-        let home = std::env::home_dir().context("can't find the home folder; set HOME")?;
+        Self::of(&User::caller()?)
+    }
+
+    pub(crate) fn of(user: &User) -> Result<Self> {
+        let (name, home) = (user.name.clone(), user.home.clone());
         let mut protected =
             ["/run/cerco", "/var/lib/cerco", "/etc/cerco"].map(PathBuf::from).to_vec();
-        protected
-            .extend([home.join(".config/cerco"), cerco_linux::User::caller()?.record_folder()]);
+        protected.extend([home.join(".config/cerco"), user.record_folder()]);
         let folder = std::env::current_dir().context("can't find the current folder")?;
-        Ok(Self { user: user.unwrap_or(uid), home, folder, command: None, protected })
+        Ok(Self { user: name, home, folder, command: None, protected })
+    }
+
+    /// The real path of the workspace that is `named`, or else of the current folder.
+    pub(crate) fn workspace(&self, named: Option<&Path>) -> Result<PathBuf> {
+        let named = typed::place(named.unwrap_or(Path::new("")), &self.folder, &self.home);
+        let workspace = (named.canonicalize())
+            .with_context(|| format!("can't use {} as the workspace", named.display()))?;
+        ensure!(workspace.is_dir(), "the workspace {} is not a folder", workspace.display());
+        Ok(workspace)
     }
 }
 
@@ -84,12 +96,25 @@ impl PolicyArgs {
         self.agent.as_deref().map(agent_for_command)
     }
 
+    pub(super) fn presets(&self) -> impl Iterator<Item = &str> {
+        self.presets.iter().flat_map(|names| typed::list(names))
+    }
+
+    /// The workspace's settings. It fails unless the user has trusted them.
+    pub(crate) fn project(&self, caller: &Caller) -> Result<Project> {
+        let workspace = caller.workspace(self.workspace.as_deref())?;
+        let project = Project::find(&workspace, &caller.home, self.no_project)?;
+        project.notices.iter().for_each(|notice| say!("{notice}"));
+        Ok(project)
+    }
+
     /// What to load, with absolute paths, so that it can be loaded again later.
-    pub(crate) fn resolve(&self, caller: &Caller) -> Result<(Selection, Setting)> {
-        let named = caller.folder.join(self.workspace.as_deref().unwrap_or(Path::new("")));
-        let workspace = (named.canonicalize())
-            .with_context(|| format!("can't use {} as the workspace", named.display()))?;
-        ensure!(workspace.is_dir(), "the workspace {} is not a folder", workspace.display());
+    pub(crate) fn resolve(
+        &self,
+        caller: &Caller,
+        project: Option<&Project>,
+    ) -> Result<(Selection, Setting)> {
+        let workspace = caller.workspace(self.workspace.as_deref())?;
         let agent = self.agent().or(caller.command.as_deref().map(agent_for_command));
         let mut setting = Setting {
             protected: caller.protected.clone(),
@@ -104,6 +129,10 @@ impl PolicyArgs {
         };
         let mut selection = Selection { standing_folders: true, ..Selection::default() };
         self.add_to(&mut selection, &caller.folder, &caller.home);
+        if let Some(path) = selection.reads.iter().find(|it| it.is_absolute() && !it.exists()) {
+            bail!("can't hand in {}: there is no such file or folder", path.display());
+        }
+        project.inspect(|project| project.add_to(&mut selection));
         // A run does both itself, since it has the user's variables from before any sudo.
         if caller.command.is_none() {
             let user = cerco_linux::User::caller()?;
@@ -112,21 +141,25 @@ impl PolicyArgs {
                 setting.ssh_addresses.extend(cerco_ssh::Host::find(&user, name, &[])?.address());
             }
         }
-        if let Some(path) = selection.reads.iter().find(|it| it.is_absolute() && !it.exists()) {
-            bail!("can't hand in {}: there is no such file or folder", path.display());
+        if self.allow_hosts.iter().any(|hosts| typed::names_a_page(hosts)) {
+            say!("--allow-host permits a whole host; only an http rule can keep a run to one path");
         }
         // An empty policy is valid, but a save that failed leaves one too.
         let is_empty =
             |path: &&PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
         for path in selection.paths.iter().filter(is_empty) {
-            crate::messages::say!("{} is empty, so it adds no rules", path.display());
+            say!("{} is empty, so it adds no rules", path.display());
         }
         Ok((selection, setting))
     }
 
     /// [`Self::resolve`], refusing to hand over a whole home by accident.
-    pub(crate) fn resolve_for_run(&self, caller: &Caller) -> Result<(Selection, Setting)> {
-        let (selection, setting) = self.resolve(caller)?;
+    pub(crate) fn resolve_for_run(
+        &self,
+        caller: &Caller,
+        project: &Project,
+    ) -> Result<(Selection, Setting)> {
+        let (selection, setting) = self.resolve(caller, Some(project))?;
         let home = caller.home.canonicalize().unwrap_or_else(|_| caller.home.clone());
         if self.workspace.is_none()
             && (home == setting.workspace || setting.workspace == Path::new("/"))
@@ -140,26 +173,24 @@ impl PolicyArgs {
         Ok((selection, setting))
     }
 
-    pub(crate) fn load(&self, caller: &Caller) -> Result<Policy> {
-        let (selection, setting) = self.resolve(caller)?;
-        Ok(Policy::load(&selection, &setting)?)
+    /// The policy that a run would have, with the project's settings.
+    pub(crate) fn load(&self, caller: &Caller) -> Result<(Policy, Setting)> {
+        let project = self.project(caller)?;
+        let (selection, setting) = self.resolve(caller, Some(&project))?;
+        let policy = Policy::load(&selection, &setting).map_err(|error| project.locate(error))?;
+        Ok((policy, setting))
     }
 
     /// Adds these options to `selection`, with paths taken from `folder`.
     pub(super) fn add_to(&self, selection: &mut Selection, folder: &Path, home: &Path) {
-        // A shell leaves the `~` of `--read=~/data` alone.
-        let place = |path: &PathBuf| match path.strip_prefix("~") {
-            _ if [KEYRING, IPC].map(Path::new).contains(&&**path) => path.clone(),
-            Ok(rest) => home.join(rest).components().collect(),
-            Err(_) => folder.join(path).components().collect(),
-        };
-        selection.reads.extend(self.reads.iter().map(place));
-        selection.writes.extend(self.writes.iter().map(place));
+        let places = |path: &PathBuf| typed::places(path, folder, home);
+        selection.reads.extend(self.reads.iter().flat_map(places));
+        selection.writes.extend(self.writes.iter().flat_map(places));
         selection.exposed.extend_from_slice(&self.exposed);
-        selection.presets.extend_from_slice(&self.presets);
-        selection.paths.extend(self.paths.iter().map(|path| folder.join(path)));
-        selection.allow_hosts.extend_from_slice(&self.allow_hosts);
         selection.ssh.extend_from_slice(&self.ssh);
+        selection.presets.extend(self.presets().map(str::to_lowercase));
+        selection.paths.extend(self.paths.iter().flat_map(places));
+        selection.allow_hosts.extend(self.allow_hosts.iter().flat_map(|it| typed::hosts(it)));
         selection.drop_rules.extend_from_slice(&self.drop_rules);
     }
 }

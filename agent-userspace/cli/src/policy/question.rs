@@ -12,6 +12,7 @@ use cerco_core::context::is_shared;
 use cerco_core::event::{FileContext, Resource};
 use cerco_core::{Action, Builtin, MAX_PATH, Protocol, last_part};
 use cerco_policy::{HostMounts, Mount, Policy, Ruling, Setting, special_root};
+use cerco_project::typed;
 
 /// Stands for a name's address, which is never looked up. It is public, and nobody's.
 const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
@@ -133,10 +134,9 @@ impl Question {
                 Resource::Socket { path: paths.target(written), same_run: self.same_run }
             }
             Action::Connect | Action::Listen => {
-                let (protocol, place) = match text()?.split_once("://") {
-                    Some((name, place)) => (protocol(name).map_err(anyhow::Error::msg)?, place),
-                    None => (self.protocol, text()?),
-                };
+                let named = text()?.split_once("://");
+                let named = named.and_then(|(name, place)| Some((protocol(name).ok()?, place)));
+                let (protocol, place) = named.unwrap_or((self.protocol, text()?));
                 let (host, port) = host_and_port(place)?;
                 let usual = if protocol == Protocol::Icmp { 0 } else { 443 };
                 self.endpoint(&host, port.unwrap_or(usual), protocol)
@@ -204,6 +204,7 @@ impl Question {
 }
 
 fn host_and_port(text: &str) -> Result<(String, Option<u16>)> {
+    let text = &*if text.contains("://") { typed::hosts(text).join(" ") } else { text.into() };
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
         _ => (text, None),

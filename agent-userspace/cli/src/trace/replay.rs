@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use cerco_policy::{Policy, Setting};
+use cerco_policy::{Policy, Selection, Setting};
+use cerco_project::Project;
 use cerco_review::{Judgement, Replay, replay, setting_of, words};
 use cerco_trace::Run;
 
@@ -48,14 +49,13 @@ impl Args {
     fn policy(&self, run: &Run) -> anyhow::Result<Option<Policy>> {
         let Setting { home, workspace, user, agent, shares_home, .. } = setting_of(run);
         let caller = Caller { home, user, command: Some(agent.clone()), ..Caller::current()? };
-        let (selection, mut setting) = self.policy.resolve(&caller)?;
+        let (mut selection, mut setting) = self.policy.resolve(&caller, None)?;
         let same_place = setting.workspace == caller.folder.canonicalize()?;
         if same_place {
             setting.workspace = workspace;
         }
-        let lists = [&selection.presets, &selection.allow_hosts, &selection.drop_rules];
-        if lists.iter().all(|list| list.is_empty())
-            && selection.paths.is_empty()
+        if selection == (Selection { standing_folders: true, ..Selection::default() })
+            && !self.policy.no_project
             && same_place
             && !setting.shares_home
             && setting.agent == agent
@@ -63,7 +63,9 @@ impl Args {
             return Ok(None);
         }
         setting.shares_home |= shares_home;
-        Ok(Some(Policy::load(&selection, &setting)?))
+        let project = Project::find(&setting.workspace, &setting.home, self.policy.no_project)?;
+        project.add_to(&mut selection);
+        Ok(Some(Policy::load(&selection, &setting).map_err(|error| project.locate(error))?))
     }
 }
 

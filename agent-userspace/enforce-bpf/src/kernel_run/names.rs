@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Release;
 
 use cerco_core::Protocol;
 use cerco_core::event::ProcessId;
-use cerco_core::kernel::{Binding, BindingKey, MAX_NAMES, OriginKey, flag};
+use cerco_core::kernel::{Binding, BindingKey, MAX_NAMES, Origin, OriginKey, flag};
 use serde::{Deserialize, Serialize};
 
 use super::run::KernelRun;
@@ -24,6 +24,8 @@ pub struct Steered {
     pub program: Vec<u8>,
     pub destination: SocketAddr,
     pub host: String,
+    /// False if nothing permits it yet, and it is the proxy's to judge and to record.
+    pub is_decided: bool,
 }
 
 impl KernelRun {
@@ -55,6 +57,11 @@ impl KernelRun {
     pub fn inspect(&self, web: bool, all: bool) {
         self.set_flag(flag::INSPECT_WEB, web);
         self.set_flag(flag::INSPECT_ALL, all);
+    }
+
+    /// Has a connection that only lacks a permit wait at the proxy, or no longer.
+    pub fn set_asking(&self, is_asking: bool) {
+        self.set_flag(flag::ASKING, is_asking);
     }
 
     /// Gives `address` the name `host` for the rest of the run.
@@ -106,7 +113,7 @@ impl KernelRun {
             bound
                 .by_address
                 .get(&destination.ip())?
-                .get(usize::from(origin.name).checked_sub(1)?)
+                .get(usize::from(origin.name & !Origin::UNDECIDED).checked_sub(1)?)
                 .cloned()
         };
         Some(Steered {
@@ -114,6 +121,7 @@ impl KernelRun {
             program: self.program_of(origin.pid).unwrap_or_default(),
             destination,
             host: host().unwrap_or_default(),
+            is_decided: origin.name & Origin::UNDECIDED == 0,
         })
     }
 }

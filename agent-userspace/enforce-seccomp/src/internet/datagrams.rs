@@ -35,7 +35,9 @@ impl Internet {
         let state = &mut *self.state();
         let (used, listener) = self.describe(state, socket, to, process)?;
         if let Some(resolver) = self.resolver_for(state, socket, to) {
-            return self.detour(state, (socket, to), (&used, String::new()), resolver).map(Some);
+            return self
+                .detour(state, (socket, to), (&used, String::new(), true), resolver)
+                .map(Some);
         }
         let sent = Some((used.clone(), state.epoch));
         if state.sockets.entry(socket)?.sent != sent {
@@ -67,7 +69,8 @@ impl Internet {
         };
         let (used, _) = self.describe(state, socket, to, process)?;
         if let Some(resolver) = self.resolver_for(state, socket, to) {
-            let target = self.detour(state, (socket, to), (&used, String::new()), resolver)?;
+            let target =
+                self.detour(state, (socket, to), (&used, String::new(), true), resolver)?;
             return rustix::net::connect(socket.fd, &target);
         }
         // Whatever has an effect on the run waits until something is really sent.

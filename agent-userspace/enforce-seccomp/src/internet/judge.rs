@@ -110,6 +110,11 @@ impl Internet {
         (rules.inspects_web, rules.inspects_all) = (web, all);
     }
 
+    /// Has a connection that only lacks a permit wait at the proxy, or no longer.
+    pub fn set_asking(&self, is_asking: bool) {
+        self.state().rules.is_asking = is_asking;
+    }
+
     /// Sends the run's lookups and inspected connections to these loopback ports.
     pub fn steer(&self, resolver: u16, proxy: u16) {
         self.state().ports = Some((resolver, proxy));
@@ -172,13 +177,13 @@ impl Internet {
         &self,
         state: &mut State,
         (socket, to): (Inet<'_>, SocketAddr),
-        (used, host): (&Use, String),
+        (used, host, is_decided): (&Use, String, bool),
         port: u16,
     ) -> Result<SocketAddr> {
         let (target, process) =
             (loopback_like(to, port), ProcessId { pid: used.process, started: 0 });
-        let detour =
-            Detour { process, program: Arc::clone(&used.program), destination: used.address, host };
+        let (program, destination) = (Arc::clone(&used.program), used.address);
+        let detour = Detour { process, program, destination, host, is_decided };
         state.sockets.entry(socket)?.shown = Some((to, port));
         if state.origins.len() >= MAX_ADDRESSES {
             state.origins.clear();

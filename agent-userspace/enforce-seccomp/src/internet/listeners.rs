@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable};
 use cerco_core::Protocol;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use super::address::loopback_like;
 use crate::errno::{Result, checked};
 
 /// The dashboard's listening socket has this limit on its bytes per second, which anyone can look up.
@@ -150,6 +152,23 @@ impl Listeners {
         }
         let is_absent = number(&answer, 16).map(i32::from_ne_bytes) == Some(-libc::ENOENT);
         if is_absent { Ok(None) } else { Err(Errno::IO) }
+    }
+}
+
+/// Finds the dashboard, for a process that connects on a run's behalf and can make no such socket later.
+pub struct Dashboards(Option<Mutex<Listeners>>);
+
+impl Dashboards {
+    /// In the caller's network namespace.
+    pub fn open() -> Self {
+        Self(Listeners::new().ok().map(Mutex::new))
+    }
+
+    /// Whether a connection to `to` would reach one. If that can't be told, any loopback address might.
+    pub fn is_at(&self, to: SocketAddr) -> bool {
+        let listeners = self.0.as_ref().and_then(|it| it.lock().ok());
+        let found = listeners.and_then(|it| it.find(Protocol::Tcp, loopback_like(to, 0), to).ok());
+        found.map_or(to.ip().is_loopback(), |listener| listener == Listener::Dashboard)
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Rules {
     /// Whether all of ports 80 and 443 goes through the proxy.
     pub(super) inspects_web: bool,
     pub(super) inspects_all: bool,
+    /// Whether a connection that only lacks a permit goes to the proxy, to wait for a person.
+    pub(super) is_asking: bool,
     /// Each with whether it is inspected.
     names: HashMap<IpAddr, Vec<(String, bool)>>,
     bindings: usize,

@@ -87,6 +87,8 @@ pub struct Detour {
     pub destination: SocketAddr,
     /// The name under which it was permitted, or "".
     pub host: String,
+    /// False if nothing permits it yet, and it is the proxy's to judge and to record.
+    pub is_decided: bool,
 }
 
 #[derive(Default)]

@@ -48,13 +48,20 @@ impl Internet {
         }
         known.shown = None;
         if let Some((resolver, _)) = ports.filter(|_| to.port() == DNS_PORT) {
-            let target = self.detour(state, (socket, to), (&used, String::new()), resolver)?;
+            let target =
+                self.detour(state, (socket, to), (&used, String::new(), true), resolver)?;
             return Ok(*state.sockets.entry(socket)?.target.insert(target));
         }
         let listener = self.listener(state, socket, real)?;
         let used = Use { same_run: listener == Listener::Own, ..used };
         let judged = self.judge(state, &used);
         let (host, needs_proxy) = (judged.host.clone(), judged.is_inspected || judged.checks_name);
+        let can_wait =
+            state.rules.is_asking && judged.outcome.flags == 0 && listener == Listener::Other;
+        if let Some((_, proxy)) = ports.filter(|_| can_wait) {
+            let target = self.detour(state, (socket, to), (&used, host, false), proxy)?;
+            return Ok(*state.sockets.entry(socket)?.target.insert(target));
+        }
         let decision = match listener {
             Listener::Dashboard => self.refusal(judged, Builtin::Dashboard),
             _ if needs_proxy && ports.is_none() && judged.outcome.allowed() => {
@@ -66,7 +73,7 @@ impl Internet {
         let refused = if listener == Listener::Absent { Errno::CONNREFUSED } else { Errno::PERM };
         self.carry_out(state, &decision).map_err(|_| refused)?;
         let target = match ports.filter(|_| needs_proxy) {
-            Some((_, proxy)) => self.detour(state, (socket, to), (&used, host), proxy)?,
+            Some((_, proxy)) => self.detour(state, (socket, to), (&used, host, true), proxy)?,
             None => real,
         };
         self.note_use(state, socket, used)?;

@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 
 pub(crate) use settings::proxy_variables;
 pub use settings::{Proxies, Proxy, Scheme};
-use stand_ins::StandIns;
+pub(crate) use stand_ins::StandIns;
 
 use crate::roots::Roots;
 use crate::stream::{self, Stream};

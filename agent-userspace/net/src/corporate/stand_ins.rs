@@ -1,4 +1,4 @@
-//! Addresses for the names that only the proxy can look up. No packet is ever sent to one.
+//! Addresses for the names that can't be looked up here. No packet is ever sent to one.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -20,6 +20,10 @@ pub(crate) struct StandIns {
 impl StandIns {
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         self.given.contains(&address)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.given.len()
     }
 
     pub(crate) fn is_fresh(&self, name: &str) -> bool {

@@ -95,7 +95,14 @@ async fn look_up(
         record_unreadable(run, origin, Some(question));
         return ResponseCode::NXDomain;
     }
-    let found = resolve(run, origin, &host_of(question), question.query_type).await;
+    let (host, kind) = (host_of(question), question.query_type);
+    let found = match (Finder { run, origin }).stand_in(&host, kind) {
+        Some((found, denial)) => {
+            record_soon(run, &host, denial);
+            found
+        }
+        None => resolve(run, origin, &host, kind).await,
+    };
     for mut record in found.aliases.into_iter().chain(found.records) {
         if record.name == question.name {
             // Some clients vary the case of a name, and expect it back.
@@ -179,7 +186,16 @@ fn record(run: &Run, name: &str, pending: Pending) -> Result<(), Refusal> {
 /// Records a lookup that fails whether or not it can be recorded.
 fn record_failure(run: &Arc<Run>, name: &str, pending: Pending) {
     let may_be_a_step = !pending.allowed() && !run.upstream.conf().stems(name).is_empty();
-    if !may_be_a_step || !lock(&run.searches).has_room() {
+    if may_be_a_step {
+        record_soon(run, name, pending);
+    } else {
+        let _ = record(run, name, pending);
+    }
+}
+
+/// Records a denial, unless what the process does in the next moment says as much.
+fn record_soon(run: &Arc<Run>, name: &str, pending: Pending) {
+    if !lock(&run.searches).has_room() {
         let _ = record(run, name, pending);
     } else if lock(&run.searches).hold(lookup(run, name, pending)) {
         let run = run.clone();

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::upstream::{Found, SHORT_WAIT, absolute};
 use crate::kernel::Origin;
-use crate::lock;
 use crate::run::{Pending, Run};
+use crate::{host, lock};
 
 /// Of the records that are made here, in seconds.
 const TTL: u32 = 60;
@@ -54,6 +54,29 @@ impl Finder<'_> {
             found.records.push(Record::from_rdata(absolute(host)?, TTL, address.into()));
         }
         Some(found)
+    }
+
+    /// For a name that a person could permit: the answer that leads a connection to where it can
+    /// wait, and the denial of the lookup.
+    pub(super) fn stand_in(&self, host: &str, kind: RecordType) -> Option<(Found, Pending)> {
+        let pending = self.run.asking.has_person().then(|| self.decide(host))?;
+        let conf = self.run.upstream.conf();
+        // An address would end libc's search before it came to the name that was meant.
+        let is_a_step = |stem: &String| {
+            let mut others = conf.expansions(stem).into_iter().chain([stem.clone()]);
+            stem.contains('.') || others.any(|other| !self.decide(&other).lacks_only_a_permit())
+        };
+        let comes_later = || conf.expansions(host).iter().any(|other| self.decide(other).allowed());
+        let is_wanted = pending.can_be_asked() && !host::is_numeric(host);
+        if !is_wanted || conf.stems(host).iter().any(is_a_step) || comes_later() {
+            return None;
+        }
+        let mut found = Found::nothing(ResponseCode::NoError);
+        if kind == RecordType::A {
+            let address = self.run.waiting_address(host)?;
+            found.records.push(Record::from_rdata(absolute(host)?, 0, address.into()));
+        }
+        Some((found, pending))
     }
 
     async fn briefly(&self, host: &str, kind: RecordType) -> Option<Found> {

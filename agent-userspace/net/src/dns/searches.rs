@@ -61,6 +61,11 @@ impl Searches {
         is_open
     }
 
+    /// Drops the denials of `name`, since the connection that `pid` makes to it is judged instead.
+    pub(crate) fn forget(&mut self, pid: u32, name: &str) {
+        self.waiting.retain(|denial| denial.name != name || denial.decision.process.pid != pid);
+    }
+
     /// Takes the denials that have waited for `age`, and so must be recorded.
     pub(crate) fn unexplained(&mut self, age: Duration) -> Vec<Decision> {
         let due = self.waiting.iter().take_while(|denial| denial.at.elapsed() >= age).count();

@@ -4,7 +4,7 @@
 //! would have judged it, and then goes the way of any other connection.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use cerco_core::Builtin;
@@ -15,12 +15,14 @@ use tokio::time::timeout;
 
 use super::client::Client;
 use super::connection::{Connection, HANDSHAKE_LIMIT};
+use super::undecided::{self, Refused};
 use super::upstream::MAX_BUFFER;
+use crate::host;
 use crate::kernel::Origin;
-use crate::run::Refusal;
-use crate::{dns, host};
 
 const DNS_PORT: u16 = 53;
+/// What rules see as the address of a name that may not be looked up yet. It is no stand-in of any.
+const NOT_LOOKED_UP: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 19, 0, 0));
 
 /// What the client wants, and from where.
 pub(super) enum Wish {
@@ -55,13 +57,7 @@ pub(super) async fn read(client: &mut Client, to_proxy: &Connection) -> io::Resu
             Ok(Some(Wish::Tunnel(connection)))
         }
         Ok((_, connection)) => Ok(Some(Wish::Request(connection))),
-        Err((status, text)) => {
-            let reply = format!(
-                "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: text/plain; \
-                 charset=utf-8\r\n\r\ncerco: {text}\n"
-            );
-            client.write_all(reply.as_bytes()).await.map(|()| None)
-        }
+        Err(refused) => refused.write_to(client).await.map(|()| None),
     }
 }
 
@@ -102,35 +98,31 @@ fn parse(head: &[u8]) -> Option<Head> {
     })
 }
 
-fn refuse(connection: &Connection, text: &str) -> (StatusCode, String) {
+fn refuse(connection: &Connection, text: &str) -> Refused {
     connection.record_refusal(&connection.origin.host, Builtin::ProxyOnly);
-    (StatusCode::FORBIDDEN, text.into())
+    Refused(StatusCode::FORBIDDEN, text.into())
 }
 
-async fn judge(
-    to_proxy: &Connection,
-    head: &Head,
-) -> Result<Arc<Connection>, (StatusCode, String)> {
-    let (run, denied) = (&to_proxy.run, |Refusal(text)| (StatusCode::FORBIDDEN, text));
-    let addresses = match run.corporate.fixed_addresses(&head.host) {
-        Some(addresses) => addresses,
-        None => dns::addresses_for(run, &to_proxy.origin, &head.host).await.map_err(denied)?,
-    };
-    let unknown = || (StatusCode::BAD_GATEWAY, format!("{} has no address", head.host));
-    let address = host::reached(*addresses.first().ok_or_else(unknown)?);
+async fn judge(to_proxy: &Connection, head: &Head) -> Result<Arc<Connection>, Refused> {
+    let (run, host) = (&to_proxy.run, head.host.clone());
+    let destination = SocketAddr::new(NOT_LOOKED_UP, head.port);
+    let mut origin = Origin { destination, host, once: None, ..to_proxy.origin.clone() };
+    let address =
+        match run.corporate.fixed_addresses(&head.host).and_then(|all| all.first().copied()) {
+            Some(address) => address,
+            None => undecided::address_of(run, &mut origin).await?,
+        };
+    let address = host::reached(address);
     let (destination, names) = (SocketAddr::new(address, head.port), run.names_of(address));
     let name = host::from_url(&head.host).filter(|name| !name.is_empty());
     let host = name.or_else(|| names.last().cloned()).unwrap_or_default();
-    let origin = Origin { destination, host, ..to_proxy.origin.clone() };
-    let connection = Connection::new(run.clone(), origin).await.asked_for();
-
-    let forbid = names.iter().map(|name| connection.decide(name)).find(|it| it.is_forbidden());
-    let pending = forbid.unwrap_or_else(|| connection.decide(&connection.origin.host));
+    let mut origin = Origin { destination, host, ..origin };
     // Only the kernel can tell whose a loopback port is, and send a lookup to the run's resolver.
     if address.is_loopback() || head.port == DNS_PORT || run.corporate.is_proxy(destination, &names)
     {
+        let connection = Connection::refused(run.clone(), origin);
         return Err(refuse(&connection, "this address can't be reached by way of a proxy"));
     }
-    run.enact(&pending).map_err(denied)?;
-    Ok(connection.into())
+    run.enact(&undecided::decide(run, &mut origin).await)?;
+    Ok(Connection::new(run.clone(), origin).await.asked_for().into())
 }

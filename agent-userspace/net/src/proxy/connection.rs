@@ -2,12 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cerco_core::event::{Resource, Rules, Verdict};
-use cerco_core::{Action, Builtin, Protocol};
+use cerco_core::Builtin;
+use cerco_core::event::{Rules, Verdict};
 use cerco_policy::Hosts;
 
 use crate::run::{Pending, Refusal, Run};
@@ -33,28 +33,33 @@ pub(super) struct Link {
 pub(super) struct Connection {
     pub(super) run: Arc<Run>,
     pub(super) origin: Origin,
-    /// Whether the client takes this for a connection to a proxy.
+    /// Whether the kernel doesn't know where it leads: the client named a proxy, or had to wait.
     pub(super) is_asked_for: bool,
     /// The inspected names under which the run could be making this connection.
     inspected: Vec<String>,
     authorized: Mutex<Vec<String>>,
-    /// The marks with which the authorized names were last judged.
-    marks: AtomicU32,
+    /// The policy's version and the marks with which the authorized names were last judged.
+    epoch: AtomicU64,
     spare: Mutex<Option<Link>>,
 }
 
 impl Connection {
-    pub(super) async fn new(run: Arc<Run>, mut origin: Origin) -> Self {
-        origin.destination.set_ip(host::reached(origin.destination.ip()));
-        let mut connection = Self {
+    /// One that will carry nothing.
+    pub(super) fn refused(run: Arc<Run>, origin: Origin) -> Self {
+        Self {
             is_asked_for: false,
-            marks: run.kernel.state().marks().into(),
+            epoch: u64::from(run.kernel.state().marks()).into(),
             inspected: Vec::new(),
             authorized: Mutex::default(),
             spare: Mutex::default(),
             run,
             origin,
-        };
+        }
+    }
+
+    pub(super) async fn new(run: Arc<Run>, mut origin: Origin) -> Self {
+        origin.destination.set_ip(host::reached(origin.destination.ip()));
+        let mut connection = Self::refused(run, origin);
         connection.inspected = connection.inspected_names();
         let unasked = connection.ruled_names_not_looked_up().await;
         connection.inspected.extend(unasked);
@@ -100,15 +105,7 @@ impl Connection {
     }
 
     pub(super) fn decide_at(&self, name: &str, destination: SocketAddr) -> Pending {
-        let endpoint = Resource::Endpoint {
-            host: name.to_owned(),
-            ip: destination.ip(),
-            port: destination.port(),
-            protocol: Protocol::Tcp,
-            // Connections to the run's own servers are never steered here.
-            same_run: false,
-        };
-        self.run.decide(&self.origin, Action::Connect, endpoint)
+        self.run.decide_connection(&self.origin, name, destination)
     }
 
     /// Judges the name that the client gave in its TLS hello or `Host` header.
@@ -229,10 +226,12 @@ impl Connection {
     }
 
     /// Fails if the run has gained marks that forbid a name in use. The kernel can't see to that
-    /// alone: it knows the connection under one name, and the client may have given another.
+    /// alone: it knows the connection under one name, and the client may have given another. For one
+    /// that it doesn't know at all, a new policy counts too.
     pub(super) fn check_marks(&self) -> io::Result<()> {
-        let marks = self.run.kernel.state().marks();
-        if marks == self.marks.load(Ordering::Relaxed) {
+        let version = if self.is_asked_for { self.run.kernel.policy().1 } else { 0 };
+        let epoch = u64::from(version) << 32 | u64::from(self.run.kernel.state().marks());
+        if epoch == self.epoch.load(Ordering::Relaxed) {
             return Ok(());
         }
         let unknown_to_kernel = self.is_asked_for.then_some(&self.origin.host);
@@ -243,7 +242,7 @@ impl Connection {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
         }
-        self.marks.store(marks, Ordering::Relaxed);
+        self.epoch.store(epoch, Ordering::Relaxed);
         Ok(())
     }
 

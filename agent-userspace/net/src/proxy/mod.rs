@@ -25,6 +25,7 @@ mod resets;
 mod response;
 mod session;
 mod tokens;
+mod undecided;
 mod upstream;
 mod websocket;
 
@@ -47,12 +48,11 @@ use dial::Traffic;
 use opening::{Hello, Opening};
 pub use path::normalise_target;
 use relay::{UNTOUCHED, relay};
+use undecided::ACCESS_DENIED;
 use upstream::{Tls, Upstream};
 
 /// For each address family.
 const MAX_CONNECTIONS: usize = 1024;
-/// A TLS record that holds the fatal alert `access_denied`.
-const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 /// How long a client has to speak first, before a tunnel is opened in case its server does.
 const FIRST_WORD_WAIT: Duration = Duration::from_millis(250);
 const FIRST_WORD_WAIT_ON_WEB: Duration = Duration::from_secs(8);
@@ -65,7 +65,18 @@ async fn handle(run: Arc<Run>, stream: TcpStream, origin: Origin) -> io::Result<
     stream.set_nodelay(true)?;
     // The run may end while the connection is being set up.
     let sender = run.blind_senders.clone();
-    let connection = Arc::new(Connection::new(run.clone(), origin).await);
+    let connection = if origin.is_decided && !run.asking.is_stand_in(origin.destination.ip()) {
+        Connection::new(run.clone(), origin).await
+    } else {
+        match Box::pin(undecided::admit(&run, origin.clone())).await {
+            Ok(connection) => connection,
+            Err(refused) => {
+                let connection = Connection::refused(run, origin);
+                return refused.tell(Client::new(stream, connection.into())).await;
+            }
+        }
+    };
+    let connection = Arc::new(connection);
     let mut client = Client::new(stream, connection.clone());
     drop(sender);
     let to = connection.origin.destination;

@@ -72,6 +72,10 @@ impl Kernel for Fake {
     fn origin(&self, _: Protocol, _: SocketAddr) -> Option<Origin> {
         self.state().origin.clone()
     }
+
+    fn is_dashboard(&self, _: SocketAddr) -> bool {
+        false
+    }
 }
 
 impl RunState for Fake {
@@ -236,7 +240,7 @@ pub(crate) fn query(name: &str, kind: RecordType) -> Message {
 
 fn origin(host: &str, destination: SocketAddr) -> Origin {
     let (process, program) = (ProcessId { pid: 7, started: 1 }, b"/usr/bin/client".to_vec());
-    Origin { process, program, destination, host: host.to_owned() }
+    Origin { process, program, destination, host: host.to_owned(), is_decided: true, once: None }
 }
 
 fn describe(decision: &Decision) -> String {

@@ -200,7 +200,9 @@ impl Binder<'_> {
         let head = written.head();
         let whole = if written.is_exact() { head.len() } else { head.rfind('/').unwrap_or(0) };
         let (folder, rest) = head.split_at(whole);
-        let Some(places) = self.host.places(folder)? else { return Ok(false) };
+        let Some(places) = self.host.places(folder, self.source.folder.as_deref())? else {
+            return Ok(false);
+        };
         let patterns: Vec<_> = (places.names.iter())
             .map(|name| if name == "/" && !rest.is_empty() { "" } else { name })
             .map(|name| written.with_head(format!("{name}{rest}")))

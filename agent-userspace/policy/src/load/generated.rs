@@ -35,7 +35,11 @@ pub(super) fn entities(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<St
 }
 
 /// The rules of every policy. `loaded` are the policy files and folders that it was read from.
-pub(super) fn builtins(setting: &Setting, loaded: &[PathBuf]) -> Result<String, Error> {
+pub(super) fn builtins(
+    selection: &Selection,
+    setting: &Setting,
+    loaded: &[PathBuf],
+) -> Result<String, Error> {
     let mut text = String::new();
     let own =
         [("socket", "connectUnix", &setting.own_socket), ("bundle", "read", &setting.own_bundle)];
@@ -72,6 +76,17 @@ when {{ resource in {} }}{exceptions};"#,
 forbid (principal, action in Action::"modify", resource)
 when {{ resource in {} }};"#,
             entities(loaded)?
+        );
+    }
+    if !selection.settings_files.is_empty() {
+        _ = writeln!(
+            text,
+            r#"@id("builtin:project-settings")
+@reason("Only the user can make or change cerco.toml, and the policy files that it names.")
+@severity("high")
+forbid (principal, action in Action::"modify", resource)
+when {{ resource in {} }};"#,
+            entities(std::collections::BTreeSet::from_iter(&selection.settings_files))?
         );
     }
     _ = writeln!(
@@ -172,6 +187,11 @@ permit (principal, action in [Action::"read", Action::"exec", Action::"connectUn
     ))
 }
 
+/// Fails unless `--allow-host` can permit this `HOST[:PORT]`.
+pub fn check_host(written: &str) -> Result<(), Error> {
+    AllowedHost::parse(written).map(drop)
+}
+
 /// One `--allow-host`, or the address of one `--ssh`.
 #[derive(PartialEq, Eq)]
 pub(super) struct AllowedHost {
@@ -188,7 +208,7 @@ impl AllowedHost {
         };
         let name = written.trim().to_lowercase();
         if name.contains("://") {
-            return Err(refuse("that is a URL"));
+            return Err(refuse("that URL doesn't say which port it means"));
         }
         let (host, port) = match name.rsplit_once(':') {
             Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),

@@ -20,8 +20,9 @@ mod validate;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+pub use generated::check_host;
 pub use presets::{Preset, agent_for_command, default_forbids};
-pub use selection::{Selection, Setting};
+pub use selection::{Selection, Setting, TrustedFile};
 pub(crate) use set::Loaded;
 pub(crate) use tokens::agents_named;
 
@@ -39,8 +40,8 @@ const USER_POLICIES: &str = ".config/cerco/policies";
 pub(crate) const MARKS_LINE: &str = "// marks: ";
 
 /// The policy files that a selection names.
-#[derive(Default)]
-struct Files {
+#[derive(Clone, Default)]
+pub(crate) struct Files {
     sources: Vec<Source>,
     /// Those that were read, and the folders that were listed, by their real paths.
     real_paths: Vec<PathBuf>,
@@ -65,13 +66,26 @@ impl Files {
             let files = cedar_files(path)?;
             return files.iter().try_for_each(|file| self.add_file(file, origin));
         }
-        let read = Source::read(path, origin)?;
-        self.bytes += read.text.len();
-        self.sources.push(read);
-        if self.bytes > limits::SOURCE_BYTES {
-            return Err(source::too_large(&path.to_string_lossy()));
+        self.add_source(path, Source::read(path, origin)?)
+    }
+
+    fn add_source(&mut self, path: &Path, source: Source) -> Result<(), Error> {
+        self.bytes += source.text.len();
+        self.sources.push(source);
+        source::check_size(path, self.bytes)
+    }
+
+    fn add_trusted(
+        &mut self,
+        TrustedFile { path, text, folder }: &TrustedFile,
+    ) -> Result<(), Error> {
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+        if !self.seen.insert(real.clone()) {
+            return Ok(());
         }
-        Ok(())
+        self.real_paths.push(real);
+        let source = Source::new(path.to_string_lossy(), text, Origin::User);
+        self.add_source(path, Source { folder: Some(folder.clone()), ..source })
     }
 
     fn add_file(&mut self, path: &Path, origin: Origin) -> Result<(), Error> {
@@ -81,7 +95,7 @@ impl Files {
         self.add(path, origin)
     }
 
-    fn of(selection: &Selection, home: &Path) -> Result<Self, Error> {
+    pub(crate) fn of(selection: &Selection, home: &Path) -> Result<Self, Error> {
         let mut files = Self::default();
         let standing = [
             (MACHINE_POLICIES.into(), Origin::Administrator),
@@ -98,18 +112,20 @@ impl Files {
                 files.add(&folder, origin)?;
             }
         }
+        selection.trusted.iter().try_for_each(|file| files.add_trusted(file))?;
         for path in &selection.paths {
-            if path.is_dir() && cedar_files(path)?.is_empty() {
-                return Err(Error::new(format!("{} holds no .cedar file", path.display()))
-                    .hint("only the files directly in a folder are loaded"));
-            }
+            source::policy_files(path)?;
             files.add(path, Origin::User)?;
         }
         Ok(files)
     }
 }
 
-pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, Error> {
+pub(crate) fn load(
+    selection: &Selection,
+    setting: &Setting,
+    files: Files,
+) -> Result<Loaded, Error> {
     let host = Host::new(setting)?;
     let mut allowed = Vec::new();
     for written in &selection.allow_hosts {
@@ -124,8 +140,7 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
             allowed.push(host);
         }
     }
-    let files = Files::of(selection, &setting.home)?;
-    let builtins = generated::builtins(setting, &files.named)?;
+    let builtins = generated::builtins(selection, setting, &files.named)?;
     let mut sources = vec![Source::new("built-in rules", &builtins, Origin::Cerco)];
     let guarded = Guarded::new(&host, &selection.writes, setting);
     sources.extend(presets::sources(selection, setting, &host, &allowed, &guarded)?);
@@ -144,6 +159,7 @@ pub(crate) fn load(selection: &Selection, setting: &Setting) -> Result<Loaded, E
         }
         sources.push(Source::new(name, text, Origin::User));
     }
+    sources.push(Source::new("cerco allow", &selection.granted.concat(), Origin::Bound));
     let mut set = RuleSet::new(Some(&host), &setting.agent, &setting.user, &selection.drop_rules);
     sources.into_iter().try_for_each(|source| set.add(source))?;
     let loaded = set.finish(setting.marks.clone(), files.real_paths)?;

@@ -63,7 +63,15 @@ fn annotated(source: &Source, policy: &ast::Policy) -> Result<Parsed, Error> {
     let clauses = policy.non_scope_constraints().cloned().unwrap_or_else(|| ast::Expr::val(true));
     let (id, text) = (String::new(), String::new());
     let mut parsed = Parsed {
-        rule: Rule { id, effect, reason: None, severity: None, mark: None, text },
+        rule: Rule {
+            id,
+            effect,
+            reason: None,
+            severity: None,
+            mark: None,
+            text,
+            is_projects: false,
+        },
         actions: policy.action_constraint().as_expr(),
         condition: ast::Expr::and(
             policy.principal_constraint().as_expr(),

@@ -45,14 +45,19 @@ impl Host {
         Ok(Self { mounts, repository, home, workspace, private_home, temporary })
     }
 
-    /// None if `literal` is not a path on the host.
-    pub(super) fn places(&self, literal: &str) -> Result<Option<Places>, Error> {
+    /// None if `literal` is not a path on the host. `.` is `here`, or else the workspace.
+    pub(super) fn places(
+        &self,
+        literal: &str,
+        here: Option<&Path>,
+    ) -> Result<Option<Places>, Error> {
+        let here = here.unwrap_or(&self.workspace);
         let (first, rest) = literal.split_once('/').unwrap_or((literal, ""));
         let start = match first {
             "" if !literal.is_empty() => Path::new("/"),
             "~" => &self.home,
-            "." => &self.workspace,
-            ".." => self.workspace.parent().unwrap_or(&self.workspace),
+            "." => here,
+            ".." => here.parent().unwrap_or(here),
             "$GIT_DIR" => &self.repository.folder,
             PRIVATE_HOME => return Places::below(&self.private_home, rest).map(Some),
             TMPDIR => return Places::below(&self.temporary, rest).map(Some),

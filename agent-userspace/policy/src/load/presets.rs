@@ -80,6 +80,7 @@ impl Preset {
 
     /// The preset that `--preset NAME` means.
     pub fn find(name: &str) -> Result<Self, Error> {
+        let name = &*name.to_lowercase().replace('_', "-");
         let name = if name == "danger-full-access" { "full-access" } else { name };
         let all = Self::all();
         all.iter().find(|preset| preset.name == name).copied().ok_or_else(|| {
@@ -150,7 +151,7 @@ pub(super) fn sources(
     let mut add = |name: &str, text: String| {
         let name = format!("preset {name}");
         if sources.iter().all(|source| source.name != name) {
-            sources.push(Source { name, text, origin: Origin::Cerco });
+            sources.push(Source { name, text, origin: Origin::Cerco, folder: None });
         }
     };
     for preset in chosen {

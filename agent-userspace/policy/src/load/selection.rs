@@ -26,6 +26,21 @@ pub struct Selection {
     pub texts: Vec<(String, String)>,
     /// Whether to add `/etc/cerco/policies` and `~/.config/cerco/policies`.
     pub standing_folders: bool,
+    /// The policy files that a project's settings name.
+    pub trusted: Vec<TrustedFile>,
+    /// Where a project's settings are or could be, which no run may change.
+    pub settings_files: Vec<PathBuf>,
+    /// Permits that were given during the run. Their paths are real ones, and no link is followed.
+    pub granted: Vec<String>,
+}
+
+/// A policy file as it was when its trust was checked. It isn't read again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrustedFile {
+    pub path: PathBuf,
+    pub text: String,
+    /// What `.` means in it.
+    pub folder: PathBuf,
 }
 
 /// Who and where the rules are for.

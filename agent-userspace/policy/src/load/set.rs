@@ -130,7 +130,7 @@ impl<'a> RuleSet<'a> {
             return Err(Error::new(format!("the policy has more than {} rules", limits::RULES))
                 .hint("merge rules that differ in one literal, using a list"));
         }
-        let dropped = self.dropped.iter().any(|dropped| dropped == id);
+        let dropped = self.dropped.iter().any(|it| it == id || listed(it).any(|it| it == id));
         if dropped
             && (id.starts_with(Rule::BUILTIN_PREFIX) || source.origin == Origin::Administrator)
         {
@@ -180,7 +180,8 @@ impl<'a> RuleSet<'a> {
             Effect::Forbid => leaf::FORBID,
         };
         let meaning = Meaning { formulas, flags, mark: rule.mark.clone() };
-        let (rule, source) = (Rule { text: bound.text, ..rule }, source.clone());
+        let rule = Rule { text: bound.text, is_projects: source.folder.is_some(), ..rule };
+        let source = source.clone();
         Ok(Entry { rule, meaning, source, span, grants: bound.grants, personal, only_marks })
     }
 
@@ -190,12 +191,12 @@ impl<'a> RuleSet<'a> {
         marks: Vec<String>,
         files: Vec<PathBuf>,
     ) -> Result<Loaded, Error> {
-        if let Some(id) = self.dropped.iter().find(|id| !self.ids.contains_key(*id)) {
+        let is_unknown = |id: &&str| !self.ids.contains_key(*id) && !CONDITIONAL_RULES.contains(id);
+        let lists = self.dropped.iter().map(String::as_str).filter(is_unknown);
+        if let Some(id) = lists.flat_map(listed).find(is_unknown) {
             let known: Vec<_> = self.ids.keys().map(String::as_str).collect();
-            if !CONDITIONAL_RULES.contains(&id.as_str()) {
-                let error = Error::new(format!("there is no rule `{id}` to drop"));
-                return Err(error.suggest(id, &known, "`cerco policy show` lists the rules"));
-            }
+            let error = Error::new(format!("there is no rule `{id}` to drop"));
+            return Err(error.suggest(id, &known, "`cerco policy show` lists the rules"));
         }
         let marks = self.marks(marks)?;
         self.entries.iter().try_for_each(|entry| check_marks(entry, &marks))?;
@@ -298,6 +299,11 @@ impl<'a> RuleSet<'a> {
             Err(entry.source.locate(grant.refusal(&entry.rule.id), grant.span.clone()))
         })
     }
+}
+
+/// The ids in one `--drop-rule`.
+fn listed(ids: &str) -> impl Iterator<Item = &str> {
+    ids.split(',').map(str::trim)
 }
 
 /// Refuses a test of a mark that no rule sets.

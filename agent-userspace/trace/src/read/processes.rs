@@ -75,7 +75,20 @@ impl Trace {
 
     /// The processes that led to an event, from the first of the run to the caller.
     pub fn ancestry(&self, run: &Run, event: &Event) -> Result<Vec<Process>> {
-        let (mut chain, mut next, mut seq) = (vec![], event.process, event.seq);
+        self.chain_to(run, event.process, event.seq)
+    }
+
+    /// The same, for the latest process with this `pid`, as it is now.
+    pub fn ancestry_of(&self, run: &Run, pid: u32) -> Result<Vec<Process>> {
+        let sql = "SELECT id FROM process INDEXED BY process_by_pid
+                   WHERE pid = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1";
+        let [first, last] = Ids(run.number).all();
+        let found = self.select(sql, [pid.into(), first, last], |row| Ok(Ids::number(row.get(0)?)));
+        self.chain_to(run, found?.pop().unwrap_or(0), u64::MAX)
+    }
+
+    fn chain_to(&self, run: &Run, mut next: u64, mut seq: u64) -> Result<Vec<Process>> {
+        let mut chain = vec![];
         while next != 0 && chain.len() < LONGEST_CHAIN {
             // Each parent is shown as it was when it forked.
             let (process, inherited) = self.process_at(run, next, seq)?;

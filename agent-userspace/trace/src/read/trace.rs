@@ -68,6 +68,14 @@ impl Trace {
         wanted.take(filter.limit.unwrap_or(usize::MAX)).collect()
     }
 
+    /// The runs that came after the run `id`, newest first. If it isn't there, all of them.
+    pub fn runs_after(&self, id: &str) -> Result<Vec<Run>> {
+        let sql = "SELECT id FROM run WHERE id > coalesce((SELECT id FROM run WHERE label = ?), -1)
+                   ORDER BY id DESC";
+        let numbers = self.select(sql, [id], |row| Ok(row.get::<_, i64>(0)?))?;
+        numbers.into_iter().map(|number| self.run_numbered(number)).collect()
+    }
+
     /// The run that `name` means: an id, `last`, the latest with that name, or a unique prefix.
     pub fn run(&self, name: &str) -> Result<Run> {
         let numbers = |clause: &str| {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+/// Seconds, or a time with units.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = &text.trim().to_ascii_lowercase();
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
     let with_units = || {
         let span = text.parse::<jiff::Span>().ok()?;
@@ -17,7 +19,8 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "write a time of up to a year, such as 90s, 20m or 1h30m".into())
 }
 
-pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+/// In bytes.
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let number = lower.trim_end_matches(char::is_alphabetic);
     let unit = lower[number.len()..].trim_end_matches('b').trim_end_matches('i');
@@ -31,11 +34,21 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "write a size of at least 1M, such as 512M or 1.5G".into())
 }
 
-pub(crate) fn parse_cpus(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
+/// A number of CPUs, or a percentage of one.
+pub fn parse_cpus(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    (number.parse::<f64>().ok())
+        .map(|number| number / whole)
         .filter(|cpus| (0.01..=4096.0).contains(cpus))
         .ok_or_else(|| "write a number of CPUs, such as 0.5 or 2".into())
+}
+
+/// A number of processes.
+pub fn parse_pids(text: &str) -> Result<u64, String> {
+    (text.trim().parse().ok())
+        .filter(|pids| (1..=4_000_000).contains(pids))
+        .ok_or_else(|| "write a number from 1 to 4000000".into())
 }
 
 #[cfg(test)]
@@ -51,6 +64,8 @@ mod tests {
             ("20m", 1200.0),
             ("1h30m", 5400.0),
             ("2d", 172_800.0),
+            (" 2H ", 7200.0),
+            ("20 minutes", 1200.0),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
         }
