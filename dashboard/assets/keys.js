@@ -23,6 +23,7 @@ const SHORTCUTS = {
   2: openTab(1),
   3: openTab(2),
   4: openTab(3),
+  5: openTab(4),
 };
 
 document.addEventListener("keydown", (event) => {

@@ -7,12 +7,14 @@ import "./timeline.js";
 import "./trees.js";
 import { all, fields, on, post } from "./page.js";
 
+on("click", "button[data-confirm]", (button, event) => {
+  if (!confirm(button.dataset.confirm)) event.preventDefault();
+});
+
 on("submit", "form[data-answer]", (form, event) => {
   const place = document.getElementById(form.dataset.answer ?? "");
   if (!(form instanceof HTMLFormElement && place)) return;
   event.preventDefault();
-  const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) return;
   place.scrollIntoView({ block: "nearest" });
   // `form.action` would be the button of that name.
   post(form.getAttribute("action") ?? "", fields(form, event.submitter), place);

@@ -19,7 +19,7 @@ use crate::failure::{Failure, Result};
 use crate::integrity::RunVerification;
 use crate::query::{EventQuery, RunQuery, page_size};
 use crate::trial::{self, Draft};
-use crate::{control, downloads, tail};
+use crate::{changes, control, downloads, tail};
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -32,6 +32,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/runs/{run}/events", get(events))
         .route("/runs/{run}/events/{seq}", get(event))
         .route("/runs/{run}/stream", get(stream))
+        .route("/runs/{run}/changes", get(changed).post(restore))
         .route("/runs/{run}/policies", get(policies))
         .route("/runs/{run}/replay", post(replay))
         .route("/runs/{run}/actions", post(act))
@@ -123,6 +124,19 @@ async fn stream(
         messages.collect::<Result<_, _>>().map_err(Failure::internal)
     })
     .await
+}
+
+async fn changed(run: NamedRun) -> Result<Response> {
+    let report = |visit: &Visit<'_>| {
+        changes::work(&changes::store()?, visit)?.report(&[]).map_err(Failure::internal)
+    };
+    run.visit(Work::Long, move |visit| Ok(Json(report(visit)?).into_response())).await
+}
+
+async fn restore(run: NamedRun, Json(request): Json<changes::Request>) -> Result<Response> {
+    let outcome = run.visit(Work::Long, move |visit| request.carry_out(visit)).await?;
+    let status = if outcome.conflicts.is_empty() { StatusCode::OK } else { StatusCode::CONFLICT };
+    Ok((status, Json(outcome)).into_response())
 }
 
 async fn policies(run: NamedRun) -> Result<Response> {

@@ -43,6 +43,7 @@ impl Request {
 pub(crate) fn command(order: &Order, Visit { app, run, .. }: &Visit<'_>) -> String {
     match order {
         Order::Allow { seq } => app.command(&["allow", &run.id, &seq.to_string()]),
+        Order::Checkpoint { .. } => app.command(&["checkpoint", &run.id]),
         Order::Reload => app.command(&["reload", &run.id]),
         Order::Pause => app.command(&["pause", &run.id]),
         Order::Resume => app.command(&["resume", &run.id]),

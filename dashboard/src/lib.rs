@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod app;
 mod assets;
+mod changes;
 mod client;
 mod control;
 mod downloads;

@@ -141,6 +141,8 @@ pub enum Fact {
     Generated,
     /// Folders that it can make again, but only in a workspace.
     Outputs,
+    /// Folders that no snapshot saves, and a file, named from inside one, that shows it is the tool's.
+    Rebuilt,
     /// How it begins the names of temporary files, where no separator shows it.
     TemporaryStems,
     /// Commands that install packages and run their scripts, up to any `.` or `-` in the name.
@@ -219,7 +221,7 @@ impl Fact {
             | Scripts | Cases => Shape::Text,
             Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
             | SometimesMixed | Variables | CacheUsers | CacheNotes | Authorities | LockFiles
-            | Leftovers => Shape::Text,
+            | Rebuilt | Leftovers => Shape::Text,
             _ => Shape::Place,
         }
     }

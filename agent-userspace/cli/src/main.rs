@@ -2,6 +2,7 @@
 
 mod allow;
 mod attach;
+mod changes;
 mod control;
 mod demo;
 mod doctor;
@@ -57,6 +58,8 @@ enum Command {
     /// Permit a host, a path or a denied event in a run, at once
     Allow(allow::Args),
     #[command(flatten)]
+    Changes(changes::Command),
+    #[command(flatten)]
     Control(control::Command),
     /// List the workspaces' private homes, or remove some
     Homes(homes::Args),
@@ -86,6 +89,7 @@ impl Command {
             Self::Trace(command) => command.run(),
             Self::Watch(args) => args.run(&user),
             Self::Allow(args) => args.run(&user),
+            Self::Changes(command) => command.run(&user),
             Self::Control(command) => command.run(&user),
             Self::Homes(args) => args.run(&user),
             Self::Serve(args) => args.run(),

@@ -12,6 +12,7 @@ use cerco_net::{EnvSpec, SecretSpec, Secrets};
 use cerco_project::{Item, Project, typed};
 use cerco_supervisor::{Command, Run};
 
+use crate::changes::SavingArgs;
 use crate::guard_args::GuardArgs;
 use crate::messages::{self, say};
 use crate::quantities::{parse_cpus, parse_duration, parse_pids, parse_size};
@@ -44,6 +45,8 @@ pub(crate) struct Args {
     /// Limit the run's processes and threads
     #[arg(long, value_name = "N", value_parser = parse_pids)]
     pids: Option<u64>,
+    #[command(flatten)]
+    saving: SavingArgs,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -76,6 +79,7 @@ impl Args {
                 Item::Memory(limit) => self.memory = self.memory.or(Some(limit)),
                 Item::Cpus(limit) => self.cpus = self.cpus.or(Some(limit)),
                 Item::Pids(limit) => self.pids = self.pids.or(Some(limit)),
+                Item::SnapshotLimit(limit) => _ = self.saving.snapshot_limit.get_or_insert(limit),
                 _ => {}
             }
         }
@@ -102,11 +106,14 @@ impl Args {
         };
 
         let helper = Helper::connect(user, &self.guard.db.traces_of(user), self.guard.backend())?;
+        let request = user.does(|| self.guard.request(user, project, name, secrets))??;
+        let fork = self.saving.fork(user, &helper, &request, &self.guard.db)?;
         crate::front::behind(helper, user, cerco_supervisor::FAILED, |connection, front| {
-            let request = self.guard.request(user, project, name, secrets)?;
-            let run = Run::prepare(connection, front, request, command)?;
+            let run = self
+                .saving
+                .with(fork, |saving| Run::prepare(connection, front, request, command, saving))?;
             say!("{}", run.announcement());
-            run.notice().inspect(|notice| say!("{notice}"));
+            run.notices().iter().for_each(|notice| say!("{notice}"));
             messages::flush(FIRST_LINES);
             crate::front::conclude(run.supervise(front))
         })

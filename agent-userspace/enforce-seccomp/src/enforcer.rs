@@ -10,6 +10,7 @@ use cerco_enforce::{Asker, Backend, Enforcer, Members, Privileged, Records, RunS
 use rustix::thread::CapabilitySet;
 
 use crate::confine::Confinement;
+use crate::folder_moves::BeforeMove;
 use crate::internet::judge::Internet;
 use crate::pool::{self, Pool};
 use crate::run::{Means, Run};
@@ -102,6 +103,12 @@ impl SeccompEnforcer {
         let pool =
             Pool::start(Arc::clone(&run), ours).context("can't start the backend's threads")?;
         Ok(Self { run, network, confinement, _pool: pool })
+    }
+
+    /// Has `before_move` called for each folder that the run may rename.
+    pub fn telling(self, before_move: Option<BeforeMove>) -> Self {
+        before_move.into_iter().for_each(|it| _ = self.run.before_move.set(it));
+        self
     }
 
     fn in_network(&self, step: impl FnOnce(&dyn Enforcer) -> Result<()>) -> Result<()> {

@@ -18,6 +18,7 @@ mod domains;
 mod enforcer;
 mod errno;
 mod filter;
+mod folder_moves;
 mod git_config;
 mod hold;
 mod inner_mounts;
@@ -45,6 +46,7 @@ mod tracing;
 mod wake;
 
 pub use enforcer::{SeccompEnforcer, check_host};
+pub use folder_moves::BeforeMove;
 pub use internet::judge::Internet;
 pub use internet::listeners::{Dashboards, mark_dashboard};
 pub use internet::sockets::Detour;

@@ -20,6 +20,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use crate::calls::numbers::NATIVE_ABI;
 use crate::errno::{Result, owned};
+use crate::folder_moves::{BeforeMove, RENAMES_AT, folder_of};
 use crate::git_config::{Harmless, is_commit};
 use crate::listener::{Listener, filter_flags};
 use crate::naming::{Area, Name, Namer};
@@ -45,17 +46,22 @@ struct Reader {
     state: Arc<dyn RunState>,
     table: RwLock<Vec<u32>>,
     namer: Namer,
+    before_move: Option<BeforeMove>,
 }
 
-fn install_filter() -> Result<OwnedFd> {
-    let step = |code: u32, k, jf| sock_filter { code: (code | BPF_K) as u16, jt: 0, jf, k };
+/// With `stops_all`, it stops every call that renames.
+fn install_filter(stops_all: bool) -> Result<OwnedFd> {
+    let step = |code: u32, k, jt, jf| sock_filter { code: (code | BPF_K) as u16, jt, jf, k };
+    let others = if stops_all { RENAMES_AT } else { [RENAME.0; 2] };
     let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, 4, 0),
-        step(BPF_JMP | BPF_JEQ, NATIVE_ABI, 3),
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, RENAME.0 as u32, 1),
-        step(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_LD | BPF_W | BPF_ABS, 4, 0, 0),
+        step(BPF_JMP | BPF_JEQ, NATIVE_ABI, 0, 5),
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+        step(BPF_JMP | BPF_JEQ, others[0] as u32, 2, 0),
+        step(BPF_JMP | BPF_JEQ, others[1] as u32, 1, 0),
+        step(BPF_JMP | BPF_JEQ, RENAME.0 as u32, 0, 1),
+        step(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
     ];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     let mode = libc::SECCOMP_SET_MODE_FILTER;
@@ -67,15 +73,20 @@ impl WithConfigReader {
     /// Whether this host lets it work. A process can have only one listener, and WSL may have taken it.
     pub fn is_possible() -> bool {
         let try_filter =
-            || rustix::thread::set_no_new_privs(true).and_then(|()| install_filter()).is_ok();
+            || rustix::thread::set_no_new_privs(true).and_then(|()| install_filter(false)).is_ok();
         let yama = procfs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
         procfs::parse(yama.trim_ascii()).unwrap_or(0) <= 1 + u8::from(cerco_linux::is_root())
             && std::thread::spawn(try_filter).join().unwrap_or(false)
     }
 
     /// For a run whose processes will descend from this one.
-    pub fn new(kernel: Box<dyn Enforcer>, state: Arc<dyn RunState>) -> io::Result<Self> {
-        let reader = Arc::new(Reader { state, table: RwLock::default(), namer: Namer::new()? });
+    pub fn new(
+        kernel: Box<dyn Enforcer>,
+        state: Arc<dyn RunState>,
+        before_move: Option<BeforeMove>,
+    ) -> io::Result<Self> {
+        let reader =
+            Arc::new(Reader { state, table: RwLock::default(), namer: Namer::new()?, before_move });
         let channel = Channel::pair().map(|(ours, theirs)| (ours, theirs.into()))?;
         Ok(Self { kernel, reader, channel, successor: Mutex::default() })
     }
@@ -90,7 +101,7 @@ impl Enforcer for WithConfigReader {
 
     fn confine(&self) -> io::Result<()> {
         self.kernel.confine()?;
-        self.channel.1.send(&(), &[install_filter()?.as_fd()])
+        self.channel.1.send(&(), &[install_filter(self.reader.before_move.is_some())?.as_fd()])
     }
 
     fn admit(&self, pid: u32) -> anyhow::Result<()> {
@@ -141,6 +152,12 @@ fn serve(
 
 impl Reader {
     fn answer(&self, listener: &Listener, call: &libc::seccomp_notif) -> Option<Result<()>> {
+        if let Some(before_move) = &self.before_move
+            && let Some(name) = folder_of(call).and_then(|folder| self.name(&folder))
+        {
+            before_move(Path::new(OsStr::from_bytes(&name.path)));
+        }
+        (i64::from(call.data.nr) == RENAME.0).then_some(())?;
         let read = |index: usize| {
             let copy = |at, buffer: &mut [u8]| crate::remote::read(call.pid, at, buffer);
             caller::read_string(copy, call.data.args[RENAME.1[index]], libc::PATH_MAX as usize).ok()

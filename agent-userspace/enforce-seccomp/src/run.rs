@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use cerco_core::{Builtin, machine};
@@ -13,6 +13,7 @@ use cerco_linux::cgroup;
 use crate::credentials::Identity;
 use crate::domains::Domains;
 use crate::errno::Result;
+use crate::folder_moves::BeforeMove;
 use crate::internet::judge::Internet;
 use crate::landlock;
 use crate::loans::Loans;
@@ -55,6 +56,7 @@ pub(crate) struct Run {
     pub(crate) domains: Domains,
     pub(crate) memory: Memory,
     pub(crate) loans: Loans,
+    pub(crate) before_move: OnceLock<BeforeMove>,
 }
 
 impl Run {
@@ -77,6 +79,7 @@ impl Run {
             domains: Domains::default(),
             memory: Memory::default(),
             loans: Loans::default(),
+            before_move: OnceLock::new(),
         })
     }
 

@@ -66,6 +66,9 @@ pub enum Request {
     },
     /// Has a connection that only lacks a permit wait at the proxy, or no longer.
     SetAsking(bool),
+    /// Comes with the top of an overlay that a dry run has at this place. Its files are named as if
+    /// the host had it there.
+    Overlay(OsString),
     /// Puts the cgroup under the table.
     Arm,
     /// Moves a process of the caller's into a new run.

@@ -71,7 +71,14 @@ impl Service {
         match request {
             ToHelper::Sign(message) => Answer::of(key.sign_for_run(&self.entry.id, &message)?),
             ToHelper::OpenProgram(path) => {
-                let open = || cerco_trace::open_program(&self.location, path.as_ref());
+                let open = || {
+                    let overlays = self.run.as_ref().map(|(run, _)| run.overlays());
+                    cerco_trace::open_program(
+                        &self.location,
+                        overlays.as_ref().map_or(&[], |it| it),
+                        path.as_ref(),
+                    )
+                };
                 let file =
                     self.reader.as_ref().map_or_else(|| Ok(open()), |user| user.does(open))?;
                 Answer::with((), file.map(Into::into))

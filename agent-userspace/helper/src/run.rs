@@ -39,11 +39,28 @@ pub(crate) struct Run {
     pub(crate) audit: bool,
     pub(crate) folder: PathBuf,
     pub(crate) stage: Mutex<Stage>,
+    pub(crate) overlays: Mutex<Vec<(PathBuf, OwnedFd)>>,
 }
 
 impl Run {
     pub(crate) fn stage(&self) -> MutexGuard<'_, Stage> {
         self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn overlays(&self) -> MutexGuard<'_, Vec<(PathBuf, OwnedFd)>> {
+        self.overlays.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn add_overlay(&self, place: PathBuf, top: OwnedFd) -> Result<()> {
+        const MOST: usize = 64;
+        let is_overlay = rustix::fs::fstatfs(&top)?.f_type == libc::OVERLAYFS_SUPER_MAGIC;
+        ensure!(
+            is_overlay && self.overlays().len() < MOST,
+            "a dry run has at most {MOST} overlays"
+        );
+        self.kernel().map_or(Ok(()), |kernel| kernel.learn_overlay(&top))?;
+        self.overlays().push((place, top));
+        Ok(())
     }
 
     pub(crate) fn kernel(&self) -> Result<&KernelRun> {

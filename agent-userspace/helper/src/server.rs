@@ -134,6 +134,10 @@ impl Server {
                 Answer::of(run()?.kernel().map(|kernel| kernel.inspect(web, all))?)
             }
             Request::SetAsking(on) => Answer::of(run()?.kernel().map(|it| it.set_asking(on))?),
+            Request::Overlay(place) => {
+                let [top] = descriptors.take()?;
+                Answer::of(unstarted()?.if_new()?.add_overlay(place.into(), top)?)
+            }
             Request::Arm => Answer::of(unstarted()?.kernel()?.arm()?),
             Request::Admit(pid) => {
                 let (run, _before_move) = (unstarted()?.if_new()?, self.before_move.take());
@@ -234,7 +238,10 @@ impl Server {
             (Made::InKernel(kernel.into()), Some(watch), answer)
         };
         let (folder, stage) = (self.runtime.run_folder(id), Mutex::new(Stage::Unrecorded));
-        self.run = Some((Arc::new(Run { made, backend, audit, folder, stage }), watch));
+        self.run = Some((
+            Arc::new(Run { made, backend, audit, folder, stage, overlays: Mutex::default() }),
+            watch,
+        ));
         answer
     }
 

@@ -71,3 +71,11 @@ pub fn acts_for_a_run(pid: u32) -> bool {
         std::fs::read(it.path().join("comm")).is_ok_and(|it| it.trim_ascii() == MONITOR.as_bytes())
     })
 }
+
+/// Whether the process can do anything, and not only within a user namespace.
+pub fn has_all_rights(pid: u32) -> bool {
+    let needed = rustix::thread::CapabilitySet::SYS_ADMIN.bits();
+    let map = std::fs::read_to_string(format!("/proc/{pid}/uid_map")).unwrap_or_default();
+    map.split_whitespace().nth(2).is_some_and(|count| count.parse() == Ok(u32::MAX))
+        && status(pid).is_ok_and(|status| status.capeff & needed != 0)
+}

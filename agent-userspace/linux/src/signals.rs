@@ -101,6 +101,20 @@ pub(crate) fn raise_by_default(signal: i32) {
     change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &set_of([signal])));
 }
 
+/// Ends this process if Ctrl-C or the like has come while it was blocked. Call it during long work
+/// that comes before there is a command to pass that to.
+pub fn end_if_told() {
+    let mut pending = set_of([]);
+    // SAFETY: the set is valid.
+    unsafe { libc::sigpending(&mut pending) };
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT] {
+        // SAFETY: as above.
+        if unsafe { libc::sigismember(&pending, signal) } == 1 {
+            raise_by_default(signal);
+        }
+    }
+}
+
 /// Undoes, in a forked child, what cerco and Rust's runtime did to signals.
 pub(crate) fn restore_for_command() {
     act_by_default(libc::SIGPIPE);

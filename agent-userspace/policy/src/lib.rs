@@ -6,6 +6,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod changeable;
 mod compile;
 mod diff;
 mod error;
@@ -25,7 +26,7 @@ pub use error::{Error, Location};
 pub use hosts::Hosts;
 pub use load::source::{check_size, policy_files, read_opened, read_text};
 pub use load::{
-    Preset, Selection, Setting, TrustedFile, agent_for_command, check_host, default_forbids,
+    Copied, Preset, Selection, Setting, TrustedFile, agent_for_command, check_host, default_forbids,
 };
 pub use meaning::special_root;
 pub use mounts::{HostMounts, Mount};

@@ -65,6 +65,7 @@ pub enum Item {
     Cpus(f64),
     Pids(u64),
     TraceLimit(u64),
+    SnapshotLimit(u64),
 }
 
 impl Item {

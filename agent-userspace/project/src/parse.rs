@@ -24,11 +24,12 @@ const LISTS: [(&str, &str); 9] = [
     ("drop-rules", r#"["no-dotenv"]"#),
     ("env", r#"["NODE_ENV=test"]"#),
 ];
-const LIMITS: [(&str, &str); 5] = [
+const LIMITS: [(&str, &str); 6] = [
     ("timeout", r#""2h""#),
     ("memory", r#""4G""#),
     ("cpus", "2"),
     ("pids", "500"),
+    ("snapshot", r#""10G""#),
     ("trace", r#""1G""#),
 ];
 const TABLES: [&str; 2] = ["secrets", "limits"];
@@ -226,6 +227,7 @@ impl Reader<'_> {
             "memory" => Item::Memory(parse_size(text).map_err(wrong)?),
             "cpus" => Item::Cpus(parse_cpus(text).map_err(wrong)?),
             "pids" => Item::Pids(parse_pids(text).map_err(wrong)?),
+            "snapshot" => Item::SnapshotLimit(parse_size(text).map_err(wrong)?),
             _ => Item::TraceLimit(parse_size(text).map_err(wrong)?),
         }])
     }

@@ -59,6 +59,8 @@ pub enum Request {
     FirstUser(Vec<String>, u64),
     /// A sentence for the agent, when it next asks.
     Tell(String),
+    /// Stores all that has happened so far.
+    Store,
     /// Ends and seals the run. Gives its summary, as a `String`.
     Finish(Outcome),
 }

@@ -100,6 +100,7 @@ impl Service {
                 self.news.add(sentence);
                 Answer::of(())
             }
+            Request::Store => Answer::of(self.read(|_| Ok(()))?),
             Request::Finish(outcome) => Answer::of(self.finish(outcome)?),
         }
     }

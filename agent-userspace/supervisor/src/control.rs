@@ -49,6 +49,10 @@ pub enum Order {
         question: u64,
         answer: Answer,
     },
+    /// Take a checkpoint, and give its number.
+    Checkpoint {
+        name: Option<String>,
+    },
 }
 
 /// Text to show, or why the order wasn't carried out.

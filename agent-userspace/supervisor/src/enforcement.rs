@@ -107,6 +107,7 @@ impl Enforcement {
         let (prepared, given) =
             helper.call::<Result<_, String>>(Request::Prepare(plan), descriptors)?;
         let open = |cgroup: OsString| Cgroup::open(cgroup.as_ref());
+        let before_move = options.before_move.clone();
         let (cgroup, handle, internet);
         let (enforcer, members, state): (Box<dyn Enforcer>, Arc<dyn Members>, Arc<dyn RunState>);
         match prepared.map_err(|why| anyhow!(why).context(Unavailable))? {
@@ -119,15 +120,18 @@ impl Enforcement {
                 let reads_configs =
                     matches!(target, Target::New(_)) && policy.text().contains("harmlessConfig");
                 enforcer = if backend.in_kernel()
-                    && reads_configs
+                    && (reads_configs || before_move.is_some())
                     && WithConfigReader::is_possible()
                 {
-                    Box::new(WithConfigReader::new(kernel, state.clone())?)
+                    Box::new(WithConfigReader::new(kernel, state.clone(), before_move)?)
                 } else if backend.in_kernel() {
                     kernel
                 } else {
                     let path = group.path().to_owned();
-                    Box::new(SeccompEnforcer::start(kernel, state.clone(), helper.clone(), path)?)
+                    Box::new(
+                        SeccompEnforcer::start(kernel, state.clone(), helper.clone(), path)?
+                            .telling(before_move),
+                    )
                 };
                 cgroup = Some(group);
             }
@@ -135,7 +139,8 @@ impl Enforcement {
                 let ring = Arc::new(MemoryRing::open(given.take()?, ring_size)?);
                 let started = SeccompEnforcer::rootless(ring, audit, deny_on_overflow);
                 let (seccomp, processes, network) = started.context(Unavailable)?;
-                (enforcer, members, state) = (Box::new(seccomp), processes, network.clone());
+                (enforcer, members, state) =
+                    (Box::new(seccomp.telling(before_move)), processes, network.clone());
                 handle = Arc::new(RunHandle::serving(&state, deny_on_overflow)?);
                 (cgroup, internet) = (path.map(open).transpose()?.map(Arc::new), Some(network));
             }

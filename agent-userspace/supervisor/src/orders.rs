@@ -19,6 +19,7 @@ impl Supervisor {
             Order::Grant { grant, save } => return self.grant(grant, save, author),
             Order::Questions => return Ok(serde_json::to_string(&self.asking.list.fetch())?),
             Order::Answer { question, answer } => return self.answer(question, answer, author),
+            Order::Checkpoint { name } => return self.checkpoint(name, author),
             Order::Reload => return self.reload(author),
             Order::Pause => self.enforcement.members.freeze(true).map(|()| "pause")?,
             Order::Resume => self.enforcement.members.freeze(false).map(|()| "resume")?,

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use cerco_enforce::Backend;
+use cerco_enforce_seccomp::BeforeMove;
 use cerco_net::{Proxies, Secrets};
 use cerco_policy::{Selection, Setting};
 use cerco_project::Project;
@@ -21,6 +22,8 @@ pub struct Options {
     /// Filled in from the caller's environment when the policy is loaded.
     pub proxies: Proxies,
     pub limit: Limit,
+    /// Filled in for a dry run that has an overlay.
+    pub before_move: Option<BeforeMove>,
 }
 
 /// The options, and where the policy comes from.

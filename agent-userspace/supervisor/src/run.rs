@@ -20,6 +20,7 @@ use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
 use crate::request::Request;
 use crate::shared::hand_in_streams;
+use crate::snapshots::{Saving, Snapshots};
 use crate::ssh::{Plan, Ssh};
 use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
 
@@ -52,7 +53,7 @@ pub struct Run {
     supervisor: Supervisor,
     home: Home,
     _ssh: Option<Ssh>,
-    notice: Option<String>,
+    notices: Vec<String>,
     name: OsString,
     timeout: Option<Duration>,
 }
@@ -64,6 +65,7 @@ impl Run {
         front: &Front,
         mut request: Request,
         command: Command,
+        saving: Option<Saving<'_>>,
     ) -> Result<Self> {
         let Command { words, pass, clear_environment, limits, timeout } = command;
         hand_in_streams(&mut request.setting);
@@ -72,8 +74,13 @@ impl Run {
         request.setting.temporary = Some(cerco_home::temporary_folder(caller, connection.id()));
         request.setting.git_variables = cerco_git::variables(caller);
         let ssh = Plan::make(&connection.user, &mut request)?;
-        let (policy, folder) =
-            (load_policy(&connection, &mut request)?, connection.helper.folder());
+        let (policy, mut snapshots) = match saving {
+            Some(saving) => {
+                Snapshots::begin(&connection, &mut request, saving).map(|it| (it.0, Some(it.1)))?
+            }
+            None => (load_policy(&connection, &mut request)?, None),
+        };
+        let folder = connection.helper.folder();
         let start = Start { words: &words, caller, pass: &pass, clear_environment };
         let (mut home, mut environment) =
             Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
@@ -85,6 +92,9 @@ impl Run {
             environment.trust(&folder.join(CERTIFICATES));
             let named = cerco_home::authorities(&connection.user.home);
             connection.user.environment.extend(named);
+        }
+        if request.setting.copied.is_some() {
+            environment.set("PWD", std::env::current_dir()?.into());
         }
         environment.variables.retain(|(name, _)| name != SOCKET_VARIABLE);
         environment.variables.push((SOCKET_VARIABLE.into(), folder.join(AGENT_SOCKET).into()));
@@ -98,6 +108,7 @@ impl Run {
                 &request.options,
                 policy,
             )?;
+            snapshots.iter().try_for_each(|it| it.show_overlays_to(&connection.helper))?;
             let child = enforcement.start(&words, &environment.variables, Some(front))?;
             Ok((enforcement, child))
         })?;
@@ -109,13 +120,24 @@ impl Run {
         home.warm_caches();
         child.join_job(front)?;
         let name = words.first().cloned().unwrap_or_default();
-        let supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
-        Ok(Self { child, supervisor, home, _ssh: ssh, notice: environment.notice(), name, timeout })
+        let mut supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
+        snapshots.iter_mut().try_for_each(|it| it.session.follow())?;
+        let notices = [snapshots.as_mut().and_then(|it| it.notice.take()), environment.notice()];
+        supervisor.snapshots = snapshots;
+        Ok(Self {
+            child,
+            supervisor,
+            home,
+            _ssh: ssh,
+            notices: notices.into_iter().flatten().collect(),
+            name,
+            timeout,
+        })
     }
 
-    /// One line that names the variables that were withheld, if any were.
-    pub fn notice(&self) -> Option<&str> {
-        self.notice.as_deref()
+    /// Lines to show before it starts, such as which variables were withheld.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
     }
 
     /// Its id, its mode and its backend, in a line.
@@ -125,8 +147,7 @@ impl Run {
 
     /// Starts the command, and serves the run until it has ended.
     pub fn supervise(self, front: &mut Front) -> Finished<Exit> {
-        // It is tidied as it is dropped, when the run has no process left.
-        let Self { mut child, mut supervisor, home: _home, name, timeout, .. } = self;
+        let Self { mut child, mut supervisor, home, name, timeout, .. } = self;
         let members = Arc::clone(&supervisor.enforcement.members);
         child.release();
         let waited = wait(&mut supervisor, front, &child, &*members, timeout);
@@ -135,6 +156,8 @@ impl Run {
         if !members.kill().unwrap_or(false) {
             return supervisor.finish(Outcome::Interrupted, waited.map(|_| Exit::Code(FAILED)));
         }
+        // It is tidied as it is dropped, which the last snapshot should see.
+        drop(home);
         let ended = waited.and_then(|cause| Ok((cause, front.command_exit()?)));
         let (outcome, exit) = match (&ended, child.start_error()) {
             (Err(_), _) => (Outcome::Interrupted, Exit::Code(FAILED)),

@@ -12,7 +12,7 @@ use cerco_core::{Action, Builtin};
 use cerco_enforce::{Backend, NO_PROCESS, Operation};
 use cerco_git::Leftovers;
 use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
-use cerco_linux::{Channel, Limits, cgroup, confine, procfs};
+use cerco_linux::{Channel, Limits, User, cgroup, confine, procfs};
 use cerco_policy::{Effect, Policy};
 use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -25,6 +25,7 @@ use crate::presence::Presence;
 use crate::questions::Asking;
 use crate::request::Request;
 use crate::shared::LeftBehind;
+use crate::snapshots::Snapshots;
 use crate::way_out;
 
 /// How often to look at what gives no sign when it changes.
@@ -45,6 +46,7 @@ pub(crate) struct Supervisor {
     pub(crate) lasting: Arc<Policy>,
     pub(crate) once: Vec<String>,
     pub(crate) asking: Asking,
+    pub(crate) snapshots: Option<Snapshots>,
     control: control::Server,
     mounts: File,
     limits: Limits,
@@ -118,6 +120,7 @@ impl Supervisor {
             request,
             enforcement,
             recorder,
+            snapshots: None,
             control,
             mounts,
             limits,
@@ -178,7 +181,9 @@ impl Supervisor {
                 || procfs::acts_for_a_run(pid)
                 || rustix::process::test_kill_process(peer.pid) == Err(rustix::io::Errno::SRCH);
             let name = if uid == user.uid { &user.name } else { "root" };
-            ([0, user.uid].contains(&uid) && !is_in_a_run).then(|| name.to_owned())
+            // In a dry run's user namespace, root has no id.
+            let has_root = || uid == 0 || (uid == User::NOBODY.0 && procfs::has_all_rights(pid));
+            ((uid == user.uid || has_root()) && !is_in_a_run).then(|| name.to_owned())
         };
         if let Some(received) = called.and_then(|index| self.control.take(index, operator)) {
             let order = received.order.as_ref().map_err(|error| anyhow::anyhow!("{error}"));
@@ -265,7 +270,12 @@ impl Supervisor {
         let mut finish = || {
             let _ = self.stop_asking("the run has ended");
             self.connection.helper.ask::<()>(protocol::Request::End)?;
-            let checked = self.repositories.iter().try_for_each(|it| self.check_repositories(it));
+            let mut moves = Vec::new();
+            let checked = self
+                .repositories
+                .iter()
+                .try_for_each(|it| self.check_repositories(it).map(|more| moves.extend(more)));
+            let saved = self.snapshots.as_mut().map(|it| it.session.end(moves));
             let checked = checked.and(self.check());
             if let Some(Err(error)) =
                 self.left_behind.as_ref().map(|it| it.update(self.enforcement.enforcer()))
@@ -273,7 +283,9 @@ impl Supervisor {
                 log::debug!("later runs won't have this one's temporary files: {error:#}");
             }
             self.enforcement.stop_network();
-            summary = Some(self.recorder.ask(&cerco_recorder::Request::Finish(outcome))?);
+            let text: String = self.recorder.ask(&cerco_recorder::Request::Finish(outcome))?;
+            summary =
+                Some(text + &saved.map(|saved| self.describe_changes(saved)).unwrap_or_default());
             checked
         };
         let finished = finish();

@@ -84,6 +84,7 @@ impl Supervisor {
         change: &str,
     ) -> Result<Option<PathBuf>> {
         let Widened { selection, lasting, once, policy } = self.widened(widening)?;
+        self.save_for(&policy)?;
         let saved = match &widening.permit {
             Permit::Grant { grant, save: true } => Some(self.request.project.keep(grant)?),
             _ => None,
@@ -157,6 +158,7 @@ impl Supervisor {
         }
         let policy = Policy::load(&selection, &self.request.setting);
         let policy = Arc::new(policy.map_err(|error| project.locate(error)).context(KEPT)?);
+        self.save_for(&policy).context(KEPT)?;
         self.replace_policy(Arc::clone(&policy), author, "reload")?;
         (self.request.selection, self.request.project) = (selection, project);
         (self.lasting, self.once) = (policy, Vec::new());

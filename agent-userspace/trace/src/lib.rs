@@ -30,7 +30,7 @@ pub use policy::{PolicyVersion, Rule, StoredPolicy};
 pub use program::open_program;
 pub use prune::prune;
 pub use read::{Cell, Events, Filter, Page, Process, RunFilter, Trace};
-pub use record::{Fingerprints, Parts, REDACTED, Recorder, RunStart, Store};
+pub use record::{Fingerprints, Parts, REDACTED, Recorder, RunStart, Store, holds_key};
 pub use run::{About, Mode, Outcome, Run, Status, Totals, Usage, new_run_id};
 pub use store::key::Key;
 pub use store::signer::{PublicKey, Signer};

@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -19,13 +19,21 @@ const LARGEST: u64 = 2 << 30;
 /// Opens the program at `path` for reading, unless it is a file of the trace or the key. It never blocks.
 ///
 /// `/proc/PID/exe/PATH` means the program that process PID is running, if it knows it as PATH. That
-/// finds one in a container, or one that was deleted.
-pub fn open_program(location: &Location, path: &Path) -> Option<File> {
+/// finds one in a container, or one that was deleted. `overlays` are what a dry run has at some places.
+pub fn open_program(
+    location: &Location,
+    overlays: &[(PathBuf, OwnedFd)],
+    path: &Path,
+) -> Option<File> {
     let handle = match split_running(path) {
         Some((pid, name)) => by_process(pid, name)?,
         None if path.is_absolute() => {
             let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-            rustix::fs::openat2(CWD, path, flags, Mode::empty(), resolve).ok()?.into()
+            let mut inside = overlays
+                .iter()
+                .filter_map(|(place, top)| Some((top.as_fd(), path.strip_prefix(place).ok()?)));
+            let (top, path) = inside.next().unwrap_or((CWD, path));
+            rustix::fs::openat2(top, path, flags, Mode::empty(), resolve).ok()?.into()
         }
         None => return None,
     };

@@ -1,5 +1,6 @@
 //! The pages, and the pieces of pages that the script asks for.
 
+mod changes;
 mod event;
 mod events;
 mod policy;
@@ -27,6 +28,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/runs/{run}/events", get(events::list))
         .route("/runs/{run}/events/{seq}", get(event::explain))
         .route("/runs/{run}/tail", get(events::tail))
+        .route("/runs/{run}/changes", get(changes::list).post(changes::act))
         .route("/runs/{run}/policy", get(policy::rules))
         .route("/runs/{run}/replay", get(replay::editor).post(replay::replay))
         .route("/runs/{run}/check", post(replay::check))

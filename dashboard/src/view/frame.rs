@@ -80,6 +80,7 @@ pub(crate) enum Tab {
     Events,
     Policy,
     Replay,
+    Changes,
 }
 
 pub(crate) struct Frame<'a> {
@@ -124,13 +125,14 @@ impl<'a> Frame<'a> {
     }
 
     /// Each tab's label and address, and whether it is the open one.
-    pub(crate) fn tabs(&self) -> [(&str, String, bool); 4] {
+    pub(crate) fn tabs(&self) -> [(&str, String, bool); 5] {
         let events = if self.links.is_running() { "/events?order=newest" } else { "/events" };
         [
             (Tab::Overview, "Overview", ""),
             (Tab::Events, "Events", events),
             (Tab::Policy, "Policy", "/policy"),
             (Tab::Replay, "Replay", "/replay"),
+            (Tab::Changes, "Changes", "/changes"),
         ]
         .map(|(tab, label, page)| (label, format!("{}{page}", self.links.base), tab == self.tab))
     }

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use cerco_trace::printable;
 
 pub(crate) use self::db::DbArgs;
-use self::output::Output;
+pub(crate) use self::output::Output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -18,13 +18,13 @@ pub(super) enum Format {
 }
 
 /// Buffered output for which a closed pipe is no error: the rest is dropped.
-pub(super) struct Output {
+pub(crate) struct Output {
     writer: BufWriter<Stdout>,
     closed: bool,
 }
 
 impl Output {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { writer: BufWriter::with_capacity(1 << 16, io::stdout()), closed: false }
     }
 
@@ -39,11 +39,11 @@ impl Output {
     }
 
     /// A line that may hold anything.
-    pub(super) fn line(&mut self, line: impl AsRef<str>) -> io::Result<()> {
+    pub(crate) fn line(&mut self, line: impl AsRef<str>) -> io::Result<()> {
         writeln!(self, "{}", printable(line.as_ref().trim_end().as_bytes()))
     }
 
-    pub(super) fn json(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
+    pub(crate) fn json(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
         serde_json::to_writer_pretty(&mut *self, value)?;
         Ok(writeln!(self)?)
     }
@@ -54,7 +54,7 @@ impl Output {
     }
 
     /// Rows in columns as wide as their contents, each after `indent`.
-    pub(super) fn table(&mut self, indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
+    pub(crate) fn table(&mut self, indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
         const WIDEST: usize = 60;
         let width = |column: usize| {
             let widths = rows.iter().filter_map(|row| Some(row.get(column)?.width()));

@@ -7,6 +7,7 @@ use cerco_enforce_bpf::Runtime;
 use cerco_linux::User;
 use cerco_review::words;
 use cerco_trace::{Error, Location, Run, Trace, shell_words};
+use cerco_workspace::Store;
 use jiff::Timestamp;
 use rustix::fs::Access;
 
@@ -44,6 +45,7 @@ impl Args {
         }
         let verb = if self.dry_run { "Would remove" } else { "Removed" };
         eprintln!("{verb} {}.", words::count(runs.len() as u64, "run"));
+        user.does(|| self.prune_snapshots(&user, verb))??;
         if self.json {
             return out.json(&runs);
         }
@@ -51,6 +53,28 @@ impl Args {
             row![run.id, words::date(run.started), shorten(&shell_words(&run.command), 60)]
         });
         Ok(out.table("", &rows.collect::<Vec<_>>())?)
+    }
+
+    fn prune_snapshots(&self, user: &User, verb: &str) -> anyhow::Result<()> {
+        let Some(store) = Store::existing(&Store::folder_of(user))? else { return Ok(()) };
+        let tidied = store.prune(self.older_than, self.dry_run)?;
+        if !tidied.removed.is_empty() {
+            let freed = if self.dry_run {
+                String::new()
+            } else {
+                format!(", which frees {}", words::size(tidied.freed))
+            };
+            eprintln!(
+                "{verb} the snapshots of {}{freed}.",
+                words::count(tidied.removed.len() as u64, "run")
+            );
+        }
+        for id in tidied.pending {
+            eprintln!(
+                "Kept the dry run {id}, which hasn't been applied. `cerco discard {id}` drops it."
+            );
+        }
+        Ok(())
     }
 
     /// Gives the runs that it removes from one trace.

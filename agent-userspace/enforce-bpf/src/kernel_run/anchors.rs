@@ -56,6 +56,11 @@ impl KernelRun {
         self.learn(&host_root()?, AnchorRole::HostRoot)
     }
 
+    /// Names the files of a mount that only the run has by where it is mounted.
+    pub fn learn_overlay(&self, top: &OwnedFd) -> Result<()> {
+        self.learn(top, AnchorRole::Mount)
+    }
+
     /// From now on, the container's own files are named as it sees them.
     pub fn enter(&self, container: &Container) -> Result<()> {
         self.learn(&container.root, AnchorRole::ContainerRoot)?;

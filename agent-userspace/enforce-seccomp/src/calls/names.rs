@@ -168,6 +168,9 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
     if let Some(config) = config {
         return call.make((&to, &new), || config.install()).map(|()| DONE);
     }
+    if let Some(before_move) = call.run.before_move.get().filter(|_| moved.is_folder()) {
+        before_move(Path::new(OsStr::from_bytes(&old.path)));
+    }
     let attempt = |flags| {
         let rename = || {
             call.act(|| {

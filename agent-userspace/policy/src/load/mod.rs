@@ -15,6 +15,7 @@ mod set;
 pub(crate) mod source;
 mod template;
 mod tokens;
+mod unsaved;
 mod validate;
 
 use std::collections::HashSet;
@@ -22,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use generated::check_host;
 pub use presets::{Preset, agent_for_command, default_forbids};
-pub use selection::{Selection, Setting, TrustedFile};
+pub use selection::{Copied, Selection, Setting, TrustedFile};
 pub(crate) use set::Loaded;
 pub(crate) use tokens::agents_named;
 
@@ -142,6 +143,7 @@ pub(crate) fn load(
     }
     let builtins = generated::builtins(selection, setting, &files.named)?;
     let mut sources = vec![Source::new("built-in rules", &builtins, Origin::Cerco)];
+    sources.push(Source::new("snapshots", &unsaved::rules(setting), Origin::Bound));
     let guarded = Guarded::new(&host, &selection.writes, setting);
     sources.extend(presets::sources(selection, setting, &host, &allowed, &guarded)?);
     sources.push(Source::new(

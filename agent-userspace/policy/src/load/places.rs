@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
 use cerco_git::Repository;
 
-use super::selection::Setting;
+use super::selection::{Copied, Setting};
 use crate::mounts::{follow, join};
 use crate::{Error, HostMounts};
 
@@ -17,6 +17,7 @@ pub(super) struct Host {
     pub(super) repository: Repository,
     private_home: PathBuf,
     temporary: PathBuf,
+    copied: Option<Copied>,
 }
 
 pub(super) struct Places {
@@ -42,7 +43,15 @@ impl Host {
         let temporary = setting.temporary.clone().unwrap_or_else(|| ANY_TEMPORARY.into());
         let (temporary, repository) =
             (name_in_real_folder(&mounts, &temporary), Repository::find(&workspace, &home));
-        Ok(Self { mounts, repository, home, workspace, private_home, temporary })
+        Ok(Self {
+            mounts,
+            repository,
+            home,
+            workspace,
+            private_home,
+            temporary,
+            copied: setting.copied.clone(),
+        })
     }
 
     /// None if `literal` is not a path on the host. `.` is `here`, or else the workspace.
@@ -74,6 +83,13 @@ impl Host {
                 if !names.contains(&name) {
                     names.push(name);
                 }
+            }
+        }
+        if let Some(copied) = &self.copied {
+            for other in
+                Vec::from_iter(names.iter().filter_map(|it| copied.other_name(it.as_ref())))
+            {
+                names.push(utf8(&other)?.to_owned());
             }
         }
         let links = route.links.iter().map(|(link, _)| self.mounts.canonical(link)).collect();

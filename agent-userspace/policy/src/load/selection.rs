@@ -1,6 +1,6 @@
 //! What to load, and for whom.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -77,8 +77,34 @@ pub struct Setting {
     pub shares_home: bool,
     /// Those of the catalog's `sometimes-mixed` files that hold a credential.
     pub secret_settings: Vec<String>,
+    /// What no snapshot holds, and so can't be changed. These and the next two are real paths.
+    pub unsaved: Vec<PathBuf>,
+    /// What a dry run has no version of its own of, and so can't change.
+    pub unchanged: Vec<PathBuf>,
+    /// What cerco keeps in a dry run's workspace.
+    pub closed: Vec<PathBuf>,
+    /// For a dry run that works in a copy.
+    pub copied: Option<Copied>,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
+}
+
+/// Folders that have a copy, each at its whole path beneath `top`. A rule on either holds for both.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copied {
+    pub top: PathBuf,
+    pub folders: Vec<PathBuf>,
+}
+
+impl Copied {
+    /// The other name of `path`, if it is in or above one of the folders.
+    pub(super) fn other_name(&self, path: &Path) -> Option<PathBuf> {
+        let original = path.strip_prefix(&self.top).ok().map(|rest| Path::new("/").join(rest));
+        let real = original.as_deref().unwrap_or(path);
+        let is_copied = self.folders.iter().any(|it| real.starts_with(it) || it.starts_with(real));
+        let rest = real.strip_prefix("/").ok().filter(|_| is_copied && real.parent().is_some())?;
+        Some(original.clone().unwrap_or_else(|| self.top.join(rest)))
+    }
 }
 
 impl Setting {

@@ -19,7 +19,7 @@ use rusqlite::Transaction;
 
 use self::hashing::{Hashing, OpenProgram};
 use self::redact::Redactor;
-pub use self::redact::{Fingerprints, REDACTED};
+pub use self::redact::{Fingerprints, REDACTED, holds_key};
 pub use self::run_start::RunStart;
 use self::state::State;
 pub use self::store::Store;

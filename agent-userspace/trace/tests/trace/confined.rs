@@ -51,7 +51,7 @@ fn a_recorder_without_paths_records_survives_a_full_disk_and_seals() {
     let tool = place.folder.path().canonicalize().unwrap().join("tool");
     fs::write(&tool, "abc").unwrap();
     fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
-    let (name, opened) = (tool.clone(), open_program(&place.location, &tool).unwrap());
+    let (name, opened) = (tool.clone(), open_program(&place.location, &[], &tool).unwrap());
     let parts = Parts {
         summarizer: summarizer(),
         open_program: Box::new(move |path| opened.try_clone().ok().filter(|_| path == name)),
@@ -123,7 +123,7 @@ fn the_trace_and_the_key_are_never_opened_as_programs() {
     fs::write(folder.join("other"), "").unwrap();
     for name in ["other", "trace.db", "trace.db-wal", "state/key"] {
         fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o700)).unwrap();
-        let opened = open_program(&place.location, &folder.join(name));
+        let opened = open_program(&place.location, &[], &folder.join(name));
         assert_eq!(opened.is_some(), name == "other", "{name}");
     }
 }
@@ -132,7 +132,7 @@ fn the_trace_and_the_key_are_never_opened_as_programs() {
 fn a_running_program_is_opened_only_by_the_name_that_it_has() {
     let (location, own) = (Place::new().location, std::env::current_exe().unwrap());
     let open = |name: &str| {
-        open_program(&location, format!("/proc/{}/exe/{name}", std::process::id()).as_ref())
+        open_program(&location, &[], format!("/proc/{}/exe/{name}", std::process::id()).as_ref())
     };
     assert!(open(own.to_str().unwrap()).is_some() && open("/usr/bin/other").is_none());
 }

@@ -6,7 +6,7 @@ use cerco_trace::{
 
 pub(crate) fn parts(location: &Location, summarizer: Summarizer) -> Parts {
     let location = location.clone();
-    Parts { summarizer, open_program: Box::new(move |path| open_program(&location, path)) }
+    Parts { summarizer, open_program: Box::new(move |path| open_program(&location, &[], path)) }
 }
 
 pub(crate) fn start(

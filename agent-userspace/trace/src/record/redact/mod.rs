@@ -29,6 +29,13 @@ pub const REDACTED: &str = "[redacted]";
 /// How many levels of quoting are taken off.
 const DEPTH: usize = 8;
 
+/// Whether `text` has a private key, or a token with a well-known shape.
+pub fn holds_key(text: &[u8]) -> bool {
+    let mut found = vec![];
+    keys::find(text, &mut found);
+    !found.is_empty()
+}
+
 pub(super) struct Redactor(pub(super) Fingerprints);
 
 impl Redactor {

@@ -1,0 +1,10 @@
+//! Putting versions of files in place, for undo, apply, and a dry run that starts from another.
+
+mod plan;
+mod wishes;
+mod write;
+
+pub(crate) use plan::{Action, Planner, look};
+pub use plan::{Conflict, Obstacle};
+pub(crate) use wishes::{Wish, to_apply, to_undo};
+pub(crate) use write::{Writer, draft_name};
