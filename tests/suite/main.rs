@@ -9,6 +9,7 @@ mod backends;
 mod builtin;
 mod control;
 mod dashboard;
+mod dry_runs;
 mod everyday;
 mod exec;
 mod failure;
@@ -42,6 +43,8 @@ mod skips;
 mod spelling;
 mod ssh;
 mod system_calls;
+mod undo;
+mod undo_model;
 mod unix_sockets;
 
 use cerco_tests::Backend;

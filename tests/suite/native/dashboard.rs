@@ -184,3 +184,38 @@ fn markup_from_a_run_is_text_on_every_page() {
     open("%3Cimg%20src=x%3E");
     check(&["#answer"]);
 }
+
+#[test]
+fn a_reviewer_reads_the_changes_and_undoes_them_by_file() {
+    let (scene, server) = stage();
+    let script = "echo '<img src=x>' >>notes; printf KEY=%s-up made >.env; rm -r docs; : >'<b>new'";
+    scene.guarded(&["sh", "-ec", script]).succeed();
+    let browser = visit(&scene, &server);
+    browser.open(&format!("http://{}/runs/last", server.address));
+    browser.type_into("body", "5");
+    browser.find("[data-url$=notes] .diff .added", "notes<img src=x>");
+    browser.find("[data-url$=new] summary", "<b>new");
+    browser.find("[data-url$='.env'] summary", "it holds secrets");
+    assert_eq!(
+        browser.evaluate("document.querySelector('#changes').innerHTML.includes('made-up')"),
+        false
+    );
+    assert_eq!(browser.count("#changes img, #changed-files b"), 0);
+    browser.click("[data-url$=guide] summary", "");
+    browser.find("[data-url$=guide] a", "rm -r docs");
+    browser.click("[data-url$=guide] button", "Undo");
+    browser.find("[data-url$=guide] .tag", "undone");
+    assert_eq!([scene.read("docs/deep/guide"), scene.read(".env")], ["guide", "KEY=made-up"]);
+
+    scene.write("notes", "mine");
+    browser.click("#all", "Undo all");
+    browser.find("#done li", "notes: it has changed since");
+    assert!(scene.exists("<b>new"));
+    browser.click("#done button", "replace them");
+    browser.find("#done", "This changed 3 files");
+    assert_eq!([scene.read("notes"), scene.read(".env")], ["notes", ".env"]);
+    browser.click("#done button", "Take that back");
+    browser.find("[data-url$=notes] .tag", "changed since");
+    assert_eq!(scene.read("notes"), "mine");
+    assert_eq!(browser.complaints(), NONE);
+}

@@ -14,4 +14,6 @@ mod questions;
 mod record;
 mod review;
 mod smoke;
+mod snapshots;
 mod ssh;
+mod undo;

@@ -9,6 +9,9 @@ const ON_ANY_BACKEND: &[&str] = &[
     "attach::the_whole_machine",
     "control::pause",
     "control::the_hook",
+    "dry_runs::one_",
+    "dry_runs::ten_",
+    "dry_runs::with_",
     "everyday::",
     "failure::a_full_disk",
     "failure::a_newer_cerco",
@@ -20,6 +23,8 @@ const ON_ANY_BACKEND: &[&str] = &[
     "runs::the_",
     "setup::it_",
     "setup::the_demo",
+    "undo::a_full_disk",
+    "undo::what_is",
 ];
 
 /// Those that are about sudo, root's helper, cgroups or the eBPF programs.
@@ -43,6 +48,7 @@ const OF_ROOTLESS: &[&str] = &[
     "control::reload",
     "control::the_hook",
     "dashboard::",
+    "dry_runs::it_has",
     "exec::arguments_are",
     "failure::in_a_flood",
     "failure::rules_",
@@ -56,6 +62,7 @@ const OF_ROOTLESS: &[&str] = &[
     "runs::it_exits",
     "servers::",
     "system_calls::",
+    "undo::every_byte",
 ];
 
 /// The native tests of a ring that outlasts its run.

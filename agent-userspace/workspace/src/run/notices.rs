@@ -15,6 +15,10 @@ pub(crate) enum Happening {
     Written,
     Made,
     Removed,
+    /// Another file was given its name.
+    Arrived,
+    /// That file was still being written.
+    ArrivedOpen,
     /// It was there before its folder was watched, so what made it has no notice.
     Found,
 }
@@ -64,7 +68,8 @@ pub(crate) fn read(path: &Path) -> impl Iterator<Item = Notice> {
         Some(Notice {
             time: i64::from_le_bytes(*bytes.first_chunk()?),
             path: u64::from_le_bytes(*bytes[8..].first_chunk()?),
-            what: *[Written, Made, Removed, Found].get(usize::from(bytes[16]))?,
+            what: *[Written, Made, Removed, Arrived, ArrivedOpen, Found]
+                .get(usize::from(bytes[16]))?,
         })
     })
 }

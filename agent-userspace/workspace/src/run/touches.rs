@@ -17,7 +17,6 @@ const SKEW: i64 = SECOND / 500;
 pub(super) struct Touch {
     pub(super) time: i64,
     pub(super) action: Action,
-    /// How many notices it will cause.
     pub(super) count: u64,
     pub(super) event: u64,
     /// Whether it may be one end of a rename.
@@ -34,14 +33,6 @@ pub(super) struct Touches {
 
 impl Touches {
     pub(super) fn add(&mut self, touch: Touch) {
-        // The write and the removal with which a rename replaces a file have no notice.
-        if let [.., write, removal] = &mut self.run[..]
-            && touch.is_move
-            && (write.action, removal.action) == (Action::Write, Action::Delete)
-            && touch.time - write.time < SECOND / 10
-        {
-            (write.count, removal.count) = (write.count - 1, removal.count - 1);
-        }
         self.run.push(touch);
     }
 
@@ -65,32 +56,61 @@ impl Touches {
     pub(super) fn find_others(&mut self) {
         self.run.sort_by_key(|touch| touch.time);
         self.notices.sort_by_key(|notice| notice.time);
-        let (mut run, mut owed, mut arrived) = (self.run.iter().peekable(), [0_u64; 3], i64::MIN);
+        let (mut owed, mut done) = (Owed::default(), 0);
         for Notice { time, what, .. } in std::mem::take(&mut self.notices) {
-            while let Some(touch) = run.next_if(|touch| touch.time <= time + SKEW) {
-                match touch.action {
-                    Action::Write => owed[Happening::Written as usize] += touch.count,
-                    Action::Create => owed[Happening::Made as usize] += touch.count,
-                    Action::Delete => owed[Happening::Removed as usize] += touch.count,
-                    _ => {}
-                }
-                arrived = if touch.is_move && touch.action == Action::Create {
-                    touch.time
-                } else {
-                    arrived
-                };
+            while self.run.get(done).is_some_and(|touch| touch.time <= time + SKEW) {
+                done += 1;
+                owed.add(&self.run[..done]);
             }
-            match owed.get_mut(what as usize) {
-                None => owed = [0; 3],
-                // Some programs rename a file before they close it.
-                Some(0)
-                    if what == Happening::Written && time < arrived.saturating_add(SECOND / 10) =>
-                {
-                    arrived = i64::MIN
-                }
-                Some(0) => self.others.push(time),
-                Some(count) => *count -= 1,
-            }
+            self.others.extend((!owed.take(what)).then_some(time));
+        }
+    }
+}
+
+/// The notices that the run's operations have yet to cause.
+#[derive(Default)]
+struct Owed {
+    writes: u64,
+    makings: u64,
+    removals: u64,
+    /// How many of the makings may be a rename that replaces the file.
+    replacements: u64,
+}
+
+impl Owed {
+    /// Adds the last of `touches`.
+    fn add(&mut self, touches: &[Touch]) {
+        let Some((touch, earlier)) = touches.split_last() else { return };
+        match touch.action {
+            Action::Write => self.writes += touch.count,
+            Action::Create => self.makings += touch.count,
+            Action::Delete => self.removals += touch.count,
+            _ => {}
+        }
+        let follows = matches!(
+            earlier,
+            [.., Touch { action: Action::Write, .. }, Touch { action: Action::Delete, .. }]
+        );
+        self.replacements += u64::from(follows && touch.action == Action::Create && touch.is_move);
+    }
+
+    /// False if the run isn't owed this.
+    fn take(&mut self, what: Happening) -> bool {
+        let take = |count: &mut u64| count.checked_sub(1).map(|less| *count = less).is_some();
+        // The write and the removal with which a rename replaces a file have no notice.
+        if what == Happening::Arrived
+            && self.writes > 0
+            && self.removals > 0
+            && take(&mut self.replacements)
+        {
+            (self.writes, self.removals) = (self.writes - 1, self.removals - 1);
+        }
+        match what {
+            Happening::Written => take(&mut self.writes),
+            Happening::Made | Happening::Arrived => take(&mut self.makings),
+            Happening::Removed => take(&mut self.removals),
+            Happening::ArrivedOpen => (self.writes += 1, true).1,
+            Happening::Found => (*self = Self::default(), true).1,
         }
     }
 }
@@ -122,8 +142,9 @@ mod tests {
         assert_eq!(others(&[(2, Write)], &[(1, Written), (2, Written), (3, Written)]), [1, 3]);
         assert_eq!(others(&[(1, Write)], &[(1, Written), (2, Made)]), [2]);
         let replaced = [(1, Write), (1, Delete), (1, Create)];
-        assert_eq!(others(&replaced, &[(1, Made), (1, Written)]), none);
-        assert_eq!(others(&replaced, &[(1, Made), (2, Written), (3, Removed)]), [2, 3]);
+        assert_eq!(others(&replaced, &[(1, Written), (1, Removed), (1, Made)]), none);
+        assert_eq!(others(&replaced, &[(1, Arrived), (1, ArrivedOpen), (9, Written)]), none);
+        assert_eq!(others(&replaced, &[(1, Arrived), (2, Written), (3, Removed)]), [2, 3]);
         assert_eq!(others(&[(1, Create), (1, Write)], &[(2, Found), (3, Written)]), [3]);
     }
 }

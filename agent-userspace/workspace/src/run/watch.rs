@@ -1,6 +1,6 @@
 //! Watching a run's folders with inotify, to learn when they go quiet and what others do there.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 const SETTLING: i64 = SECOND / 4;
 /// The user's editors and the run's own tools need the rest of their watches.
 const SHARE_OF_WATCHES: usize = 8;
+const MOST_OPEN: usize = 1 << 16;
 
 pub(crate) struct Watcher {
     state: Mutex<State>,
@@ -48,6 +49,9 @@ struct State {
     waiting: VecDeque<PathBuf>,
     skipped: Vec<Place>,
     found: HashMap<u64, i64>,
+    /// Files that have been written to and not closed, and the rename that has just taken one away.
+    open: HashSet<u64>,
+    open_move: Option<u32>,
     log: Log,
     /// Whether some folder isn't watched, and whether events were lost since the last checkpoint.
     has_holes: bool,
@@ -69,6 +73,8 @@ impl Watcher {
             folders: HashMap::new(),
             waiting: VecDeque::new(),
             found: HashMap::new(),
+            open: HashSet::new(),
+            open_move: None,
             has_lost: false,
             last_change: None,
             skipped,
@@ -117,7 +123,7 @@ impl Watcher {
     /// Watches those of `folders` that it doesn't yet, soon.
     pub(crate) fn add(&self, mut folders: Vec<PathBuf>) {
         let mut state = self.state();
-        let known: std::collections::HashSet<_> = state.folders.values().collect();
+        let known: HashSet<_> = state.folders.values().collect();
         folders.retain(|folder| !known.contains(folder));
         state.waiting.extend(folders);
         self.wake();
@@ -192,11 +198,7 @@ impl State {
         // The kernel keeps no more than this, so all that was there at the start is read.
         for _ in 0..1 << 16 {
             let Ok(event) = events.next() else { break };
-            self.take(
-                event.wd(),
-                event.events(),
-                event.file_name().map_or(&[], |it| it.to_bytes()),
-            );
+            self.take(&event);
         }
         let due = cerco_linux::time::now() - SETTLING;
         for (path, time) in self.found.extract_if(|_, time| *time < due) {
@@ -204,17 +206,15 @@ impl State {
         }
     }
 
-    fn take(&mut self, number: i32, flags: ReadFlags, name: &[u8]) {
+    fn take(&mut self, event: &inotify::Event<'_>) {
+        let (number, flags) = (event.wd(), event.events());
+        let name = event.file_name().map_or(&[][..], |it| it.to_bytes());
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
             (self.has_lost, self.last_change) = (true, Some(Instant::now()));
         } else if flags.contains(ReadFlags::IGNORED) {
             self.folders.remove(&number);
         }
-        let is_idle = flags.contains(ReadFlags::MODIFY);
-        let Some(folder) = self.folders.get(&number).filter(|_| !is_idle || !self.found.is_empty())
-        else {
-            return;
-        };
+        let Some(folder) = self.folders.get(&number) else { return };
         let (path, time) = (child(folder, name), cerco_linux::time::now());
         if self.skipped.iter().any(|it| it.bytes() == path.as_os_str().as_encoded_bytes()) {
             return;
@@ -222,16 +222,27 @@ impl State {
         let key = key(&path);
         self.found.remove(&key);
         // A log that is written all the time mustn't put off every checkpoint.
-        self.last_change = if is_idle { self.last_change } else { Some(Instant::now()) };
+        if flags == ReadFlags::MODIFY {
+            return self.open.extend((self.open.len() < MOST_OPEN).then_some(key));
+        }
+        self.last_change = Some(Instant::now());
+        if flags != ReadFlags::ATTRIB && self.open.remove(&key) && flags == ReadFlags::MOVED_FROM {
+            self.open_move = Some(event.cookie());
+        }
         let what = match flags - ReadFlags::ISDIR {
             ReadFlags::CLOSE_WRITE => Happening::Written,
-            ReadFlags::CREATE | ReadFlags::MOVED_TO => Happening::Made,
+            ReadFlags::CREATE => Happening::Made,
+            ReadFlags::MOVED_TO => Happening::Arrived,
             ReadFlags::DELETE | ReadFlags::MOVED_FROM => Happening::Removed,
             _ => return,
         };
         if !flags.contains(ReadFlags::ISDIR) {
             self.has_lost |= !self.log.add(Notice { time, path: key, what });
-        } else if what == Happening::Made {
+            if flags == ReadFlags::MOVED_TO && self.open_move == Some(event.cookie()) {
+                self.has_lost |=
+                    !self.log.add(Notice { time, path: key, what: Happening::ArrivedOpen });
+            }
+        } else if matches!(what, Happening::Made | Happening::Arrived) {
             self.watch_new(path, time);
         } else if flags.contains(ReadFlags::MOVED_FROM) {
             self.folders.retain(|_, folder| !folder.starts_with(&path));
