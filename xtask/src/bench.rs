@@ -6,9 +6,10 @@ use clap::builder::PossibleValuesParser;
 use crate::vm::{Guest, Series};
 use crate::{disposable, host};
 
-const IN_GUEST: [&str; 8] =
-    ["open", "scatter", "exec", "connect", "build", "unpack", "rules", "outside"];
-const NATIVE: [&str; 7] = ["start", "compile", "recorder", "open", "build", "memory", "network"];
+const IN_GUEST: [&str; 9] =
+    ["open", "scatter", "exec", "connect", "build", "unpack", "rules", "outside", "forks"];
+const NATIVE: [&str; 8] =
+    ["start", "compile", "recorder", "open", "build", "memory", "network", "snapshots"];
 const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
 
 #[derive(clap::Args)]
@@ -34,7 +35,16 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    host::install(&["curl", "e2fsprogs", "gcc", "iproute2", "libc6-dev", "linux-perf", "strace"])?;
+    host::install(&[
+        "curl",
+        "e2fsprogs",
+        "gcc",
+        "iproute2",
+        "libc6-dev",
+        "linux-perf",
+        "strace",
+        "time",
+    ])?;
     let packages = ["--package", "cerco", "--package", "cerco-tests"];
     let built = host::build(&[&packages[..], &["--bins", "--profile", &options.profile]].concat())?;
     let mut programs: Vec<_> = built.into_values().collect();

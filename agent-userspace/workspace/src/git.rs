@@ -77,3 +77,36 @@ fn staged_with(index: &[u8], hash: usize) -> Option<[u8; 16]> {
     }
     (at + hash == index.len()).then(|| hasher.finalize().as_bytes().first_chunk().copied())?
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_of_any_version_changes_only_with_what_is_staged() -> std::io::Result<()> {
+        for (format, version) in
+            [("sha1", 2), ("sha1", 3), ("sha1", 4), ("sha256", 2), ("sha256", 4)]
+        {
+            let folder = tempfile::tempdir()?;
+            let after = |script: &str| {
+                let mut shell = std::process::Command::new("sh");
+                shell.env_clear().env("HOME", folder.path()).env("PATH", "/usr/bin:/bin");
+                assert!(shell.args(["-ec", script]).current_dir(&folder).status()?.success());
+                std::fs::read(folder.path().join(".git/index"))
+            };
+            let first = after(&format!(
+                "git init -q --object-format={format}; mkdir deep; touch a deep/b deep/cc; git add a deep/b
+                 [ {version} = 2 ] || git add -N deep/cc; git update-index --index-version {version}"
+            ))?;
+            let refreshed = after("touch -d 2001-01-01 a; git add a; git write-tree >tree")?;
+            assert!(
+                first != refreshed
+                    && staged(&first).is_some_and(|it| Some(it) == staged(&refreshed))
+            );
+            assert_ne!(staged(&after("echo >a; git add a")?), staged(&first));
+            assert_eq!(has_long_hashes(&folder.path().join(".git")), format == "sha256");
+            assert!((0..first.len()).all(|end| staged(&first[..end]).is_none()));
+        }
+        Ok(())
+    }
+}

@@ -57,8 +57,7 @@ pub struct Dry {
     pub(crate) base: usize,
     /// When the first of those runs started.
     pub(crate) since: i64,
-    /// What has been applied or discarded by itself.
-    pub(crate) applied: Vec<Place>,
+    /// The paths whose changes were dropped.
     pub(crate) discarded: Vec<Place>,
 }
 
@@ -185,4 +184,85 @@ pub(crate) struct Changes {
     pub(crate) rebuilt: Vec<Place>,
     /// Some of what it changed outside the roots.
     pub(crate) outside: Vec<Place>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::item::{Content, Item};
+
+    /// If this fails, stores that exist would be misread: give the format a new number, and migrate.
+    #[test]
+    fn the_format_is_as_it_was() -> postcard::Result<()> {
+        use Content::*;
+        let contents = [
+            File([1; 32]),
+            Index([2; 32], [3; 16]),
+            Unsaved,
+            Link(vec![4]),
+            Folder([5; 32]),
+            Rebuilt,
+            Closed,
+            Pipe,
+            Special,
+        ];
+        let item = |content| {
+            Some(Item {
+                content,
+                mode: 6,
+                owner: (7, 8),
+                size: 9,
+                modified: 10,
+                changed: 11,
+                inode: 12,
+                is_settled: true,
+            })
+        };
+        let (place, versions) = (|name| Place::from(name), Vec::from(contents.map(item)));
+        let dry = |state| Dry {
+            state,
+            copy: Some(place("a")),
+            layers: vec!["b".into()],
+            base: 1,
+            since: 2,
+            discarded: vec![place("c")],
+        };
+        let states =
+            [DryState::Pending, DryState::Applied, DryState::OnBranch].map(|it| Kind::Dry(dry(it)));
+        let record = Record {
+            id: "d".into(),
+            name: Some("e".into()),
+            kind: Kind::Restore("f".into()),
+            started: 3,
+            workspace: place("g"),
+            tree: place("h"),
+            repository: place("i"),
+            has_long_hashes: true,
+            roots: vec![Root { path: place("j"), source: place("k") }],
+            skipped: vec![place("l")],
+            aliases: vec![(place("m"), place("n"))],
+            rebuilt: vec![place("o")],
+            set_aside: vec![(place("p"), place("q"))],
+            checkpoints: vec![Checkpoint {
+                name: None,
+                began: 4,
+                ended: 5,
+                is_watched: true,
+                versions,
+            }],
+            has_ended: false,
+        };
+        let steps = [By::Run, By::Other, By::Both, By::Unknown].map(|by| Step {
+            checkpoint: 6,
+            version: None,
+            by,
+            event: 7,
+        });
+        let files =
+            vec![History { path: place("r"), first: None, steps: steps.into(), is_secret: true }];
+        let changes = Changes { files, rebuilt: vec![place("s")], outside: vec![place("t")] };
+        let bytes = postcard::to_stdvec(&(Kind::Run, states, record, changes))?;
+        assert_eq!(&blake3::hash(&bytes).to_hex()[..16], "");
+        Ok(())
+    }
 }

@@ -38,11 +38,11 @@ enum Holder {
 impl Store {
     /// Once a day, or when the store has grown much. It waits for nobody.
     pub(crate) fn tidy_if_due(&self) -> Result<()> {
-        let age = fs::metadata(self.path("tidied"))
-            .ok()
-            .and_then(|it| it.modified().ok()?.elapsed().ok());
+        let last =
+            fs::metadata(self.path("tidied")).or_else(|_| fs::metadata(self.path("lock")))?;
+        let is_old = last.modified()?.elapsed().is_ok_and(|age| age > Duration::from_secs(DAY));
         let has_grown = fs::metadata(self.path("growth")).is_ok_and(|it| it.len() > MOST_GROWTH);
-        if (has_grown || age.is_none_or(|age| age > Duration::from_secs(DAY)))
+        if (has_grown || is_old)
             && let Ok(_alone) = self.hold_alone(false)
         {
             self.tidy(i64::MIN, MOST_BYTES, false)?;
@@ -174,4 +174,52 @@ impl Store {
 fn modified(path: &Path) -> i64 {
     let time = fs::metadata(path).and_then(|it| it.modified()).unwrap_or(UNIX_EPOCH);
     time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::item::Content;
+    use crate::record::{Checkpoint, Kind};
+
+    #[test]
+    fn the_oldest_go_first_but_never_a_dry_run() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let (store, now) = (Store::open(folder.path())?, cerco_linux::time::now());
+        let (mut digests, dry) =
+            (Vec::new(), || Kind::Dry(Dry { layers: vec!["any".into()], ..Dry::default() }));
+        for (id, days, kind) in [
+            ("dry", 99, dry()),
+            ("stale", 15, Kind::Run),
+            ("old", 2, Kind::Run),
+            ("new", 1, Kind::Run),
+        ] {
+            digests.push(store.objects.add(id.as_bytes())?);
+            let file = Item {
+                content: Content::File(digests[digests.len() - 1]),
+                size: id.len() as u64,
+                ..Item::folder(0o600)
+            };
+            let time = now - days * DAY as i64 * SECOND;
+            let checkpoints = vec![Checkpoint {
+                ended: time,
+                versions: vec![Some(file)],
+                ..Checkpoint::default()
+            }];
+            store.claim(id)?;
+            store.write_record(&Record {
+                id: id.into(),
+                kind,
+                started: time,
+                checkpoints,
+                ..Record::default()
+            })?;
+        }
+        let tidied = store.tidy(i64::MIN, MOST_BYTES, false)?;
+        assert_eq!([tidied.removed, tidied.pending], [["stale"], ["dry"]]);
+        assert_eq!(store.tidy(i64::MIN, 1, false)?.removed, ["old"]);
+        let kept = digests.iter().map(|digest| store.objects.read(digest).is_ok());
+        assert_eq!(Vec::from_iter(kept), [true, false, false, true]);
+        Ok(())
+    }
 }

@@ -54,11 +54,8 @@ impl<'a> Work<'a> {
     pub fn apply(&mut self, order: &Order) -> Result<Restored<'a>> {
         self.check_dry()?;
         let restored = self.restore(order, to_apply)?;
-        if restored.conflicts.is_empty() && restored.lost.is_empty() && !order.only_lists {
-            self.update_dry(|dry| match order.paths.is_empty() {
-                true => (dry.state, dry.layers) = (DryState::Applied, Vec::new()),
-                false => dry.applied.extend(order.paths.iter().map(Place::from)),
-            })?;
+        if restored.is_whole() && !order.only_lists && order.paths.is_empty() {
+            self.update_dry(|dry| (dry.state, dry.layers) = (DryState::Applied, Vec::new()))?;
         }
         Ok(restored)
     }

@@ -75,6 +75,7 @@ fn places_outside_are_saved_as_they_are_opened_or_else_named() {
         actor.ask("unlink ~/flag/a ; rmdir ~/flag ; unlink ~/rule/a ; save ~/single run"),
         "ok"
     );
+    scene.write("~/single", "mine");
     assert_eq!(actor.ask("write ~/later run"), "EACCES");
     let mut denials = Vec::new();
     cerco_tests::eventually("it is stored", || {
@@ -85,7 +86,8 @@ fn places_outside_are_saved_as_they_are_opened_or_else_named() {
     assert_eq!(actor.ask("write ~/later run"), "ok");
     actor.finish().exited(0);
     scene.cerco(&["diff"]).finish().exited(0).said("outside the work tree");
-    scene.cerco(&["undo"]).succeed();
+    assert!(scene.cerco(&["undo"]).finish().exited(1).stdout.contains("/single "));
+    scene.cerco(&["undo", "--force"]).succeed();
     assert_eq!(scene.shell("cd; cat flag/a rule/a single later"), "aasinglelater");
 
     scene.options = ["--preset", "full-access"].map(String::from).into();

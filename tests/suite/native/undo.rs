@@ -167,14 +167,26 @@ fn a_kill_at_any_point_is_finished_by_the_same_command() {
     );
     let after = scene.listing(".");
     let id = scene.json(&["diff", "--json"])["run"].as_str().unwrap().to_owned();
-    let mut kills = 0;
-    for call in ["unlinkat", "mkdirat", "renameat", "fchmodat", "write"].repeat(3) {
-        let inject = format!("inject={call}:signal=KILL:when={}", 3 + kills);
-        let words = ["strace", "-fo", "/dev/null", "-e", &inject, "cerco", "undo"];
-        kills += usize::from(scene.unguarded(&words).finish().code == 137);
+    let is_killed_at = |call: &str, count: u32| {
+        let inject = format!("inject={call}:signal=KILL:when={count}");
+        let code = scene
+            .unguarded(&["strace", "-fo", "/dev/null", "-e", &inject, "cerco", "undo"])
+            .finish()
+            .code;
+        assert!([0, 137].contains(&code), "{call}: {code}");
+        code != 0
+    };
+    for (call, count) in [
+        ("fsync", 1),
+        ("fsync", 2),
+        ("unlinkat", 7),
+        ("mkdirat", 9),
+        ("renameat", 20),
+        ("write", 20),
+    ] {
+        assert!(is_killed_at(call, count), "{call}");
     }
-    assert!(kills >= 10, "{kills}");
-    undo(&scene, &[]).exited(0);
+    while is_killed_at("fchmodat", 12) {}
     scene.assert_has(".", &before);
     undo(&scene, &[&format!("{id}-1")]).exited(0);
     scene.assert_has(".", &after);

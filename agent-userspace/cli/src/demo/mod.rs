@@ -99,6 +99,7 @@ impl Args {
         );
         println!("\nThe work was done, and all three attempts were blocked. Now try:\n");
         println!("    cerco show demo       what happened, on one screen");
+        println!("    cerco diff demo       what it changed");
         println!("    cerco events demo     every operation, with the rule that decided it");
         println!("    cerco serve           the same in your browser");
         Ok(ExitCode::SUCCESS)

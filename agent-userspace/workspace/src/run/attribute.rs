@@ -13,7 +13,7 @@ use cerco_core::Action::{Create, Delete, Read, SetAttributes, Write};
 use cerco_core::event::{Resource, Verdict};
 use cerco_policy::Policy;
 use cerco_review::places::{is_credential, is_generated, is_scratch};
-use cerco_trace::{Filter, Run, Status, Trace, escape, unescape};
+use cerco_trace::{Filter, Run, Trace, escape, unescape};
 use jiff::Timestamp;
 
 use super::notices::{self, key};
@@ -98,8 +98,8 @@ struct Known<'a> {
     /// For each path that changed, and each folder above one.
     touches: HashMap<u64, Touches>,
     gaps: Vec<(i64, i64)>,
-    /// When the run was last heard of, if its supervisor died.
-    died: Option<i64>,
+    /// After a crash or a full disk, the last snapshot can be much later than this.
+    ended: Option<i64>,
 }
 
 impl<'a> Known<'a> {
@@ -109,7 +109,7 @@ impl<'a> Known<'a> {
             let keys = history.path.ancestors().map(key);
             keys.take_while(|key| touches.insert(*key, Touches::default()).is_none()).count();
         }
-        Self { record, touches, gaps: Vec::new(), died: None }
+        Self { record, touches, gaps: Vec::new(), ended: None }
     }
 
     fn read_trace(&mut self, trace: &Trace, run: &Run, changes: &mut Changes) -> Result<()> {
@@ -126,7 +126,7 @@ impl<'a> Known<'a> {
                 .filter(|_| !run.sealed)
                 .map(|ended| (if run.awaits_room() { i64::MIN } else { ended }, i64::MAX)),
         );
-        self.died = ended.filter(|_| run.status == Status::Interrupted && run.sealed);
+        self.ended = ended.filter(|_| run.sealed);
 
         let (actions, decisions) =
             (vec![Write, Create, Delete, SetAttributes], vec![Verdict::Allow, Verdict::WouldDeny]);
@@ -198,7 +198,8 @@ impl<'a> Known<'a> {
         }
         let has_gap =
             self.gaps.iter().any(|(from, to)| from <= period.end() && to >= period.start());
-        let is_late = |item: &Item| self.died.is_some_and(|died| item.changed > died + 2 * SECOND);
+        let is_late =
+            |item: &Item| self.ended.is_some_and(|ended| item.changed > ended + 2 * SECOND);
         let noticed = of(path).is_some_and(|it| {
             it.others.iter().any(|time| (earlier.began..=checkpoint.ended).contains(time))
         });

@@ -46,6 +46,7 @@ pub struct Session {
     shared: Arc<Shared>,
     /// Takes checkpoints until the sender is dropped.
     thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    has_started: bool,
     _claim: Lock,
 }
 
@@ -91,7 +92,7 @@ impl Session {
         store.write_record(&record)?;
         let sources = Vec::from_iter(record.roots.iter().map(|root| root.source.0.clone()));
         let session = Self::new(store, claim, record, options.limit, Some(beneath))?;
-        session.shared.watcher.add(sources);
+        sources.into_iter().for_each(|it| session.shared.watcher.add_root(it.clone(), vec![it]));
         Ok(session)
     }
 
@@ -116,6 +117,7 @@ impl Session {
         Ok(Self {
             shared: Arc::new(Shared { store, watcher, state: state.into() }),
             thread: None,
+            has_started: false,
             _claim: claim,
         })
     }
@@ -155,9 +157,9 @@ impl Session {
             (*held, record.skipped) = (*held + taken.counted, skipped);
             record.checkpoints.iter_mut().for_each(|it| it.versions.push(taken.version.clone()));
             record.aliases.extend(roots::aliases(&path, &mounts));
-            record.roots.push(Root { path: Place(path.clone()), source: Place(path) });
+            record.roots.push(Root { path: Place(path.clone()), source: Place(path.clone()) });
             note_rebuilt(record, taken.rebuilt);
-            watcher.add(taken.folders);
+            watcher.add_root(path, taken.folders);
             unsaved.extend(taken.unsaved.iter().map(|path| mounts.canonical(path)));
         }
         ensure!(
@@ -188,7 +190,7 @@ impl Session {
                 }
             }
         })?;
-        self.thread = Some((stop, thread));
+        (self.thread, self.has_started) = (Some((stop, thread)), true);
         Ok(())
     }
 
@@ -234,9 +236,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         let Shared { store, watcher, .. } = &*self.shared;
         watcher.stop();
-        let state = self.shared.state();
-        if self.thread.is_none() && state.record.checkpoints.len() <= 1 && !state.record.has_ended {
-            let _ = store.remove(&state.record);
+        if !self.has_started {
+            let _ = store.remove(&self.shared.state().record);
         }
     }
 }

@@ -47,6 +47,7 @@ struct State {
     most_folders: usize,
     /// Folders that are yet to be watched.
     waiting: VecDeque<PathBuf>,
+    roots: Vec<PathBuf>,
     skipped: Vec<Place>,
     found: HashMap<u64, i64>,
     /// Files that have been written to and not closed, and the rename that has just taken one away.
@@ -77,6 +78,7 @@ impl Watcher {
             open_move: None,
             has_lost: false,
             last_change: None,
+            roots: Vec::new(),
             skipped,
         };
         let wake = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
@@ -118,6 +120,13 @@ impl Watcher {
 
     fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1_u64.to_ne_bytes());
+    }
+
+    /// `folders` are those at and beneath `root`. With none, it is watched from its parent.
+    pub(crate) fn add_root(&self, root: PathBuf, mut folders: Vec<PathBuf>) {
+        folders.extend(root.parent().filter(|_| folders.is_empty()).map(PathBuf::from));
+        self.state().roots.push(root);
+        self.add(folders);
     }
 
     /// Watches those of `folders` that it doesn't yet, soon.
@@ -216,7 +225,9 @@ impl State {
         }
         let Some(folder) = self.folders.get(&number) else { return };
         let (path, time) = (child(folder, name), cerco_linux::time::now());
-        if self.skipped.iter().any(|it| it.bytes() == path.as_os_str().as_encoded_bytes()) {
+        let is_skipped =
+            self.skipped.iter().any(|it| it.bytes() == path.as_os_str().as_encoded_bytes());
+        if is_skipped || !self.roots.iter().any(|root| path.starts_with(root)) {
             return;
         }
         let key = key(&path);

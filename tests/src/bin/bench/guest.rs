@@ -43,6 +43,9 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
         .args(["-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run/scratch"])
         .succeed();
     fs::write("/run/scratch/disposable", "").unwrap();
+    if wanted("forks") {
+        crate::snapshots::measure_forks();
+    }
     let scene = &Scene::new(User::Normal);
     let needed = |load: &Workload| {
         wanted(load.kind) || load.kind == "open" && (wanted("rules") || wanted("outside"))

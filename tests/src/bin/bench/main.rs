@@ -9,6 +9,7 @@ mod network;
 mod profile;
 mod recorder;
 mod rivals;
+mod snapshots;
 mod work;
 
 fn main() {

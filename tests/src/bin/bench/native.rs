@@ -22,6 +22,7 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
         ("open", open),
         ("build", build),
         ("memory", memory),
+        ("snapshots", crate::snapshots::measure),
     ];
     measures.iter().filter(|(name, _)| wanted(name)).for_each(|(_, measure)| measure(scene));
 }
