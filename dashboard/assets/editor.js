@@ -34,8 +34,24 @@ function edit(form, text, gutter, outcome) {
     }
     for (const extra of [...gutter.children].slice(count)) extra.remove();
   };
+  // Edits last as long as the tab, for each run and each version of its policy.
+  const key = `draft ${form.dataset.check} ${new URLSearchParams(location.search).get("version")}`;
+  const revert = document.getElementById("revert");
+  const keep = () => {
+    const isEdited = text.value !== text.defaultValue;
+    revert?.toggleAttribute("hidden", !isEdited);
+    if (isEdited) sessionStorage.setItem(key, text.value);
+    else sessionStorage.removeItem(key);
+  };
+  text.value = sessionStorage.getItem(key) ?? text.value;
+  keep();
+  revert?.addEventListener("click", () => {
+    text.value = text.defaultValue;
+    text.dispatchEvent(new Event("input"));
+  });
   text.addEventListener("input", () => {
     number();
+    keep();
     clearTimeout(timer);
     timer = setTimeout(() => post(form.dataset.check ?? "", fields(form), outcome), PAUSE);
   });

@@ -10,13 +10,14 @@ const MOST_LIVE_ROWS = 500;
  * @param {HTMLElement} rows
  */
 async function searchOn(rows) {
-  const isFirstPage = !document.querySelector("#pager .quiet");
+  const waysBack = all("#pager .quiet");
   while (rows.childElementCount < PAGE) {
     const next = document.querySelector("#pager [data-unfinished]")?.getAttribute("href");
     const markup = next && (await get(next));
     if (!markup) return;
     const page = parse(markup);
-    if (isFirstPage) page.querySelector("#pager .quiet")?.remove();
+    for (const link of all("#pager .quiet", page)) link.remove();
+    page.getElementById("pager")?.prepend(...waysBack);
     rows.append(...all("#rows > tr", page));
     document.getElementById("pager")?.replaceWith(page.getElementById("pager") ?? "");
   }

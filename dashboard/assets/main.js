@@ -1,5 +1,6 @@
 import "./editor.js";
 import "./events.js";
+import "./filters.js";
 import "./keys.js";
 import "./live.js";
 import "./questions.js";
@@ -19,16 +20,6 @@ on("submit", "form[data-answer]", (form, event) => {
   // `form.action` would be the button of that name.
   post(form.getAttribute("action") ?? "", fields(form, event.submitter), place);
 });
-
-// Empty filters stay out of the URL.
-on("submit", "form.filters", (form, event) => {
-  if (!(form instanceof HTMLFormElement)) return;
-  event.preventDefault();
-  const query = new URLSearchParams([...fields(form)].filter(([, value]) => value));
-  location.assign(location.pathname + (query.size ? `?${query}` : ""));
-});
-
-on("change", ".filters select", (select) => select.closest("form")?.requestSubmit());
 
 on("click", ".list tbody tr", (row, { target }) => {
   const onLink = target instanceof Element && target.closest("a");

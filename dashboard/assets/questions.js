@@ -24,7 +24,8 @@ function ask(panel, place, answered, toggle) {
   const settle = () => {
     clearTimeout(settling);
     choices()?.setAttribute("disabled", "");
-    if (!document.hidden) settling = setTimeout(() => choices()?.removeAttribute("disabled"), SETTLING);
+    if (!document.hidden)
+      settling = setTimeout(() => choices()?.removeAttribute("disabled"), SETTLING);
   };
 
   const refresh = async () => {
@@ -58,7 +59,10 @@ function ask(panel, place, answered, toggle) {
     const isTyping = target instanceof HTMLElement && target.matches("input, select, textarea");
     if (isTyping || ctrlKey || metaKey || altKey) return;
     if (choices()?.disabled) return settle();
-    if (!repeat) all("button", place).find((it) => it.ariaKeyShortcuts === key)?.click();
+    if (!repeat)
+      all("button", place)
+        .find((it) => it.ariaKeyShortcuts === key)
+        ?.click();
   });
   new Worker("/assets/tick.js").addEventListener("message", refresh);
   refresh();

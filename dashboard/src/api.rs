@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::Event as Message;
 use axum::response::{IntoResponse, Response};
@@ -14,7 +14,7 @@ use cerco_trace::{Run, StoredPolicy};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::app::{App, NamedRun, Visit, Work};
+use crate::app::{App, NamedRun, Seq, Visit, Work};
 use crate::failure::{Failure, Result};
 use crate::integrity::RunVerification;
 use crate::query::{EventQuery, RunQuery, page_size};
@@ -109,7 +109,7 @@ async fn events(run: NamedRun, Query(query): Query<EventQuery>) -> Result<Respon
     answer(run, move |visit| query.page(&visit.trace, &visit.run)).await
 }
 
-async fn event(run: NamedRun, Path((_, seq)): Path<(String, u64)>) -> Result<Response> {
+async fn event(run: NamedRun, Seq(seq): Seq) -> Result<Response> {
     answer(run, move |visit| Ok(explain(&visit.trace, &visit.run, seq)?)).await
 }
 

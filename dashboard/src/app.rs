@@ -135,6 +135,22 @@ impl FromRequestParts<Arc<App>> for NamedRun {
     }
 }
 
+/// The event that a request's path names.
+pub(crate) struct Seq(pub(crate) u64);
+
+impl FromRequestParts<Arc<App>> for Seq {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let path = Path::<(String, String)>::from_request_parts(parts, app).await;
+        let Path((_, seq)) = path.map_err(Failure::bad_request)?;
+        let missing = |_| {
+            Failure::not_found(format!("there is no event `{seq}`; events have numbers, from 1"))
+        };
+        seq.trim_start_matches('#').parse().map(Self).map_err(missing)
+    }
+}
+
 impl NamedRun {
     pub(crate) async fn visit<T: Send + 'static>(
         self,

@@ -16,6 +16,7 @@ const ASSETS: &[(&str, &str)] = &embed![
     "base.css",
     "editor.js",
     "events.js",
+    "filters.js",
     "icon.svg",
     "keys.js",
     "live.js",

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use cerco_review::words;
-use cerco_trace::{Filter, Page, Run, RunFilter, Trace};
+use cerco_review::search;
+use cerco_trace::{About, Filter, Page, Run, RunFilter, Trace};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ query!(EventQuery {
 });
 
 fn given(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.to_owned())
+    Some(text.trim()).filter(|text| !text.is_empty()).map(String::from)
 }
 
 fn field<T>(
@@ -71,8 +71,10 @@ fn number<T: FromStr>(name: &str, text: &str) -> Result<Option<T>> {
     field(name, text, |text| text.parse().map_err(|_| "write a whole number".to_owned()))
 }
 
-fn time(name: &str, text: &str) -> Result<Option<Timestamp>> {
-    field(name, text, words::moment)
+/// The start of `since`, and the end of `until`.
+fn times(since: &str, until: &str, run: Option<&About>) -> Result<[Option<Timestamp>; 2]> {
+    let period = |name, text| field(name, text, |text| search::period(text, run));
+    Ok([period("since", since)?.map(|it| it[0]), period("until", until)?.map(|it| it[1])])
 }
 
 /// Some of `all`, by name, with commas between them.
@@ -101,10 +103,11 @@ pub(crate) fn page_size(text: &str) -> Result<usize> {
 
 impl RunQuery {
     pub(crate) fn filter(&self) -> Result<RunFilter> {
+        let [since, until] = times(&self.since, &self.until, None)?;
         Ok(RunFilter {
-            search: given(self.search.trim()),
-            since: time("since", &self.since)?,
-            until: time("until", &self.until)?,
+            search: given(&self.search),
+            since,
+            until,
             limit: Some(page_size(&self.limit)?),
         })
     }
@@ -122,7 +125,12 @@ pub(crate) enum Cursor {
 }
 
 impl EventQuery {
-    pub(crate) fn filter(&self) -> Result<Filter> {
+    pub(crate) fn filter(&self, run: &About) -> Result<Filter> {
+        let [since, until] = times(&self.since, &self.until, Some(run))?;
+        Ok(search::as_shown(Filter { since, until, ..self.without_times()? }, run))
+    }
+
+    fn without_times(&self) -> Result<Filter> {
         Ok(Filter {
             decisions: choices("decision", &self.decision, &Verdict::ALL, Verdict::name)?,
             actions: choices("action", &self.action, &Action::ALL, Action::name)?,
@@ -131,8 +139,7 @@ impl EventQuery {
             rule: given(&self.rule),
             pid: number("pid", &self.pid)?,
             process: number("process", &self.process)?,
-            since: time("since", &self.since)?,
-            until: time("until", &self.until)?,
+            ..Filter::default()
         })
     }
 
@@ -149,12 +156,25 @@ impl EventQuery {
     }
 
     pub(crate) fn page(&self, trace: &Trace, run: &Run) -> Result<Page> {
-        let events = trace.events(run, &self.filter()?);
+        let events = trace.events(run, &self.filter(run)?);
         let events = match self.cursor(run)? {
             Cursor::After(seq) => events.after(seq),
             Cursor::Before(seq) => events.before(seq),
         };
         Ok(events.page(page_size(&self.limit)?, SEARCH_TIME)?)
+    }
+
+    /// Where the page before this one starts. None if that is the first.
+    pub(crate) fn previous(&self, trace: &Trace, run: &Run) -> Result<Option<Cursor>> {
+        let (backwards, cursor): (_, fn(u64) -> Cursor) = match self.cursor(run)? {
+            Cursor::After(seq) => {
+                (Cursor::Before(seq.saturating_add(1)), |seq| Cursor::After(seq - 1))
+            }
+            Cursor::Before(seq) => {
+                (Cursor::After(seq.saturating_sub(1)), |seq| Cursor::Before(seq + 1))
+            }
+        };
+        Ok(self.at(Some(backwards)).page(trace, run)?.next.map(cursor))
     }
 
     /// The same filters, from `cursor` or else from the start.
@@ -173,7 +193,10 @@ mod tests {
     use super::*;
 
     fn filter(query: &str) -> Result<Filter, String> {
-        serde_urlencoded::from_str::<EventQuery>(query).unwrap().filter().map_err(|it| it.message)
+        serde_urlencoded::from_str::<EventQuery>(query)
+            .unwrap()
+            .without_times()
+            .map_err(|it| it.message)
     }
 
     #[test]

@@ -40,7 +40,8 @@ pub(crate) async fn follow(
         None => query.after.parse().ok(),
     };
     let after = after.ok_or_else(|| Failure::bad_request("a stream resumes after a seq"))?;
-    let (filter, run) = (query.filter()?, run.pinned().await?);
+    let (query, run) = (query.clone(), run.pinned().await?);
+    let filter = run.clone().visit(Work::Quick, move |visit| query.filter(&visit.run)).await?;
     let step = move |position: Option<Position>| {
         let (run, filter) = (run.clone(), filter.clone());
         async move {

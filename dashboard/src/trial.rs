@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cerco_policy::{Error, Location, Policy};
-use cerco_review::Replay;
+use cerco_review::{Replay, setting_of};
 use cerco_trace::Run;
 use serde::Deserialize;
 
@@ -21,12 +21,16 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Compiles it without looking at any file, as the run's may be gone or on another host.
+    /// A copy of the run's policy is compiled without looking at any file, as the run's may be gone or
+    /// on another host. A policy file, which has no built-in rules, is loaded as `cerco replay` would.
     pub(crate) fn compile(&self, run: &Run) -> Result<Policy, Error> {
         // Browsers send line breaks as CRLF.
         let text = self.policy.replace("\r\n", "\n");
         match first_relative_path(&text) {
             None => Policy::from_bound(&text, &run.agent, &run.user),
+            Some(_) if !text.contains("@id(\"builtin:") => {
+                Policy::from_text(&text, &setting_of(run))
+            }
             Some(location) => Err(Error {
                 message: "paths in this copy are absolute".into(),
                 hint: Some(format!("write {} for `.` and {} for `~`", run.workspace, run.home)),

@@ -150,14 +150,13 @@ fn denials_in(path: &Path, trace: &Trace, run: &Run) -> Result<[bool; 2]> {
     let filter = Filter {
         decisions: vec![Verdict::Deny],
         resource: Some(stored.clone()),
+        unpermitted: true,
         ..Filter::default()
     };
     let mut found = [false; 2];
     for event in trace.events(run, &filter) {
         let event = event?;
-        if event.ruling.rules.is_empty()
-            && event.path().is_some_and(|it| Path::new(it).starts_with(&stored))
-        {
+        if event.path().is_some_and(|it| Path::new(it).starts_with(&stored)) {
             found[usize::from(!matches!(event.ruling.action, Action::Read | Action::Exec))] = true;
         }
     }

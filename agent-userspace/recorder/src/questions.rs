@@ -17,11 +17,9 @@ const MOST_SENTENCES: usize = 10;
 const PRESENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn unpermitted(trace: &Trace, run: &Run, after: Option<u64>) -> Result<Unpermitted> {
-    let (filter, reached) =
-        (Filter { decisions: vec![Verdict::Deny], ..Filter::default() }, run.totals.events);
+    let filter = Filter { decisions: vec![Verdict::Deny], unpermitted: true, ..Filter::default() };
+    let reached = run.totals.events;
     let events = trace.events(run, &filter).after(after.unwrap_or(reached));
-    let events =
-        events.filter(|event| event.as_ref().map_or(true, |it| it.ruling.rules.is_empty()));
     let denials = events
         .take(MOST_DENIALS)
         .map(|event| event.map(|it| (it.pid, it.ruling.action, it.target())));

@@ -9,6 +9,7 @@ pub mod places;
 mod progress;
 mod replay;
 pub mod report;
+pub mod search;
 mod summary;
 pub mod words;
 

@@ -112,9 +112,12 @@ pub fn gap(gap: &Gap) -> String {
     }
 }
 
+/// What stands for the rules of a denial that none decided.
+pub const NO_RULE: &str = "no rule permits it";
+
 /// The deciding rules, or that there were none.
 pub fn rules(ids: &[String]) -> String {
-    if ids.is_empty() { "no rule permits it".to_owned() } else { ids.join(", ") }
+    if ids.is_empty() { NO_RULE.to_owned() } else { ids.join(", ") }
 }
 
 /// The option that permits an operation that no rule does, as it is typed.

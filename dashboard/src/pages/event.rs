@@ -1,13 +1,12 @@
 //! One event, with its rules and the processes that led to it.
 
 use askama::Template;
-use axum::extract::Path;
 use cerco_review::{Explanation, words};
 use cerco_supervisor::control::Order;
 use cerco_trace::Rule;
 
 use super::render::{Page, render};
-use crate::app::{NamedRun, Work};
+use crate::app::{NamedRun, Seq, Work};
 use crate::control;
 use crate::failure::Result;
 use crate::view::{Figure, Frame, Moment, Tab, cedar};
@@ -50,7 +49,7 @@ impl Explained<'_> {
     }
 }
 
-pub(super) async fn explain(run: NamedRun, Path((_, seq)): Path<(String, u64)>) -> Result<Page> {
+pub(super) async fn explain(run: NamedRun, Seq(seq): Seq) -> Result<Page> {
     run.visit(Work::Quick, move |visit| {
         render(&Explained {
             frame: &Frame::new(visit, Tab::Events)?,

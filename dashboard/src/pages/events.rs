@@ -3,8 +3,8 @@
 use askama::Template;
 use axum::extract::Query;
 use axum::http::HeaderMap;
-use axum::response::Response;
 use axum::response::sse::Event as Message;
+use axum::response::{Redirect, Response};
 use cerco_core::Action;
 use cerco_review::places;
 use cerco_trace::Event;
@@ -49,7 +49,8 @@ struct List<'a> {
 struct Found {
     rows: Markup,
     is_empty: bool,
-    back_url: Option<String>,
+    /// Of the first page, and of the one before this.
+    back_urls: Option<[String; 2]>,
     next_url: Option<String>,
     /// The percentage of the run that was searched, if time ran out before the page was full.
     searched: Option<u64>,
@@ -75,6 +76,12 @@ fn choices<'a>(
 impl List<'_> {
     fn live_url(&self) -> String {
         EventQuery { order: "newest".into(), ..self.query.at(None) }.encoded()
+    }
+
+    /// The same search, in the arguments of commands too, unless it is that already.
+    fn commands_url(&self) -> Option<String> {
+        let is_plain = !self.query.resource.is_empty() && self.query.action.is_empty();
+        is_plain.then(|| EventQuery { action: "exec".into(), ..self.query.at(None) }.encoded())
     }
 
     fn selects(&self) -> [(&str, &str, Vec<Choice<'_>>); 3] {
@@ -104,7 +111,7 @@ fn find(
     Ok(Found {
         rows: Markup::of(&Rows { links, events: page.events.iter().collect(), skipped: &[] })?,
         is_empty: page.events.is_empty(),
-        back_url: (!is_first).then(|| url("events", None)),
+        back_urls: (!is_first).then(|| [url("events", None), url("previous", Some(cursor))]),
         next_url: onwards.map(|(cursor, _)| url("events", Some(cursor))),
         searched: onwards.filter(|_| is_short).map(|(_, done)| done * 100 / total.max(done).max(1)),
         tail_url: is_live.then(|| url("tail", Some(Cursor::After(total)))),
@@ -120,6 +127,15 @@ pub(super) async fn list(run: NamedRun, Query(query): Query<EventQuery>) -> Resu
             Err(failure) => (Found::default(), Some(failure.message)),
         };
         render(&List { frame, query, chart, found, problem })
+    })
+    .await
+}
+
+/// Finding where that page starts is a search, so it is made only for one who goes there.
+pub(super) async fn previous(run: NamedRun, Query(query): Query<EventQuery>) -> Result<Redirect> {
+    run.visit(Work::Quick, move |Visit { trace, run, .. }| {
+        let page = query.at(query.previous(trace, run)?).encoded();
+        Ok(Redirect::to(&format!("{}/events{page}", Links::new(run).base)))
     })
     .await
 }

@@ -27,6 +27,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/runs/{run}/actions", post(run::act))
         .route("/runs/{run}/events", get(events::list))
         .route("/runs/{run}/events/{seq}", get(event::explain))
+        .route("/runs/{run}/previous", get(events::previous))
         .route("/runs/{run}/tail", get(events::tail))
         .route("/runs/{run}/changes", get(changes::list).post(changes::act))
         .route("/runs/{run}/policy", get(policy::rules))

@@ -32,7 +32,7 @@ struct OverviewPage<'a> {
 impl OverviewPage<'_> {
     fn denials_url(&self, group: &DenialGroup) -> String {
         let mut filters = vec![("decision", group.decision.name())];
-        filters.extend(group.rules.first().map(|rule| ("rule", rule.as_str())));
+        filters.push(("rule", group.rules.first().map_or(words::NO_RULE, String::as_str)));
         self.frame.links.page("events", &filters)
     }
 

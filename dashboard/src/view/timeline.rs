@@ -89,7 +89,7 @@ impl Chart {
             chart.marks.push(Flag { at, name: gain.mark.clone(), url, lowered });
         }
         chart.gaps = frame.gaps.iter().map(|gap| chart.stretch(gap.from, gap.to)).collect();
-        let filter = query.filter().unwrap_or_default();
+        let filter = query.filter(frame.links.run).unwrap_or_default();
         chart.selection = filter.since.or(filter.until).map(|_| {
             chart.stretch(
                 filter.since.unwrap_or(run.started),

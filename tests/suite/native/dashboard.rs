@@ -3,6 +3,7 @@
 mod browser;
 mod http;
 mod questions;
+mod usability;
 
 use cerco_tests::{Finish, Internet, Scene, User, WORKSPACE, eventually};
 use serde_json::{Value, json};

@@ -6,10 +6,9 @@ use std::time::Duration;
 use cerco_core::Action;
 use cerco_core::event::Verdict;
 use cerco_review::places::name;
-use cerco_review::words;
-use cerco_trace::{Event, Filter, Status, printable};
+use cerco_review::{search, words};
+use cerco_trace::{Event, Filter, Status};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::Timestamp;
 
 use super::db::DbArgs;
 use super::output::{Format, Output, row};
@@ -53,12 +52,12 @@ pub(crate) struct Args {
     /// Only events that this rule decided
     #[arg(long, value_name = "ID")]
     rule: Option<String>,
-    /// Only events since then: 15m, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
-    since: Option<Timestamp>,
+    /// Only events since then: 15m, 14:00, 2026-01-31, 2026-01-31T14:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
     /// Only events until then
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// Start after this event
     #[arg(long, value_name = "SEQ", default_value_t = 0, hide_default_value = true)]
     after: u64,
@@ -80,18 +79,23 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let (trace, mut run) = self.db.find(&self.run)?;
-        let as_stored = |text: String| printable(text.as_bytes()).into_owned();
+        let period = |flag, text: Option<String>| {
+            let period = text.map(|text| search::period(&text, Some(&run))).transpose();
+            period.map_err(|fix| anyhow::anyhow!("--{flag} can't be that: {fix}"))
+        };
         let filter = Filter {
             decisions: self.decision,
             actions: self.action,
-            resource: self.path.map(as_stored),
-            program: self.program.map(as_stored),
+            resource: self.path,
+            program: self.program,
             pid: self.pid,
             process: self.process,
             rule: self.rule,
-            since: self.since,
-            until: self.until,
+            since: period("since", self.since)?.map(|[first, _]| first),
+            until: period("until", self.until)?.map(|[_, last]| last),
+            ..Filter::default()
         };
+        let filter = search::as_shown(filter, &run);
         let format = if self.json { Format::Jsonl } else { self.format };
         print_header(out, format)?;
         let (mut position, mut left) = (self.after, self.limit.unwrap_or(usize::MAX));

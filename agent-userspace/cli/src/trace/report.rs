@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use cerco_review::report::{Report, Scope};
-use cerco_review::words;
 use cerco_trace::{Trace, Verification, printable};
 use jiff::Timestamp;
 
@@ -25,10 +24,10 @@ pub(crate) struct Args {
     #[arg(value_name = "RUN", conflicts_with_all = ["since", "until"])]
     runs: Vec<String>,
     /// The start of the period: 30d, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
+    #[arg(long, value_name = "TIME", value_parser = cerco_review::search::since)]
     since: Option<Timestamp>,
     /// The end of the period. A date means the start of that day
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
+    #[arg(long, value_name = "TIME", value_parser = cerco_review::search::until)]
     until: Option<Timestamp>,
     #[arg(long, value_enum, default_value = "markdown")]
     format: Format,

@@ -14,10 +14,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// Only runs active since then: 15m, 30d, 2026-01-31, 2026-01-31T14:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
+    #[arg(long, value_name = "TIME", value_parser = cerco_review::search::since)]
     since: Option<Timestamp>,
     /// Only runs started by then
-    #[arg(long, value_name = "TIME", value_parser = words::moment)]
+    #[arg(long, value_name = "TIME", value_parser = cerco_review::search::until)]
     until: Option<Timestamp>,
     /// At most this many
     #[arg(long, short = 'n', value_name = "N")]

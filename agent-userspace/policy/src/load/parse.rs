@@ -8,7 +8,7 @@ use cedar_policy_core::fuzzy_match::fuzzy_search_limited;
 use cedar_policy_core::parser::Loc;
 
 use super::diagnostics::from_cedar;
-use super::screen::screen;
+use super::screen::{screen, unclosed_quote};
 use super::source::{Origin, Source};
 use super::validate::validate;
 use crate::{Effect, Error, Rule, limits};
@@ -36,11 +36,11 @@ fn span(place: Option<&Loc>) -> Range<usize> {
 
 /// The rules of `source`, in order. `tokens` counts those of the whole set.
 pub(super) fn parse(source: &Source, tokens: &mut usize) -> Result<Vec<Parsed>, Error> {
-    screen(source, tokens)?;
+    screen(source, tokens).map_err(|error| unclosed_quote(source, error))?;
     // Binding deepens a rule a little.
     let depth = limits::DEPTH * if source.origin.is_handwritten() { 1 } else { 2 };
     let set = PolicySet::from_str_with_depth_limit(&source.text, depth)
-        .map_err(|errors| from_cedar(source, &errors))?;
+        .map_err(|errors| unclosed_quote(source, from_cedar(source, &errors)))?;
     let tree: &ast::PolicySet = set.as_ref();
     if let Some(template) = tree.templates().next() {
         let error = Error::new("a template is never linked, so it would be skipped")

@@ -106,6 +106,21 @@ pub(super) fn screen(source: &Source, count: &mut usize) -> Result<(), Error> {
     Ok(())
 }
 
+/// The real cause of a syntax `error`, if an earlier string runs on into the next one.
+pub(super) fn unclosed_quote(source: &Source, error: Error) -> Error {
+    let text = &source.text;
+    let ends_well = |rest: &str| rest.starts_with([')', ']', '}', ',', ';', ' ', '\n']);
+    let runs_on = |token: &std::ops::Range<usize>| {
+        let word = &text[token.clone()];
+        word.starts_with('"') && word.contains('\n') && !ends_well(&text[token.end..])
+    };
+    let Some(token) = tokens(text, 0..text.len()).find(runs_on) else { return error };
+    let cause = Error::new("a string on this line never ends").hint("close it with \"");
+    let cause = source.locate(cause, token);
+    let line = |error: &Error| error.location.as_ref().map(|place| place.line);
+    if line(&cause) < line(&error) { cause } else { error }
+}
+
 fn bad_escapes(word: &str, is_pattern: bool) -> usize {
     let inside = word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or_default();
     let escapes = inside.split("\\\\").flat_map(|part| part.split('\\').skip(1));

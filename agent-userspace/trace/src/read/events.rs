@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cerco_core::Action;
 use cerco_core::event::Verdict;
 use rusqlite::{OptionalExtension, Row};
 use rustc_hash::FxHashMap;
@@ -14,7 +15,9 @@ use super::trace::{Trace, count, text};
 use crate::store::Ids;
 use crate::store::block::BLOCK;
 use crate::time::{nanoseconds, timestamp};
-use crate::{Denial, Error, Event, Result, Ruling, Run, StoredPolicy, printable};
+use crate::{
+    Denial, Detail, Error, Event, Result, Ruling, Run, StoredPolicy, printable, shell_words,
+};
 
 /// The most bytes of shared strings to hold at once.
 const MEMORY: usize = 8 << 20;
@@ -217,12 +220,12 @@ impl Events<'_> {
         let (program, prefix) = (self.string(count(row, 5)?)?, self.string(count(row, 6)?)?);
         let resource = [&prefix, &*printable(row.get_ref(7)?.as_bytes()?)].concat();
         let filter = &self.matcher.filter;
-        if !matches(filter.program.as_deref(), &program)
-            || !matches(filter.resource.as_deref(), &resource)
-        {
+        let is_found = matches(filter.resource.as_deref(), &resource);
+        let may_be_found = filter.with_arguments && ruling.action == Action::Exec;
+        if !matches(filter.program.as_deref(), &program) || !(is_found || may_be_found) {
             return Ok(None);
         }
-        let detail = match count(row, 8)? {
+        let detail: Option<Arc<Detail>> = match count(row, 8)? {
             0 => None,
             number => {
                 let json = self.string(number)?;
@@ -230,6 +233,15 @@ impl Events<'_> {
                 Some(serde_json::from_str(&json)?)
             }
         };
+        if !is_found {
+            let Some(Detail::Program { arguments, .. }) = detail.as_deref() else {
+                return Ok(None);
+            };
+            let line = format!("{resource} {}", shell_words(arguments));
+            if !matches(self.matcher.filter.resource.as_deref(), &line) {
+                return Ok(None);
+            }
+        }
         Ok(Some(Event {
             run: self.run.clone(),
             seq: Ids::number(row.get(0)?),

@@ -17,13 +17,17 @@ pub struct Filter {
     pub actions: Vec<Action>,
     /// Text anywhere in the resource. With a `*` in it, a pattern for the whole resource.
     pub resource: Option<String>,
-    /// The same, for the program.
+    /// Whether the resource of an `exec` has its arguments after it, as they would be typed.
+    pub with_arguments: bool,
+    /// The same as `resource`, for the program.
     pub program: Option<String>,
     pub pid: Option<u32>,
     /// The number of a process in the run.
     pub process: Option<u64>,
     /// The id of a deciding rule.
     pub rule: Option<String>,
+    /// Whether it must be a denial that no rule decided.
+    pub unpermitted: bool,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
@@ -47,11 +51,13 @@ impl Matcher {
             .iter()
             .flat_map(|&action| decisions.iter().map(move |&it| block::kind(action, it)));
         let offset = |time: Timestamp| nanoseconds(time).saturating_sub(nanoseconds(run.started));
+        // A block doesn't know its arguments.
+        let resource = filter.resource.as_deref().filter(|_| !filter.with_arguments);
         let terms = (filter.pid.map(Term::Pid).into_iter())
             .chain(filter.process.map(Term::Process))
             .chain(filter.rule.as_deref().map(Term::Rule))
             .chain(literals(filter.program.as_deref()).map(Term::InProgram))
-            .chain(literals(filter.resource.as_deref()).map(Term::InResource));
+            .chain(literals(resource).map(Term::InResource));
         let mut keys = vec![];
         terms.for_each(|term| term.keys(|bloom, key| keys.push((bloom, key))));
         Self {
@@ -74,6 +80,8 @@ impl Matcher {
     pub(super) fn matches_ruling(&self, ruling: &Ruling) -> bool {
         self.kinds & block::kind(ruling.action, ruling.decision) != 0
             && self.filter.rule.as_ref().is_none_or(|rule| ruling.rules.contains(rule))
+            && (!self.filter.unpermitted
+                || ruling.rules.is_empty() && ruling.decision != Verdict::Allow)
     }
 }
 

@@ -125,7 +125,8 @@ fn the_api_pages_streams_replays_and_downloads() {
         (status, serde_json::from_str::<Value>(&text).unwrap())
     };
     assert_eq!(replay(policy.replace("\".env", "\"x")).1["newly_allowed"], 1);
-    let (status, refusal) = replay("\npermit (principal, action, resource in Path::\"~\");".into());
+    let relative = "\npermit (principal, action, resource in Path::\"~\");";
+    let (status, refusal) = replay(format!("{relative}\n{policy}"));
     assert_eq!((status, &refusal["location"]["line"]), (422, &json!(2)));
 
     for (name, text) in [
