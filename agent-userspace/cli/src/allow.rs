@@ -12,6 +12,7 @@ use cerco_policy::{HostMounts, Policy};
 use cerco_project::{Grant, typed};
 use cerco_supervisor::control::{self, Order};
 use cerco_trace::{Filter, Run, Status, Trace, escape, printable, unescape};
+use cerco_workspace::Store;
 
 use crate::messages::say;
 use crate::policy::{Caller, PolicyArgs};
@@ -50,7 +51,7 @@ impl Args {
         for order in orders {
             let reply = match &order {
                 Order::Grant { grant, .. } if has_ended => {
-                    user.does(|| save(grant, &run, &caller))?.map_err(|error| format!("{error:#}"))
+                    user.does(|| save(grant, &run, user))?.map_err(|error| format!("{error:#}"))
                 }
                 _ => control::send(id, order.clone())?,
             };
@@ -180,9 +181,12 @@ fn denied(seq: u64, trace: &Trace, run: &Run, caller: &Caller) -> Result<Grant> 
 }
 
 /// Saves `grant` for the project of a run that has ended, if the next run could start with it.
-fn save(grant: &Grant, run: &Run, caller: &Caller) -> Result<String> {
-    let caller =
-        Caller { folder: workspace_of(run), command: Some(run.agent.clone()), ..caller.clone() };
+fn save(grant: &Grant, run: &Run, user: &User) -> Result<String> {
+    // A dry run may have worked in a copy.
+    let store = Store::existing(&Store::folder_of(user))?;
+    let record = store.map(|store| store.record(&run.id)).transpose()?.flatten();
+    let folder = record.map_or_else(|| workspace_of(run), |it| it.workspace.to_path_buf());
+    let caller = Caller { folder, command: Some(run.agent.clone()), ..Caller::of(user)? };
     let defaults = PolicyArgs::default();
     let project = defaults.project(&caller)?;
     let (mut selection, setting) = defaults.resolve(&caller, Some(&project))?;

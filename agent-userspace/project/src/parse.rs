@@ -139,6 +139,10 @@ impl Reader<'_> {
             () if line.contains(['“', '”', '‘', '’']) => {
                 "this line has a smart quote; type a straight one"
             }
+            () if line.contains('\r') => "save the file with LF or CRLF line endings",
+            () if line.contains(|it: char| it.is_whitespace() && !it.is_ascii()) => {
+                "this line has a character that only looks like a space; type it again"
+            }
             () if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|it| line.starts_with(it)) => {
                 "finish the merge, and take its markers out"
             }

@@ -103,11 +103,6 @@ impl Project {
         Ok(project)
     }
 
-    /// The file that is in force.
-    pub fn path(&self) -> Option<&Path> {
-        self.file.as_ref().map(|file| &*file.path)
-    }
-
     /// All that it says.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.file.iter().flat_map(|file| &file.entries).map(|entry| &entry.item)
@@ -151,16 +146,15 @@ impl Project {
         self.file.iter().fold(error, |error, file| file.locate(error))
     }
 
-    /// Whether [`Self::keep`] is of any use.
-    pub fn can_keep(&self) -> bool {
-        !self.is_ignored
+    /// Whether the user chose to go without the file.
+    pub fn is_ignored(&self) -> bool {
+        self.is_ignored
     }
 
     /// Adds `grant` to the file, or to a new one, and trusts the result. Gives the file's path.
     /// It fails if the file has changed, so that nothing else is trusted along with it. A path in
     /// `grant` must be a real one.
     pub fn keep(&self, grant: &Grant) -> Result<PathBuf> {
-        ensure!(self.can_keep(), "the run was started with --no-project, so it saves nothing");
         let store = Store::of(&self.home);
         let _changing = store.lock()?;
         let old = Self::read(&self.workspace, &self.home, false)?.file;

@@ -73,11 +73,12 @@ impl Supervisor {
 
     fn take_wishes(&mut self) {
         let mut wishes = Vec::new();
-        for channel in &self.asking.channels {
-            let next =
-                || wait_for([channel], Some(Duration::ZERO)).then(|| channel.receive().ok())?;
-            wishes.extend(std::iter::from_fn(next).take(WISHES_AT_ONCE));
-        }
+        // An enforcer that holds no calls has closed its channel.
+        self.asking.channels.retain(|channel| {
+            let next = || wait_for([channel], Some(Duration::ZERO)).then(|| channel.receive());
+            let mut received = std::iter::from_fn(next).take(WISHES_AT_ONCE);
+            received.all(|wish| wish.map(|wish| wishes.push(wish)).is_ok())
+        });
         for (Wish { pid, action, resource, policy_version }, descriptors) in wishes {
             let Ok([waiter]) = descriptors.take().map(|all| all.map(Waiter::from)) else {
                 continue;
@@ -164,7 +165,7 @@ impl Supervisor {
             answer,
             permits: grant.map(Grant::describe).filter(|permits| permits != words),
         };
-        let always = grant.as_ref().filter(|_| self.request.project.can_keep());
+        let always = grant.as_ref().filter(|_| self.check_saving().is_ok());
         let choices = [
             Some(choice(Answer::Once, None)),
             Some(choice(Answer::Run, grant.as_ref())),

@@ -31,7 +31,7 @@ pub(crate) struct Snapshots {
     pub(crate) session: Session,
     pub(crate) notice: Option<String>,
     overlays: Vec<(PathBuf, OwnedFd)>,
-    is_dry: bool,
+    pub(crate) is_dry: bool,
 }
 
 impl Snapshots {

@@ -83,6 +83,9 @@ impl Supervisor {
         author: &str,
         change: &str,
     ) -> Result<Option<PathBuf>> {
+        if let Permit::Grant { save: true, .. } = widening.permit {
+            self.check_saving()?;
+        }
         let Widened { selection, lasting, once, policy } = self.widened(widening)?;
         self.save_for(&policy)?;
         let saved = match &widening.permit {
@@ -95,6 +98,16 @@ impl Supervisor {
         self.replace_policy(policy, author, change)?;
         (self.request.selection, self.lasting, self.once) = (selection, lasting, once);
         Ok(saved)
+    }
+
+    /// Fails if this run can't add to the project's settings.
+    pub(crate) fn check_saving(&self) -> Result<()> {
+        ensure!(!self.request.project.is_ignored(), "a run with --no-project saves nothing");
+        ensure!(
+            !self.snapshots.as_ref().is_some_and(|it| it.is_dry),
+            "a dry run can't reach the real cerco.toml; use --save once it has ended"
+        );
+        Ok(())
     }
 
     /// Policy files stay as they were read, so edits to them don't come in unasked.

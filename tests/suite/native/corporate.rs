@@ -7,6 +7,7 @@ use cerco_test_servers::{Gateway, Resolver, Web};
 use cerco_tests::{Finish, Internet, Scene, User, eventually};
 
 use super::network::clients;
+use crate::questions::Person;
 
 /// A scene with the default preset, in which only the proxy can look up outside names.
 struct Office {
@@ -59,6 +60,41 @@ fn clients_get_through_with_no_settings_of_their_own() {
         let events = office.scene.events("last");
         assert!(!events.iter().any(|it| it.is_denial() && it.action == "connect"), "{events:?}");
     }
+}
+
+#[test]
+fn a_question_comes_before_the_proxy_hears_of_a_host() {
+    let office = Office::new(&[]);
+    let mut person = Person::arrive(&office.scene);
+    for own_setting in ["", "http://proxy.corp.test:3128"] {
+        let mut run =
+            office.run(&["curl", "-sk", "-x", own_setting, "https://other.test/"]).start();
+        person.sees("connect to other.test:443");
+        assert!(office.gateway.asked().is_empty());
+        person.presses("o");
+        assert_eq!(run.finish().exited(0).stdout, "ok");
+        assert_eq!(office.gateway.asked(), ["CONNECT other.test:443"]);
+    }
+}
+
+#[test]
+fn a_question_is_about_the_name_that_was_meant_and_no_step_of_a_search() {
+    let mut scene = Scene::new(User::Normal);
+    let internet = Internet::start(&scene);
+    scene.option(&["--allow-host", "api.example.test,127.0.7.1"]);
+    let before = fs::read("/etc/resolv.conf").unwrap();
+    fs::write("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch a.corp\noptions ndots:5\n")
+        .unwrap();
+    let mut person = Person::arrive(&scene);
+    let curl = ["curl", "-s", "https://api.example.test/", "https://docs.example.test/"];
+    let mut run = internet.reach(scene.guarded(&curl)).start();
+    let shown = person.0.until("Your answer?");
+    person.presses("r");
+    let ended = run.finish();
+    fs::write("/etc/resolv.conf", before).unwrap();
+    assert!(shown.contains("connect to docs.example.test:443"), "{shown}");
+    assert_eq!(ended.exited(0).stdout, "okok");
+    assert_eq!(crate::questions::outcomes(&scene).len(), 1);
 }
 
 #[test]

@@ -226,3 +226,27 @@ fn a_run_takes_its_secrets_limits_and_reloads_from_trusted_settings_only() {
     assert_eq!([actor.ask("read ~/diary"), actor.ask("read ~/letter")], ["EACCES", "ok letter"]);
     actor.finish().exited(0);
 }
+
+#[test]
+fn a_saved_answer_outlasts_an_undo_and_a_dry_run_saves_only_afterwards() {
+    let mut scene = Scene::new(User::Normal);
+    scene.files(["~/diary", "~/letter"]);
+    let mut person = Person::arrive(&scene);
+    let mut run = scene.guarded(&["sh", "-c", "echo more >>~/diary; touch new"]).start();
+    person.answers("change ", "a");
+    run.finish().exited(0);
+    order(&scene, &["undo"]).exited(0);
+    assert_eq!((&*scene.read("~/diary"), scene.exists("new")), ("diary", false));
+    order(&scene, &["check", "write", "~/diary"]).exited(0);
+
+    scene.write("cerco.toml", "");
+    order(&scene, &["trust"]).exited(0);
+    scene.option(&["--dry-run"]);
+    let mut run = scene.guarded(&["cat", &scene.path("~/letter")]).start();
+    assert!(!person.sees("letter").contains("always"));
+    order(&scene, &["allow", "last", "~/letter", "--save"]).exited(1).said("once it has ended");
+    person.presses("r");
+    assert_eq!(run.finish().exited(0).stdout, "letter");
+    order(&scene, &["allow", "last", "~/letter", "--save"]).exited(0);
+    assert_eq!(scene.read("cerco.toml"), "read = [\"~/letter\"]\n");
+}

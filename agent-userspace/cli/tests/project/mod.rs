@@ -144,6 +144,7 @@ fn a_mistake_gets_its_line_and_a_hint() {
         ("host = ['a.test']", "did you mean `hosts`?"),
         ("hosts = [a.test]", "a line looks like"),
         ("hosts = [“a.test”]", "smart quote"),
+        ("hosts\u{a0}= []", "looks like a space"),
         ("<<<<<<< HEAD", "finish the merge"),
         ("hosts = ['a.test:x']", "write example.com"),
         ("hosts = [true]", "write it like hosts = [\""),
