@@ -19,11 +19,12 @@ when {
     ((resource.path like "*/.git/*" || resource in Path::"$GIT_DIR") &&
      resource.path like "*/hooks/*" && found("hook-names"))))
 }
+unless { context.harmlessConfig }
 unless { resource.name like "*.sample" || (resource.name == "hooks" && action == Action::"create") }
 unless { context.sameRun && (action == Action::"delete" || catalog("repository-copiers") || context.program.name == "git") };
 
 @id("no-git-config")
-@reason("This git setting could name a program that runs later, outside the guard. Use `git -c name=value`.")
+@reason("This git setting could name a program that runs later, or lead your pushes to a host that the run may not reach. Use `git -c name=value`.")
 @severity("high")
 forbid (principal, action in [Action::"write", Action::"create", Action::"delete"], resource)
 when { resource in [Path::".", Path::"$GIT_DIR"] }
@@ -53,3 +54,9 @@ when {
     (resource.name == "commondir" && (resource.path like "*/.git/*" || resource in Path::"$GIT_DIR"))))
 }
 unless { context.empty && resource.name == ".git" && (action == Action::"delete" || context.program.name == "bwrap") };
+
+@id("no-pending-files")
+@reason("cerco keeps a file of a checkout under this name until it has read it.")
+@severity("high")
+forbid (principal, action in Action::"modify", resource)
+when { resource.name like ".cerco-pending-*" };

@@ -1,12 +1,15 @@
 // Whatever runs later, outside the guard, can't be changed from inside it.
 // The rules are anchored at the workspace and the home, so that a clone or a package further down
 // can still be unpacked. git.cedar has the rules on repositories.
+//
+// `harmlessConfig` is true as git checks out a version that the user committed.
 
 @id("no-shell-startup")
 @reason("Shell start-up files run later, outside the guard.")
 @severity("high")
 forbid (principal, action in Action::"modify", resource)
-when { catalog("shell-startup") };
+when { catalog("shell-startup") }
+unless { context.harmlessConfig };
 
 @id("no-autostart")
 @reason("What is put here starts later, outside the guard.")
@@ -20,13 +23,15 @@ when { catalog("autostart") };
 @severity("high")
 forbid (principal, action in Action::"modify", resource)
 when { catalog("agent-settings") }
+unless { context.harmlessConfig }
 unless { context.empty && catalog("mount-points") && (action == Action::"delete" || context.program.name == "bwrap") };
 
 @id("no-editor-tasks")
 @reason("Editors run what these files name, outside the guard.")
 @severity("medium")
 forbid (principal, action in Action::"modify", resource)
-when { catalog("editor-tasks") };
+when { catalog("editor-tasks") }
+unless { context.harmlessConfig };
 
 // pnpm, uv and `git clone` link a project's files to those of a store or of another repository.
 @id("no-hard-linked-writes")

@@ -1,11 +1,12 @@
 // Secrets stay unreadable, even where another rule opens the folder that holds them.
 
 @id("no-dotenv")
-@reason("Files named .env hold secrets. An .env.example may list the variables.")
+@reason("Files named .env hold secrets. An .env.example may list the variables, and one that is as it was committed is open.")
 @severity("high")
 forbid (principal, action == Action::"read", resource)
 when { catalog("dotenv") }
 unless { [".env.example", ".env.sample", ".env.template", ".env.dist"].contains(resource.name) }
+unless { found("open-dotenv") }
 unless { catalog("private-state") };
 
 @id("no-ssh-keys")

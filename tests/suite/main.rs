@@ -17,6 +17,7 @@ mod files;
 mod fleet;
 mod folders;
 mod full_disk;
+mod git;
 mod heavy;
 mod helper;
 mod home;

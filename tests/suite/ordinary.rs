@@ -65,13 +65,11 @@ fn a_linked_start_up_file_is_protected_at_both_ends() {
 }
 
 #[test]
-fn a_checkout_of_editor_files_names_the_rule_to_drop() {
+fn a_checkout_of_uncommitted_editor_files_names_the_rule_to_drop() {
     let mut scene = Scene::new(User::Normal);
     scene.write("~/.gitconfig", GIT_IDENTITY);
     scene.files([".vscode/tasks.json"]);
-    scene
-        .unguarded(&["sh", "-ec", "git init -q; git add .; git commit -qm Begin; rm .vscode/*"])
-        .succeed();
+    scene.unguarded(&["sh", "-ec", "git init -q; git add .; rm .vscode/*"]).succeed();
     let checkout = ["git", "checkout", "--quiet", "--", "."];
     assert_ne!(scene.guarded(&checkout).finish().said("no-editor-tasks").code, 0);
     assert!(!scene.exists(".vscode/tasks.json"));

@@ -20,8 +20,6 @@ use crate::object::{Facts, Object};
 use crate::run::Run;
 use crate::{loans, procfs, remote};
 
-/// No page is smaller, so a read that stays inside one succeeds or fails whole.
-pub(crate) const PAGE: u64 = 4096;
 const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
 const MAX_REMEMBERED_THREADS: usize = 4096;
 
@@ -111,7 +109,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn read_string(&self, address: u64, limit: usize) -> Result<Vec<u8>> {
-        read_string(|at, buffer| self.read_into(at, buffer), address, limit)
+        remote::read_string(|at, buffer| self.read_into(at, buffer), address, limit)
     }
 
     pub(crate) fn read_path(&self, address: u64) -> Result<Vec<u8>> {
@@ -192,25 +190,4 @@ impl Threads {
         self.0.insert(tid, process);
         Ok(process)
     }
-}
-
-/// Reads a C string that, with its NUL, takes at most `limit` bytes.
-pub(crate) fn read_string(
-    copy: impl Fn(u64, &mut [u8]) -> Result<()>,
-    address: u64,
-    limit: usize,
-) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    while text.len() < limit {
-        let start = text.len();
-        let at = address.wrapping_add(start as u64);
-        let wanted = if start == 0 { 256 } else { limit - start };
-        text.resize(start + wanted.min(limit).min((PAGE - at % PAGE) as usize), 0);
-        copy(at, &mut text[start..])?;
-        if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
-            text.truncate(start + end);
-            return Ok(text);
-        }
-    }
-    Err(Errno::NAMETOOLONG)
 }

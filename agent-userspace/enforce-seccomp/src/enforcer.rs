@@ -138,6 +138,10 @@ impl Enforcer for SeccompEnforcer {
         self.run.set_asker(asker);
     }
 
+    fn help_git(&self, guard: Arc<cerco_git::Guard>) {
+        self.run.git.guard.get_or_init(|| guard);
+    }
+
     fn adopt(&self, paths: &[PathBuf]) -> Result<()> {
         paths
             .iter()

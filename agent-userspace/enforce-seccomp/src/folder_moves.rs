@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use crate::caller;
 use crate::object::Object;
 
 /// Called with the folder's path, while the rename waits.
@@ -19,10 +18,12 @@ pub(crate) const RENAMES_AT: [i64; 2] =
 pub(crate) fn folder_of(call: &libc::seccomp_notif) -> Option<Object> {
     let (start, address) = match call.data.args {
         [start, path, ..] if RENAMES_AT.contains(&call.data.nr.into()) => (start as i32, path),
-        [path, ..] => (libc::AT_FDCWD, path),
+        #[cfg(target_arch = "x86_64")]
+        [path, ..] if i64::from(call.data.nr) == libc::SYS_rename => (libc::AT_FDCWD, path),
+        _ => return None,
     };
     let copy = |at, buffer: &mut [u8]| crate::remote::read(call.pid, at, buffer);
-    let path = caller::read_string(copy, address, libc::PATH_MAX as usize).ok()?;
+    let path = crate::remote::read_string(copy, address, libc::PATH_MAX as usize).ok()?;
     let (link, limits) = match start {
         _ if path.starts_with(b"/") => ("root".into(), ResolveFlags::IN_ROOT),
         libc::AT_FDCWD => ("cwd".into(), ResolveFlags::NO_MAGICLINKS),

@@ -3,13 +3,10 @@
 //! Git writes `config.lock` and renames it. What lands is a copy of what was read, since the run may
 //! still have the lock open.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use cerco_git::{MOST_BYTES, is_config, is_harmless_change};
+use cerco_git::{MOST_BYTES, is_config};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::process::{Gid, Uid};
 
@@ -33,50 +30,58 @@ pub(crate) struct Harmless<'a> {
     pub(crate) about: Stat,
 }
 
-fn read(folder: &Object, name: &[u8]) -> Option<(Vec<u8>, Stat)> {
+/// A regular file that is shorter than `most`. A link is not followed.
+pub(crate) fn read(folder: &Object, name: &[u8], most: u64) -> Option<(Vec<u8>, Stat)> {
     let flags =
         OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::openat(folder, name, flags, Mode::empty()).ok()?);
     let about = rustix::fs::fstat(&file).ok()?;
     FileType::from_raw_mode(about.st_mode).is_file().then_some(())?;
     let mut text = Vec::new();
-    (file.take(MOST_BYTES).read_to_end(&mut text).ok()? < MOST_BYTES as usize)
-        .then_some((text, about))
+    (file.take(most).read_to_end(&mut text).ok()? < most as usize).then_some((text, about))
 }
 
 impl<'a> Harmless<'a> {
-    /// Reads the lock of the config at `path`, which is in `folder`.
-    pub(crate) fn read(folder: &'a Object, path: &'a [u8]) -> Option<Self> {
+    /// Reads the lock of the config at `path`, which is in `folder`. From the old text and the new,
+    /// `accept` gives what is to land.
+    pub(crate) fn read(
+        folder: &'a Object,
+        path: &'a [u8],
+        accept: impl FnOnce(&[u8], &[u8]) -> Option<Vec<u8>>,
+    ) -> Option<Self> {
         let name = cerco_core::last_part(path);
         let lock = [name, b".lock"].concat();
-        let (text, about) = read(folder, &lock)?;
-        let old = read(folder, name).map(|(text, _)| text).unwrap_or_default();
-        is_harmless_change(Path::new(OsStr::from_bytes(path)), &old, &text).then_some(Self {
-            folder,
-            name,
-            lock,
-            text,
-            about,
-        })
+        let (new, about) = read(folder, &lock, MOST_BYTES)?;
+        let old = read(folder, name, MOST_BYTES).map(|(text, _)| text).unwrap_or_default();
+        Some(Self { folder, name, lock, text: accept(&old, &new)?, about })
     }
 
     /// Does what the rename would.
     pub(crate) fn install(&self) -> Result<()> {
-        let Self { folder, about, .. } = self;
-        let _ = rustix::fs::unlinkat(folder, COPY, AtFlags::empty());
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut copy = File::from(rustix::fs::openat(folder, COPY, flags, Mode::RUSR)?);
-        let mut write = || {
-            // Some filesystems keep neither.
-            let (owner, group) = (Uid::from_raw(about.st_uid), Gid::from_raw(about.st_gid));
-            let _ = rustix::fs::fchown(&copy, Some(owner), Some(group));
-            let _ = rustix::fs::fchmod(&copy, Mode::from_bits_truncate(about.st_mode & 0o777));
-            copy.write_all(&self.text).map_err(errno)?;
-            rustix::fs::renameat(folder, COPY, folder, self.name)
-        };
-        let written = write();
-        let left = if written.is_ok() { &self.lock[..] } else { COPY.as_bytes() };
-        let _ = rustix::fs::unlinkat(folder, left, AtFlags::empty());
-        written
+        let Self { folder, name, lock, text, about } = self;
+        let owner = (Uid::from_raw(about.st_uid), Gid::from_raw(about.st_gid));
+        install(folder, name, text, (Some(owner), about.st_mode))?;
+        let _ = rustix::fs::unlinkat(folder, &lock[..], AtFlags::empty());
+        Ok(())
     }
+}
+
+/// Makes `text` the config `name` in one step.
+pub(crate) fn install(
+    folder: &Object,
+    name: &[u8],
+    text: &[u8],
+    (owner, mode): (Option<(Uid, Gid)>, u32),
+) -> Result<()> {
+    let _ = rustix::fs::unlinkat(folder, COPY, AtFlags::empty());
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut copy = File::from(rustix::fs::openat(folder, COPY, flags, Mode::empty())?);
+    let mut write = || {
+        copy.write_all(text).map_err(errno)?;
+        // Some filesystems keep neither.
+        let _ = rustix::fs::fchown(&copy, owner.map(|it| it.0), owner.map(|it| it.1));
+        let _ = rustix::fs::fchmod(&copy, Mode::from_bits_truncate(mode & 0o777));
+        rustix::fs::renameat(folder, COPY, folder, name)
+    };
+    write().inspect_err(|_| _ = rustix::fs::unlinkat(folder, COPY, AtFlags::empty()))
 }

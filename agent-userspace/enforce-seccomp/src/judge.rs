@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use crate::caller::Call;
 use crate::errno::Result;
+use crate::git_call::Judges;
 use crate::naming::{Area, Name};
 use crate::object::Object;
 
@@ -55,6 +56,10 @@ pub(crate) struct Ruling {
 impl Call<'_> {
     pub(crate) fn table(&self) -> &[u32] {
         self.table.get_or_init(|| self.run.table())
+    }
+
+    pub(crate) fn judges(&self) -> Judges<'_> {
+        Judges { state: &*self.run.state, table: self.table(), namer: &self.run.namer }
     }
 
     /// Judges and records `action` on a file.

@@ -323,7 +323,7 @@ impl Pool {
         self.run.tree().inspect(|tree| tree.notice(call.process));
         let attempt = || {
             rights.assume(&call.credentials).ok()?;
-            Some(calls::dispatch(&call, notice.data.arch, notice.data.nr))
+            Some(calls::dispatch(&call, notice))
         };
         catch_unwind(AssertUnwindSafe(attempt)).ok().flatten().unwrap_or_else(|| {
             let text = format!("system call {}", notice.data.nr);

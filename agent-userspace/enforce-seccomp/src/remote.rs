@@ -7,6 +7,9 @@ use rustix::io::Errno;
 
 use crate::errno::{Result, checked};
 
+/// No page is smaller, so a read that stays inside one succeeds or fails whole.
+pub(crate) const PAGE: u64 = 4096;
+
 /// Docker before version 23 denies the calls that copy between processes, but not `/proc/PID/mem`.
 static HAS_CALLS: LazyLock<bool> = LazyLock::new(|| {
     let null = std::ptr::null();
@@ -45,4 +48,25 @@ pub(crate) fn write(tid: u32, address: u64, bytes: &[u8]) -> Result<()> {
 fn open(tid: u32, access: OFlags) -> Result<std::os::fd::OwnedFd> {
     rustix::fs::open(format!("/proc/{tid}/mem"), access | OFlags::CLOEXEC, Mode::empty())
         .map_err(|errno| if errno == Errno::NOENT { Errno::SRCH } else { Errno::PERM })
+}
+
+/// Reads a C string that, with its NUL, takes at most `limit` bytes.
+pub(crate) fn read_string(
+    copy: impl Fn(u64, &mut [u8]) -> Result<()>,
+    address: u64,
+    limit: usize,
+) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    while text.len() < limit {
+        let start = text.len();
+        let at = address.wrapping_add(start as u64);
+        let wanted = if start == 0 { 256 } else { limit - start };
+        text.resize(start + wanted.min(limit).min((PAGE - at % PAGE) as usize), 0);
+        copy(at, &mut text[start..])?;
+        if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
+            text.truncate(start + end);
+            return Ok(text);
+        }
+    }
+    Err(Errno::NAMETOOLONG)
 }

@@ -14,6 +14,7 @@ use crate::credentials::Identity;
 use crate::domains::Domains;
 use crate::errno::Result;
 use crate::folder_moves::BeforeMove;
+use crate::git_calls::GitCalls;
 use crate::internet::judge::Internet;
 use crate::landlock;
 use crate::loans::Loans;
@@ -57,6 +58,7 @@ pub(crate) struct Run {
     pub(crate) memory: Memory,
     pub(crate) loans: Loans,
     pub(crate) before_move: OnceLock<BeforeMove>,
+    pub(crate) git: GitCalls,
 }
 
 impl Run {
@@ -80,6 +82,7 @@ impl Run {
             memory: Memory::default(),
             loans: Loans::default(),
             before_move: OnceLock::new(),
+            git: GitCalls::default(),
         })
     }
 

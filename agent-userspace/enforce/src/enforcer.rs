@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
+use cerco_git::Guard;
 
 use crate::ask::Asker;
 
@@ -28,6 +30,10 @@ pub trait Enforcer: Send + Sync {
 
     /// Holds the calls that only lack a permit until `asker` has an answer, if this backend can.
     fn ask_through(&self, _asker: Option<Asker>) {}
+
+    /// Has it carry out those changes of git's that `guard` vouches for, if it can see them in time.
+    /// Call it before the run has a process.
+    fn help_git(&self, _guard: Arc<Guard>) {}
 
     /// Treats these names in shared folders as if the run had made them.
     fn adopt(&self, paths: &[PathBuf]) -> Result<()>;

@@ -1,38 +1,45 @@
 //! Which changes to a repository's config can't make git run or obey anything new.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use crate::config::{Entry, parse};
-use crate::files::name;
+use crate::files::{as_path, name};
 
 /// Settings whose every value is harmless. Git has too many that name a program to list those.
 #[rustfmt::skip]
 const PLAIN: &[&str] = &[
-    "author.email", "author.name", "committer.email", "committer.name",
-    "branch.*.description", "branch.*.gh-merge-base", "branch.*.merge", "branch.*.rebase",
-    "branch.*.vscode-merge-base", "branch.autosetupmerge", "branch.autosetuprebase", "branch.sort",
-    "commit.gpgsign", "tag.gpgsign",
-    "core.abbrev", "core.autocrlf", "core.bare", "core.commentchar", "core.compression", "core.eol",
-    "core.filemode", "core.ignorecase", "core.logallrefupdates", "core.longpaths",
-    "core.precomposeunicode", "core.quotepath", "core.repositoryformatversion", "core.safecrlf",
-    "core.sparsecheckout", "core.sparsecheckoutcone", "core.symlinks", "core.untrackedcache",
-    "core.whitespace",
-    "diff.algorithm", "diff.renames",
-    "extensions.objectformat", "extensions.refstorage", "extensions.relativeworktrees",
-    "extensions.worktreeconfig",
-    "fetch.prune", "gc.auto", "gc.autodetach", "index.sparse", "init.defaultbranch",
-    "lfs.*.access", "lfs.repositoryformatversion", "maintenance.auto",
-    "merge.conflictstyle", "merge.ff", "pull.ff", "pull.rebase",
-    "push.autosetupremote", "push.default", "push.followtags",
-    "rebase.autosquash", "rebase.autostash", "rerere.enabled",
-    "remote.*.fetch", "remote.*.gh-resolved", "remote.*.mirror", "remote.*.partialclonefilter",
-    "remote.*.promisor", "remote.*.prune", "remote.*.tagopt",
-    "submodule.*.active", "submodule.*.branch", "submodule.*.shallow", "submodule.active",
-    "submodule.recurse",
-    "user.email", "user.name", "user.useconfigonly",
+    "author.email", "author.name", "blame.markignoredlines", "branch.*.description",
+    "branch.*.gh-merge-base", "branch.*.github-pr-owner-number", "branch.*.merge",
+    "branch.*.rebase", "branch.*.vscode-merge-base", "branch.autosetupmerge",
+    "branch.autosetuprebase", "branch.sort", "checkout.defaultremote", "commit.cleanup",
+    "commit.gpgsign", "commit.verbose", "committer.email", "committer.name", "core.abbrev",
+    "core.autocrlf", "core.bare", "core.checkstat", "core.commentchar", "core.commitgraph",
+    "core.compression", "core.eol", "core.filemode", "core.fscache", "core.ignorecase",
+    "core.logallrefupdates", "core.longpaths", "core.multipackindex", "core.precomposeunicode",
+    "core.preloadindex", "core.quotepath", "core.repositoryformatversion", "core.safecrlf",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "core.symlinks", "core.trustctime",
+    "core.untrackedcache", "core.whitespace", "diff.algorithm", "diff.colormoved", "diff.context",
+    "diff.ignoresubmodules", "diff.mnemonicprefix", "diff.noprefix", "diff.renamelimit",
+    "diff.renames", "diff.submodule", "extensions.objectformat", "extensions.refstorage",
+    "extensions.relativeworktrees", "extensions.worktreeconfig", "feature.manyfiles", "fetch.prune",
+    "fetch.prunetags", "fetch.recursesubmodules", "fetch.writecommitgraph", "gc.auto",
+    "gc.autodetach", "gc.writecommitgraph", "http.postbuffer", "http.version",
+    "i18n.commitencoding", "i18n.logoutputencoding", "index.sparse", "index.version",
+    "init.defaultbranch", "lfs.*.access", "lfs.*.locksverify", "lfs.fetchexclude",
+    "lfs.fetchinclude", "lfs.locksverify", "lfs.repositoryformatversion", "log.date",
+    "log.decorate", "log.follow", "maintenance.auto", "maintenance.strategy", "merge.autostash",
+    "merge.conflictstyle", "merge.ff", "merge.log", "merge.renamelimit", "pull.ff", "pull.rebase",
+    "push.autosetupremote", "push.default", "push.followtags", "push.recursesubmodules",
+    "rebase.autosquash", "rebase.autostash", "rebase.updaterefs", "remote.*.fetch",
+    "remote.*.followremotehead", "remote.*.gh-resolved", "remote.*.mirror",
+    "remote.*.partialclonefilter", "remote.*.promisor", "remote.*.prune", "remote.*.prunetags",
+    "remote.*.push", "remote.*.skipdefaultupdate", "remote.*.skipfetchall", "remote.*.tagopt",
+    "rerere.autoupdate", "rerere.enabled", "status.branch", "status.short",
+    "status.submodulesummary", "submodule.*.active", "submodule.*.branch",
+    "submodule.*.fetchrecursesubmodules", "submodule.*.ignore", "submodule.*.shallow",
+    "submodule.active", "submodule.recurse", "tag.gpgsign", "tag.sort", "user.email", "user.name",
+    "user.useconfigonly",
 ];
 
 /// Settings that hold a remote's name or address.
@@ -52,13 +59,8 @@ pub fn is_config(name: &[u8]) -> bool {
 }
 
 /// Whether `new` may take the place of `old` as the config at `path`.
-pub fn is_harmless_change(path: &Path, old: &[u8], new: &[u8]) -> bool {
+pub(crate) fn is_harmless_change(path: &Path, old: &[u8], new: &[u8]) -> bool {
     let (before, (after, is_whole)) = (parse(old).0, parse(new));
-    // A hook manager sets its folder again before it rewrites it. It gives up quietly here, but
-    // would fail the whole install there.
-    if before == after && after.iter().any(|entry| entry.name == b"core.hookspath") {
-        return false;
-    }
     let known: HashSet<_> = before.iter().collect();
     is_whole && after.iter().all(|entry| known.contains(entry) || is_harmless(entry, path))
 }
@@ -66,10 +68,15 @@ pub fn is_harmless_change(path: &Path, old: &[u8], new: &[u8]) -> bool {
 pub(crate) fn is_harmless(entry: &Entry, config: &Path) -> bool {
     let (kind, value) = (entry.kind(), String::from_utf8_lossy(&entry.value));
     match &*kind {
-        "core.fsmonitor" => value == "false",
-        "core.worktree" => {
-            stays_in_superproject(Path::new(OsStr::from_bytes(&entry.value)), config)
+        "blame.ignorerevsfile" => value == ".git-blame-ignore-revs",
+        // Git LFS sets itself up with these.
+        _ if entry.name.starts_with(b"filter.lfs.") => {
+            let commands = ["clean -- %f", "smudge -- %f", "filter-process"];
+            kind == "filter.*.required"
+                || value.strip_prefix("git-lfs ").is_some_and(|it| commands.contains(&it))
         }
+        "core.fsmonitor" => value == "false",
+        "core.worktree" => stays_in_superproject(as_path(&entry.value), config),
         "submodule.*.update" => ["checkout", "rebase", "merge", "none"].contains(&&*value),
         // Any other transport is a program.
         _ if REMOTES.contains(&&*kind) => {
@@ -98,6 +105,19 @@ fn stays_in_superproject(tree: &Path, config: &Path) -> bool {
         && !at.starts_with(repository)
 }
 
+/// Whether a hook is one that Git LFS writes. Its versions differ in a message.
+pub(crate) fn is_harmless_hook(name: &str, text: &[u8]) -> bool {
+    let message = || {
+        let rest = std::str::from_utf8(text).ok()?;
+        let rest = rest.strip_prefix("#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { ")?;
+        let rest = rest.strip_suffix(&format!("; exit 2; }}\ngit lfs {name} \"$@\"\n"))?;
+        rest.strip_prefix("echo >&2 \"").or(rest.strip_prefix("printf >&2 \""))?.strip_suffix('"')
+    };
+    message().is_some_and(|it| {
+        !it.replace("\\n", "").replace("\" \"", "").contains(['"', '$', '`', '\\'])
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,6 +135,7 @@ mod tests {
             "[remote \"a.b\"]\nurl = git@[::1]:x\nfetch = +refs/*:refs/*\npushurl = ../x",
             "[branch \"x/y\"]\nremote = origin\nmerge = refs/heads/x",
             "[submodule \"s\"]\nurl = https://forge.test/s\nactive\nupdate = checkout",
+            "[filter \"lfs\"]\nclean = git-lfs clean -- %f\nrequired = true",
             "[core]\nfsmonitor = false\n# fsmonitor = ./x",
         ] {
             assert!(may_add("/w/.git/config", text), "{text}");
@@ -132,6 +153,7 @@ mod tests {
             "[include]\npath = ../x",
             "[includeIf \"gitdir:/\"]\npath = x",
             "[filter \"a\"]\nclean = x",
+            "[filter \"lfs\"]\nclean = git-lfs clean -- %f; x",
             "[alias]\nst = !x",
             "[color \"x\"]\ny = 1\n[credential]\nhelper = x",
             "[remote \"o\"]\nurl = ext::sh -c x",

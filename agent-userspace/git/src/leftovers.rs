@@ -3,15 +3,20 @@
 //! Git writes `.git` files and `commondir` in place, and a program that copies a repository writes
 //! its config and hooks that way. What could make git run something is renamed, so nothing is lost.
 
+use std::collections::BTreeSet;
 use std::fs::{self, FileType};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, renameat};
+
 use crate::config::parse;
-use crate::files::{list, name, read, target};
-use crate::harmless::{is_config, is_harmless};
+use crate::files::{is_repository, list, name, read, target};
+use crate::harmless::{is_config, is_harmless, is_harmless_hook};
+use crate::remotes::{Remotes, host_of};
 use crate::survey::{HOOKS, Survey};
 
 /// What there was before a run.
@@ -36,23 +41,107 @@ impl Leftovers {
         Self { roots, before, since: now.as_secs() as i64 - 2 }
     }
 
-    /// Every `.git` in the roots. It reads the whole tree.
-    pub fn entries(&self) -> Vec<PathBuf> {
-        let (mut entries, mut pending) = (Vec::new(), self.roots.clone());
+    /// Takes in a folder that the run may change from now on.
+    pub fn add_root(&mut self, root: PathBuf) {
+        self.roots.push(root);
+    }
+
+    /// Every `.git` in the roots, and every bare repository. It reads the whole tree.
+    pub fn entries(&self) -> [Vec<PathBuf>; 2] {
+        let (mut entries, mut bare) = (BTreeSet::new(), BTreeSet::new());
+        let is_outermost =
+            |root: &&PathBuf| self.roots.iter().all(|it| it == *root || !root.starts_with(it));
+        let mut pending = Vec::from_iter(self.roots.iter().filter(is_outermost).cloned());
         while let Some(folder) = pending.pop() {
-            for (path, kind) in self.list(&folder) {
+            let inside = self.list(&folder);
+            // Rules keep the configs and hooks beneath a `.git`.
+            if is_repository(&inside) && folder.iter().all(|part| part != ".git") {
+                bare.insert(folder);
+            }
+            for (path, kind) in inside {
                 entries.extend((name(&path) == ".git").then(|| path.clone()));
                 pending.extend(kind.is_dir().then_some(path));
             }
         }
-        entries.sort();
-        entries.dedup();
-        entries
+        [entries, bare].map(Vec::from_iter)
     }
 
-    /// Call it once the run has no process. `made` are the [`Self::entries`] that it made.
-    pub fn set_aside(&self, made: &[PathBuf]) -> Vec<SetAside> {
+    /// Each config that now leads a push or a pull to another place than before, and that place.
+    pub fn redirected(&self) -> Vec<(PathBuf, String)> {
+        let changes = self.before.remotes.iter().flat_map(|(folder, before)| {
+            let config = folder.join("config");
+            let now = Remotes::of(&read(&config).unwrap_or_default());
+            // A URL can hold a token.
+            let plain = |url: &str| url.rsplit('@').next().unwrap_or(url).to_owned();
+            Vec::from_iter(
+                now.redirected(before).into_iter().map(|url| (config.clone(), plain(url))),
+            )
+        });
+        changes.collect()
+    }
+
+    /// The repositories on this machine that the remotes of those in `folders` lead to. A push runs
+    /// their hooks.
+    fn local_remotes(&self, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for folder in folders {
+            let top =
+                if name(&folder) == ".git" { folder.with_file_name("") } else { folder.clone() };
+            let remotes = Remotes::of(&read(&folder.join("config")).unwrap_or_default());
+            let urls = remotes.urls.iter().map(|(_, url)| url).chain(&remotes.used);
+            for url in urls.filter(|url| host_of(url).is_none()) {
+                let named = top.join(url.trim_start_matches("file://"));
+                let tried = [named.join(".git"), named.with_added_extension("git"), named];
+                found.extend(
+                    tried.iter().filter_map(|it| it.canonicalize().ok()).filter(|it| has_head(it)),
+                );
+            }
+        }
+        found
+    }
+
+    fn unsafe_so_far(&self, folder: &Path) -> Vec<PathBuf> {
         let mut unsafe_paths = Vec::new();
+        let is_real = folder.canonicalize().is_ok_and(|real| real == folder);
+        if is_real && self.roots.iter().any(|root| folder.starts_with(root)) {
+            self.check_folder(folder, true, &mut unsafe_paths);
+        }
+        // It may be in the middle of being written.
+        unsafe_paths
+            .retain(|path| name(path) != "commondir" && read(path).is_none_or(|it| !it.is_empty()));
+        unsafe_paths
+    }
+
+    /// Those of these `.git` folders in which [`Self::set_aside_early`] would find something.
+    pub fn with_unsafe_files(&self, folders: &[PathBuf]) -> Vec<PathBuf> {
+        folders.iter().filter(|folder| !self.unsafe_so_far(folder).is_empty()).cloned().collect()
+    }
+
+    /// Looks, while the run goes on, at some `.git` folders that it has made.
+    pub fn set_aside_early(&self, made: &[PathBuf]) -> Vec<SetAside> {
+        self.rename_all(made.iter().flat_map(|folder| self.unsafe_so_far(folder)).collect())
+    }
+
+    /// Call it once the run has no process. Of the [`Self::entries`], `made` are those that it made.
+    /// `is_own` tells what it made in a shared folder.
+    pub fn set_aside(
+        &self,
+        made: &[PathBuf],
+        bare: &[PathBuf],
+        is_own: impl Fn(&Path) -> bool,
+    ) -> Vec<SetAside> {
+        let mut unsafe_paths = Vec::new();
+        let folders = self.before.remotes.keys().chain(made).cloned();
+        let remotes = self.local_remotes(folders).into_iter().filter(|folder| is_own(folder));
+        let is_recent = |folder: &&PathBuf| {
+            let parts = ["", "HEAD", "config", "hooks"].map(|part| folder.join(part));
+            let hooks = HOOKS.map(|hook| folder.join("hooks").join(hook));
+            !self.before.remotes.contains_key(*folder)
+                && parts.iter().chain(&hooks).any(|it| self.is_new(it))
+        };
+        for folder in bare.iter().filter(is_recent).cloned().chain(remotes) {
+            self.check_folder(&folder, true, &mut unsafe_paths);
+        }
         let old = self.before.entries.iter().filter(|(entry, _)| !made.contains(entry));
         let old = old.map(|(entry, content)| (entry, false, read(entry) != *content));
         for (entry, is_own, has_changed) in old.chain(made.iter().map(|it| (it, true, true))) {
@@ -70,6 +159,10 @@ impl Leftovers {
                 Err(_) => {}
             }
         }
+        self.rename_all(unsafe_paths)
+    }
+
+    fn rename_all(&self, mut unsafe_paths: Vec<PathBuf>) -> Vec<SetAside> {
         unsafe_paths.sort();
         unsafe_paths.dedup();
         let set_aside = |path: PathBuf| SetAside { moved_to: self.rename(&path), path };
@@ -103,10 +196,13 @@ impl Leftovers {
                     {
                         is_own && (kind.is_symlink() || !holds_only_harmless(&path))
                     }
-                    hook if name(&folder) == "hooks" && HOOKS.contains(&hook) => is_own,
+                    hook if name(&folder) == "hooks" && HOOKS.contains(&hook) => {
+                        is_own && (kind.is_symlink() || !self.is_users_hook(&path))
+                    }
                     _ if name(&folder) == "hooks" && !kind.is_dir() => false,
                     // These lead to no config and no hook, and are most of a repository.
                     "objects" | "refs" | "logs" | "lfs" if folder == top => continue,
+                    "hooks" if is_own && kind.is_symlink() => true,
                     _ => kind.is_symlink() && folder != top && self.is_new(&path),
                 };
                 if is_unsafe {
@@ -116,6 +212,16 @@ impl Leftovers {
                 }
             }
         }
+    }
+
+    /// Whether git would have put the same in any new repository of the user's.
+    fn is_users_hook(&self, path: &Path) -> bool {
+        let mut templates =
+            self.before.templates.iter().map(|it| it.join("hooks").join(name(path)));
+        read(path).is_some_and(|text| {
+            is_harmless_hook(name(path), &text)
+                || templates.any(|it| !self.is_new(&it) && read(&it).as_ref() == Some(&text))
+        })
     }
 
     fn is_new(&self, path: &Path) -> bool {
@@ -133,7 +239,14 @@ impl Leftovers {
         });
         let mut free = candidates.filter(|candidate| candidate.symlink_metadata().is_err());
         let new = free.next().ok_or(io::ErrorKind::AlreadyExists)?;
-        self.with_access(&path.with_file_name(""), || fs::rename(path, &new)).map(|()| new)
+        let rename = || {
+            // A run that is still going could swap a link in on the way.
+            let (flags, limits) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+            let folder = openat2(CWD, path.with_file_name(""), flags, Mode::empty(), limits)?;
+            let [from, to] = [path, &new].map(|it| it.file_name().unwrap_or_default());
+            Ok(renameat(&folder, from, &folder, to)?)
+        };
+        self.with_access(&path.with_file_name(""), rename).map(|()| new)
     }
 
     /// The run may have taken the owner's rights from a folder, to hide what is in it.
@@ -142,10 +255,13 @@ impl Leftovers {
             Err(error)
                 if error.kind() == io::ErrorKind::PermissionDenied && self.is_new(folder) =>
             {
-                let rights = fs::metadata(folder)?.permissions();
-                fs::set_permissions(folder, PermissionsExt::from_mode(rights.mode() | 0o700))?;
+                let (flags, limits) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+                let held = openat2(CWD, folder, flags | OFlags::DIRECTORY, Mode::empty(), limits)?;
+                let folder = format!("/proc/self/fd/{}", held.as_raw_fd());
+                let rights = fs::metadata(&folder)?.permissions();
+                fs::set_permissions(&folder, PermissionsExt::from_mode(rights.mode() | 0o700))?;
                 let result = act();
-                fs::set_permissions(folder, rights).and(result)
+                fs::set_permissions(&folder, rights).and(result)
             }
             result => result,
         }

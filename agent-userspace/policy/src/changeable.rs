@@ -59,14 +59,18 @@ impl Policy {
         };
         let known = |test: &Test| match test {
             Test::Text(Field::Path, patterns) if !patterns.iter().any(overlaps) => Some(false),
-            Test::SameRun | Test::Empty => Some(false),
+            Test::SameRun | Test::Empty | Test::HarmlessConfig => Some(false),
             _ => None,
         };
         self.permits_to_change().any(|(_, formula)| !formula.given(&known).is(false))
     }
 }
 
-/// Whether it holds only for what the run made itself.
+/// Whether it holds only for what the run made itself, or for what cerco saves and changes for git.
 fn tests_maker(formula: &Formula) -> bool {
-    formula.given(&|test| matches!(test, Test::SameRun | Test::Empty).then_some(false)).is(false)
+    formula
+        .given(&|test| {
+            matches!(test, Test::SameRun | Test::Empty | Test::HarmlessConfig).then_some(false)
+        })
+        .is(false)
 }

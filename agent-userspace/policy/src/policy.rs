@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cerco_core::event::Resource;
 use cerco_core::table::{DIAGRAMS, leaf};
 use cerco_core::{Action, Builtin, Request};
-use cerco_git::{Leftovers, Survey};
+use cerco_git::{Found, Leftovers, Survey};
 use serde::{Deserialize, Serialize};
 
 use crate::compile::Space;
@@ -94,6 +94,11 @@ impl Policy {
     pub fn watch_repositories(&self) -> Option<Leftovers> {
         let (roots, survey) = self.repositories.clone()?;
         self.rule("no-planted-repository").map(|_| Leftovers::watch(roots, survey))
+    }
+
+    /// What its presets give the run for git's sake, if they have looked.
+    pub fn git_found(&self) -> Option<&Found> {
+        self.repositories.as_ref().map(|(_, survey)| &survey.found)
     }
 
     /// The rules in `text` and the built-in ones, with no preset.

@@ -117,12 +117,9 @@ impl Enforcement {
                 handle = Arc::new(RunHandle::new(ticket, [submit_record, update_marks]));
                 (state, members, internet) = (handle.clone(), group.clone(), None);
                 let kernel = Box::new(BpfEnforcer::new(helper.clone(), backend));
-                let reads_configs =
-                    matches!(target, Target::New(_)) && policy.text().contains("harmlessConfig");
-                enforcer = if backend.in_kernel()
-                    && (reads_configs || before_move.is_some())
-                    && WithConfigReader::is_possible()
-                {
+                let stops_calls = options.stops_git_calls
+                    || (before_move.is_some() && WithConfigReader::is_possible());
+                enforcer = if backend.in_kernel() && stops_calls {
                     Box::new(WithConfigReader::new(kernel, state.clone(), before_move)?)
                 } else if backend.in_kernel() {
                     kernel

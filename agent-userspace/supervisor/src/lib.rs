@@ -12,6 +12,7 @@ mod attach;
 mod connection;
 pub mod control;
 mod enforcement;
+mod git;
 mod logins;
 pub mod network;
 mod notify;

@@ -24,6 +24,8 @@ pub struct Options {
     pub limit: Limit,
     /// Filled in for a dry run that has an overlay.
     pub before_move: Option<BeforeMove>,
+    /// Whether git's calls are to be stopped beside the eBPF hooks. Filled in with the policy too.
+    pub stops_git_calls: bool,
 }
 
 /// The options, and where the policy comes from.

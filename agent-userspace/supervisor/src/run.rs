@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cerco_enforce::Members;
-use cerco_enforce_seccomp::WithConfigReader;
 use cerco_helper::protocol::{AGENT_SOCKET, CERTIFICATES, Target};
 use cerco_home::{Home, Start};
 use cerco_linux::{Child, Exit, Front, Limits};
@@ -18,6 +17,7 @@ use rustix::process::Signal;
 
 use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
+use crate::git;
 use crate::request::Request;
 use crate::shared::hand_in_streams;
 use crate::snapshots::{Saving, Snapshots};
@@ -69,10 +69,11 @@ impl Run {
     ) -> Result<Self> {
         let Command { words, pass, clear_environment, limits, timeout } = command;
         hand_in_streams(&mut request.setting);
-        request.setting.git_config_unread = !WithConfigReader::is_possible();
         let caller = &connection.user.environment;
         request.setting.temporary = Some(cerco_home::temporary_folder(caller, connection.id()));
         request.setting.git_variables = cerco_git::variables(caller);
+        let git =
+            git::Plan::make(&mut request, saving.as_ref().is_some_and(|it| it.fork.is_some()));
         let ssh = Plan::make(&connection.user, &mut request)?;
         let (policy, mut snapshots) = match saving {
             Some(saving) => {
@@ -81,6 +82,7 @@ impl Run {
             None => (load_policy(&connection, &mut request)?, None),
         };
         let folder = connection.helper.folder();
+        let git = git.carry_out(&policy, &mut request)?;
         let start = Start { words: &words, caller, pass: &pass, clear_environment };
         let (mut home, mut environment) =
             Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
@@ -109,6 +111,7 @@ impl Run {
                 policy,
             )?;
             snapshots.iter().try_for_each(|it| it.show_overlays_to(&connection.helper))?;
+            git.guard.iter().for_each(|guard| enforcement.enforcer().help_git(Arc::clone(guard)));
             let child = enforcement.start(&words, &environment.variables, Some(front))?;
             Ok((enforcement, child))
         })?;
@@ -121,6 +124,7 @@ impl Run {
         child.join_job(front)?;
         let name = words.first().cloned().unwrap_or_default();
         let mut supervisor = Supervisor::start(connection, request, enforcement, limits, words)?;
+        supervisor.git = Some(git);
         snapshots.iter_mut().try_for_each(|it| it.session.follow())?;
         let notices = [snapshots.as_mut().and_then(|it| it.notice.take()), environment.notice()];
         supervisor.snapshots = snapshots;

@@ -1,7 +1,7 @@
 //! A run's snapshots, and a dry run's own files.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -55,7 +55,7 @@ impl Snapshots {
                 fork.mover().map(|it| Arc::new(move |path: &_| it.prepare(path)) as _);
             let (overlays, notice) = (fork.overlays()?, Some(fork.notice()));
             let session = Session::begin_dry(fork, &options)?;
-            request.setting.unchanged = session.cover(&policy, audit, progress)?;
+            request.setting.unchanged = session.cover((&policy, &[]), audit, progress)?;
             has_more_rules = !request.setting.unchanged.is_empty();
             snapshots = Self { session, notice, overlays, is_dry: true };
         } else {
@@ -86,7 +86,7 @@ impl Supervisor {
     pub(crate) fn save_for(&self, policy: &Policy) -> Result<()> {
         let Some(snapshots) = &self.snapshots else { return Ok(()) };
         let (closed, audit) = (&self.request.setting.unsaved, self.request.options.audit);
-        let unsaved = snapshots.session.cover(policy, audit, &|_, _| ())?;
+        let unsaved = snapshots.session.cover((policy, &[]), audit, &|_, _| ())?;
         match unsaved
             .iter()
             .find(|it| !closed.contains(it) && policy.may_change_in(it))
@@ -98,6 +98,18 @@ impl Supervisor {
             Some(path) => bail!("{path} can't be saved, so a change to it couldn't be undone"),
             None => Ok(()),
         }
+    }
+
+    /// Saves `folder`, which a checkout is about to change.
+    pub(crate) fn save_folder(&self, folder: &Path) -> Result<()> {
+        let Some(snapshots) = &self.snapshots else { return Ok(()) };
+        let unsaved =
+            snapshots.session.cover((&self.enforcement.policy, &[folder]), false, &|_, _| ())?;
+        let is_saved = unsaved
+            .iter()
+            .all(|it| !it.starts_with(folder) || self.request.setting.unsaved.contains(it));
+        ensure!(is_saved, "{} can't be saved", Place::from(folder));
+        Ok(())
     }
 
     /// Lines for the end of the summary. `saved` is how the last snapshot went. Call it once the run

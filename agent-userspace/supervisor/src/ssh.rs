@@ -41,7 +41,9 @@ impl Plan {
     /// Adds the hosts and the agent's folder to `request`, whose temporary folder must be known.
     pub(crate) fn make(user: &User, request: &mut Request) -> Result<Self> {
         let Request { selection, setting, .. } = request;
-        let repository = cerco_git::Repository::find(&setting.workspace, &setting.home).folder;
+        let repository =
+            cerco_git::Repository::find(&setting.workspace, &setting.home, &setting.git_variables)
+                .folder;
         // Most runs need no answer from git, which would slow their start.
         let is_worth_asking = !selection.ssh.is_empty()
             || cerco_git::speaks_of_signing(&repository, &setting.home, &setting.git_variables);

@@ -1,8 +1,10 @@
 //! What a run and an attachment have in common: recording, serving orders, and ending.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +23,7 @@ use rustix::net::UCred;
 use crate::connection::Connection;
 use crate::control::{self, Order};
 use crate::enforcement::Enforcement;
+use crate::git::Git;
 use crate::presence::Presence;
 use crate::questions::Asking;
 use crate::request::Request;
@@ -52,7 +55,10 @@ pub(crate) struct Supervisor {
     limits: Limits,
     limit_hits: [u64; 3],
     last_check: Instant,
-    repositories: Vec<Leftovers>,
+    pub(crate) repositories: Vec<Leftovers>,
+    /// The old and new names of the files that git must not find.
+    pub(crate) set_aside: RefCell<Vec<(PathBuf, PathBuf)>>,
+    pub(crate) git: Option<Git>,
     left_behind: Option<LeftBehind>,
     /// Last, since dropping it waits for the processes that the others talk to.
     pub(crate) connection: Connection,
@@ -127,6 +133,8 @@ impl Supervisor {
             limit_hits: [0; 3],
             last_check,
             repositories: Vec::new(),
+            set_aside: RefCell::default(),
+            git: None,
             left_behind,
             connection,
         };
@@ -164,10 +172,13 @@ impl Supervisor {
         watched.extend(self.asking.channels.iter().map(|it| PollFd::new(it, PollFlags::IN)));
         let first_operator = watched.len();
         watched.extend(self.control.watched());
+        let orders = first_operator..watched.len();
+        let openings = self.git.iter().filter(|git| git.guard.is_some()).map(|git| &git.openings);
+        watched.extend(openings.map(|openings| PollFd::new(openings, PollFlags::IN)));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
         let is_ready = |watched: &PollFd<'_>| !watched.revents().is_empty();
         let (remounted, called) =
-            (is_ready(&watched[1]), watched[first_operator..].iter().position(is_ready));
+            (is_ready(&watched[1]), watched[orders].iter().position(is_ready));
         if remounted && self.enforcement.backend != Backend::Rootless {
             self.connection.helper.ask::<()>(protocol::Request::LearnMounts)?;
         }
@@ -202,6 +213,7 @@ impl Supervisor {
             self.asking.presence.expire();
         }
         self.tend_questions()?;
+        self.tend_repositories()?;
         self.enforcement.follow_resolv_conf();
         if self.last_check.elapsed() >= 4 * TICK {
             self.check()?;
@@ -270,11 +282,8 @@ impl Supervisor {
         let mut finish = || {
             let _ = self.stop_asking("the run has ended");
             self.connection.helper.ask::<()>(protocol::Request::End)?;
-            let mut moves = Vec::new();
-            let checked = self
-                .repositories
-                .iter()
-                .try_for_each(|it| self.check_repositories(it).map(|more| moves.extend(more)));
+            self.git = None;
+            let (checked, moves) = (self.check_repositories(), self.set_aside.take());
             let saved = self.snapshots.as_mut().map(|it| it.session.end(moves));
             let checked = checked.and(self.check());
             if let Some(Err(error)) =

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use cerco_core::event::Resource;
 use cerco_core::{Action, Protocol};
+use cerco_git::Found;
 use cerco_policy::{Effect, Policy, Selection, write};
 use cerco_project::Grant;
 use cerco_recorder::Request;
@@ -107,6 +108,30 @@ impl Supervisor {
             !self.snapshots.as_ref().is_some_and(|it| it.is_dry),
             "a dry run can't reach the real cerco.toml; use --save once it has ended"
         );
+        Ok(())
+    }
+
+    /// Puts `found` in force, and lets the run change `folder` too.
+    pub(crate) fn open_for_git(
+        &mut self,
+        found: Found,
+        folder: Option<&PathBuf>,
+        change: &str,
+    ) -> Result<()> {
+        let mut selection = self.request.selection.clone();
+        selection.writes.extend(folder.cloned());
+        let before = std::mem::replace(&mut self.request.setting.git_found, found);
+        let mut replace = || {
+            let lasting = Arc::new(self.lasting.load_again(&selection, &self.request.setting)?);
+            folder.map_or(Ok(()), |_| self.save_for(&lasting))?;
+            self.replace_policy(self.with_once(&lasting, &selection, &self.once)?, "git", change)
+                .map(|()| lasting)
+        };
+        self.lasting = replace().inspect_err(|_| self.request.setting.git_found = before)?;
+        self.request.selection = selection;
+        if let Some((folder, leftovers)) = folder.zip(self.repositories.first_mut()) {
+            leftovers.add_root(folder.clone());
+        }
         Ok(())
     }
 

@@ -99,8 +99,10 @@ impl Record {
     /// For a run that starts now.
     pub(crate) fn new(id: &str, setting: &Setting) -> std::io::Result<Self> {
         let home = setting.home.canonicalize().unwrap_or_else(|_| setting.home.clone());
-        let (workspace, repository) =
-            (&setting.workspace, Repository::find(&setting.workspace, &home).folder);
+        let (workspace, repository) = (
+            &setting.workspace,
+            Repository::find(&setting.workspace, &home, &setting.git_variables).folder,
+        );
         let is_tree = |folder: &&Path| repository.exists() && folder.join(".git").exists();
         Ok(Self {
             id: id.into(),

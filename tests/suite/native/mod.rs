@@ -4,6 +4,7 @@
 pub(crate) mod claude_code;
 mod corporate;
 mod dashboard;
+mod git;
 mod jobs;
 mod logins;
 mod network;

@@ -16,6 +16,8 @@ const ON_ANY_BACKEND: &[&str] = &[
     "failure::a_full_disk",
     "failure::a_newer_cerco",
     "full_disk::",
+    // `native` runs the same on seccomp.
+    "git::",
     "limits::",
     "ordinary::a_",
     "project::",
@@ -23,6 +25,7 @@ const ON_ANY_BACKEND: &[&str] = &[
     "runs::the_",
     "setup::it_",
     "setup::the_demo",
+    "ssh::",
     "undo::a_full_disk",
     "undo::what_is",
 ];

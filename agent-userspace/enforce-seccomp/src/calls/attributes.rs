@@ -8,10 +8,11 @@ use rustix::io::Errno;
 
 use super::numbers::{SYS_FILE_SETATTR, SYS_SETXATTRAT};
 use super::reply::{DONE, Reply};
-use crate::caller::{Call, PAGE};
+use crate::caller::Call;
 use crate::errno::{Result, checked};
 use crate::object::Object;
 use crate::procfs;
+use crate::remote::PAGE;
 
 const MAX_ATTRIBUTE_NAME: usize = 255;
 const MAX_ATTRIBUTE_VALUE: u64 = 65536;

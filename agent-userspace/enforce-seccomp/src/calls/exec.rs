@@ -13,13 +13,14 @@ use rustix::io::Errno;
 
 use super::binary::{Format, loaded_program};
 use super::reply::Reply;
-use crate::caller::{Call, PAGE};
+use crate::caller::Call;
 use crate::confirm;
 use crate::errno::Result;
 use crate::hold::Hold;
 use crate::memory::Loading;
 use crate::naming::Name;
 use crate::object::Object;
+use crate::remote::PAGE;
 
 /// The kernel's limits.
 const MAX_INTERPRETERS: usize = 5;

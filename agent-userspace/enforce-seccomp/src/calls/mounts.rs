@@ -17,10 +17,11 @@ use rustix::mount::{
 
 use super::namespaces::require_own;
 use super::reply::{DONE, Reply};
-use crate::caller::{Call, PAGE};
+use crate::caller::Call;
 use crate::errno::{Result, checked};
 use crate::inner_mounts::Fresh;
 use crate::object::Object;
+use crate::remote::PAGE;
 
 const PROPAGATION: u64 = libc::MS_SHARED | libc::MS_PRIVATE | libc::MS_SLAVE | libc::MS_UNBINDABLE;
 

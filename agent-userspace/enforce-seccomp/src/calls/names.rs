@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::reply::{DONE, Reply};
 use crate::caller::Call;
 use crate::errno::Result;
-use crate::git_config::{Harmless, is_commit};
+use crate::git_config::is_commit;
 use crate::naming::{Area, Name};
 use crate::object::Facts;
 use crate::procfs;
@@ -151,7 +151,9 @@ pub(super) fn rename(call: &Call, from: Location, to: Location, flags: u32) -> R
     let (old, mut new) = (call.name_entry(&from)?, call.name_entry(&to)?);
     [moved].iter().chain(&replaced).try_for_each(check_unmounted)?;
     let config = (flags.is_empty() && is_commit(&old.path, &new.path)).then(|| new.path.clone());
-    let config = config.as_ref().and_then(|path| Harmless::read(&to.folder, path));
+    let config = config
+        .as_ref()
+        .and_then(|path| call.run.git.harmless_config((call.judges(), call.tid), &to.folder, path));
     new.context.harmless_config = config.is_some();
     let mut rights = vec![(Action::Delete, &old)];
     if replaced.is_some() {

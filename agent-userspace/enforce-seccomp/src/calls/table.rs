@@ -15,6 +15,7 @@ use super::{
 };
 use crate::caller::Call;
 use crate::errno::Result;
+use crate::git_call::{GitCall, Judges};
 use crate::hold;
 
 /// Which uses of a call are stopped. Numbers are those of arguments, from 0.
@@ -78,7 +79,8 @@ const fn lack(number: i64, text: &'static str, errno: Errno) -> Mediated {
     refuse(number, text, Builtin::Unmediated).with(errno)
 }
 
-pub(crate) fn dispatch(call: &Call<'_>, abi: u32, number: i32) -> Result<Reply> {
+pub(crate) fn dispatch(call: &Call<'_>, notice: &libc::seccomp_notif) -> Result<Reply> {
+    let (abi, number) = (notice.data.arch, notice.data.nr);
     if number < 0 {
         return Err(Errno::NOSYS);
     }
@@ -87,6 +89,16 @@ pub(crate) fn dispatch(call: &Call<'_>, abi: u32, number: i32) -> Result<Reply> 
     }
     if abi != NATIVE_ABI || number as u32 >= X32 {
         return Err(call.refuse_system("32-bit system call", Builtin::Unsupported, Errno::NOSYS));
+    }
+    // It may change the policy, so the call must not have taken its table yet.
+    let (table, state) = (call.run.table(), &*call.run.state);
+    let of_git = GitCall::new(
+        Judges { state, table: &table, namer: &call.run.namer },
+        call.listener,
+        notice,
+    );
+    if of_git.and_then(|it| call.run.git.answer(&it)).is_some() {
+        return Ok(Reply::Given);
     }
     let added = call.run.tree().and_then(|tree| rootless::answer(call, tree, number.into()));
     if let Some(answer) = added {

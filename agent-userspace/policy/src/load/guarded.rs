@@ -1,14 +1,15 @@
-//! Fills in the rules on git's hooks and configs.
+//! Fills what cerco has found of git into the presets, where they say `found("…")`.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cerco_git::{HOOKS, Survey};
 
 use super::generated::entities;
-use super::places::Host;
+use super::places::{Host, UNFOLLOWED, utf8};
 use super::selection::Setting;
+use super::tokens::rules;
 use crate::{Error, write};
 
 /// How the rules say where they apply.
@@ -19,45 +20,80 @@ const GIT: &str = r#" || context.program.name == "git""#;
 
 /// The places whose repositories are guarded. The default has none but those of the rules' own text.
 #[derive(Default)]
-pub(super) struct Guarded {
-    home: PathBuf,
+pub(super) struct Guarded<'a> {
+    run: Option<(&'a Host, &'a Setting)>,
     roots: Vec<PathBuf>,
-    config_unread: bool,
-    variables: Vec<(String, String)>,
     /// Taken only if the rules are loaded, since it reads every folder.
     survey: OnceCell<Survey>,
 }
 
-impl Guarded {
+/// A literal for `path` itself. A run could put a link there before the policy is loaded again.
+fn unfollowed(path: &Path) -> Result<String, Error> {
+    Ok(format!("Path::{}", write::string(&format!("{UNFOLLOWED}{}", utf8(path)?))))
+}
+
+/// `test`, with the set of `paths` in place of `SET`.
+fn among<'a>(test: &str, paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<String, Error> {
+    let literals = paths.into_iter().map(|path| unfollowed(path)).collect::<Result<Vec<_>, _>>()?;
+    Ok(if literals.is_empty() {
+        "false".into()
+    } else {
+        test.replace("SET", &write::set(literals))
+    })
+}
+
+impl<'a> Guarded<'a> {
     /// The workspace, its repository, and `writable`.
-    pub(super) fn new(host: &Host, writable: &[PathBuf], setting: &Setting) -> Self {
+    pub(super) fn new(host: &'a Host, writable: &[PathBuf], setting: &'a Setting) -> Self {
         let more = writable.iter().filter(|path| path.is_absolute());
         let more = more.map(|path| host.mounts.real_path(path));
         let roots =
             [host.workspace.clone(), host.repository.folder.clone()].into_iter().chain(more);
-        Self {
-            home: host.home.clone(),
-            roots: roots.collect(),
-            config_unread: setting.git_config_unread,
-            variables: setting.git_variables.clone(),
-            survey: OnceCell::new(),
-        }
+        Self { run: Some((host, setting)), roots: roots.collect(), survey: OnceCell::new() }
+    }
+
+    fn survey(&self) -> &Survey {
+        let take = |(host, setting): (&Host, &Setting)| {
+            let (places, user) =
+                ((&self.roots[..], &host.repository), (&*host.home, &setting.git_variables[..]));
+            Survey::take(places, user, setting.git_found.clone())
+        };
+        self.survey.get_or_init(|| self.run.map(take).unwrap_or_default())
     }
 
     pub(super) fn fill(&self, template: &str) -> Result<String, Error> {
-        let survey =
-            self.survey.get_or_init(|| Survey::take(&self.roots, &self.home, &self.variables));
-        let among = |places: &BTreeSet<PathBuf>| match places.is_empty() {
+        const WITHIN: &str = "resource in SET";
+        const EXACTLY: &str = "SET.contains(resource)";
+        let (survey, host) = (self.survey(), self.run.map(|(host, _)| host));
+        let (found, is_unread) = (&survey.found, self.run.is_some_and(|it| it.1.git_config_unread));
+        let following_links = |places: &BTreeSet<PathBuf>| match places.is_empty() {
             true => Ok("false".into()),
             false => entities(places).map(|set| format!("resource in {set}")),
         };
         let names = format!("{}.contains(resource.name)", write::set(HOOKS.map(write::string)));
         let roots = if self.roots.is_empty() { ROOTS.into() } else { entities(&self.roots)? };
+        let top = host.filter(|it| it.repository.folder.is_dir()).map(|it| &it.repository.top);
+        let rest = top.filter(|top| host.is_some_and(|host| **top != host.workspace));
+        let beside = top.and_then(|top| top.parent()).map(Path::to_owned);
+        // Nothing could give git a copy of them.
+        let with_tokens = match &found.configs_with_tokens {
+            configs if is_unread || configs.is_empty() => "false".into(),
+            configs => {
+                format!(r#"{} || resource.name == "config.cerco""#, following_links(configs)?)
+            }
+        };
         let parts = [
-            (r#"found("hooks")"#, among(&survey.hooks)?),
-            (r#"found("configs")"#, among(&survey.configs)?),
+            (r#"found("hooks")"#, following_links(&survey.hooks)?),
+            (r#"found("configs")"#, following_links(&survey.configs)?),
             (r#"found("hook-names")"#, names),
-            (r#" || found("git-unread")"#, if self.config_unread { GIT } else { "" }.into()),
+            (r#" || found("git-unread")"#, if is_unread { GIT } else { "" }.into()),
+            (r#"found("rest-of-repository")"#, among(WITHIN, rest)?),
+            (r#"found("beside-repository")"#, among(WITHIN, &beside)?),
+            (r#"found("readable")"#, among(WITHIN, self.roots.iter().chain(rest))?),
+            (r#"found("named-places")"#, among(WITHIN, &found.places)?),
+            (r#"found("open-dotenv")"#, among(EXACTLY, &found.open_dotenv)?),
+            (r#"found("opening-dotenv")"#, among(EXACTLY, &found.opening_dotenv)?),
+            (r#"found("configs-with-tokens")"#, with_tokens),
             (ROOTS, roots),
         ];
         // The opening comment speaks of these too. What is put in is never searched again.
@@ -67,7 +103,24 @@ impl Guarded {
             text.extend([&rest[..at], filled]);
             rest = &rest[at + call.len()..];
         }
-        Ok(text + rest)
+        let text = (text + rest).replace("\nunless { false }", "");
+        Ok(rules(&text).filter(|rule| !rule.contains("\nwhen { false }")).collect())
+    }
+
+    /// Has the lists in `text` name the same in each of the run's other work trees as in the workspace.
+    pub(super) fn extend_to_worktrees(&self, text: &str) -> Result<String, Error> {
+        let worktrees = self.run.iter().flat_map(|(_, setting)| &setting.git_found.worktrees);
+        let starts = worktrees.map(|tree| unfollowed(tree)).collect::<Result<Vec<_>, _>>()?;
+        let mut pieces = text.split("Path::\"./");
+        let mut extended = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let name = piece.split('"').next().unwrap_or_default();
+            extended.extend(
+                starts.iter().map(|start| format!("{}/{name}\", ", &start[..start.len() - 1])),
+            );
+            extended.extend(["Path::\"./", piece]);
+        }
+        Ok(extended)
     }
 
     /// The roots and what was found there, if the rules were loaded.

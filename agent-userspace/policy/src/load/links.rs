@@ -69,7 +69,10 @@ fn is_writable(table: &[u32], folder: &Path) -> bool {
         if test & node::LEAF != 0 {
             return operand == leaf::PERMIT;
         }
-        if slot::group(test as usize) & slot::PATH_GROUPS == 0 {
+        // What cerco puts in place for git is no link of a run's choosing.
+        if slot::group(test as usize) & slot::PATH_GROUPS == 0
+            && test as usize != slot::HARMLESS_CONFIG
+        {
             return true;
         }
         at = if request.values[test as usize] >= operand { if_true } else { if_false };

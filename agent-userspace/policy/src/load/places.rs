@@ -9,6 +9,9 @@ use super::selection::{Copied, Setting};
 use crate::mounts::{follow, join};
 use crate::{Error, HostMounts};
 
+/// Stands before an absolute path in which no link is to be followed.
+pub(super) const UNFOLLOWED: &str = "$UNFOLLOWED";
+
 /// What `~`, `.` and the words with a `$` stand for.
 pub(super) struct Host {
     pub(super) mounts: HostMounts,
@@ -41,8 +44,10 @@ impl Host {
             (real("home", &setting.home)?, real("workspace", &setting.workspace)?);
         let private_home = mounts.real_path(&private_home(&home, &workspace));
         let temporary = setting.temporary.clone().unwrap_or_else(|| ANY_TEMPORARY.into());
-        let (temporary, repository) =
-            (name_in_real_folder(&mounts, &temporary), Repository::find(&workspace, &home));
+        let (temporary, repository) = (
+            name_in_real_folder(&mounts, &temporary),
+            Repository::find(&workspace, &home, &setting.git_variables),
+        );
         Ok(Self {
             mounts,
             repository,
@@ -70,6 +75,10 @@ impl Host {
             "$GIT_DIR" => &self.repository.folder,
             PRIVATE_HOME => return Places::below(&self.private_home, rest).map(Some),
             TMPDIR => return Places::below(&self.temporary, rest).map(Some),
+            UNFOLLOWED => {
+                let name = self.mounts.canonical(&Path::new("/").join(rest));
+                return Places::below(&name, "").map(Some);
+            }
             _ => return Ok(None),
         };
         let route = follow(&join(start, Path::new(rest.trim_start_matches('/'))));

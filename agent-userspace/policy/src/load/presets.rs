@@ -50,6 +50,7 @@ const WRITTEN: [Preset; 8] = [
     preset!("trifecta", false),
 ];
 
+const CHECKOUTS: File = cedar!("shared/checkouts");
 const CONTAINER: File = cedar!("shared/container");
 const ENTRY: File = cedar!("shared/entry");
 const ESCAPE_SOCKETS: File = cedar!("shared/escape-sockets");
@@ -57,13 +58,24 @@ const GIT: File = cedar!("shared/git");
 const LEARNED: File = cedar!("shared/learned");
 const OWN_PLACES: File = cedar!("shared/own-places");
 const PRIVATE_ADDRESSES: File = cedar!("shared/private-addresses");
+const REPOSITORY: File = cedar!("shared/repository");
 const RUNS_LATER: File = cedar!("shared/runs-later");
 const SECRETS: File = cedar!("shared/secrets");
 const SYSTEM: File = cedar!("shared/system");
 
 /// The rules that only some runs get. They can be dropped anywhere.
-pub(super) const CONDITIONAL_RULES: [&str; 4] =
-    ["protect-default-branch", "ssh-agent", "no-agent-logins", "cache-parents"];
+pub(super) const CONDITIONAL_RULES: &[&str] = &[
+    "git-checkouts",
+    "git-settings",
+    "git-worktrees",
+    "no-git-credentials",
+    "not-a-secret",
+    "repository",
+    "protect-default-branch",
+    "ssh-agent",
+    "no-agent-logins",
+    "cache-parents",
+];
 
 impl Preset {
     /// Every preset: those that have a file, then the catalog's agents and registries.
@@ -135,7 +147,7 @@ pub(super) fn sources(
     setting: &Setting,
     host: &Host,
     allowed: &[AllowedHost],
-    guarded: &Guarded,
+    guarded: &Guarded<'_>,
 ) -> Result<Vec<Source>, Error> {
     let agent = &setting.agent;
     let chosen = choose(&selection.presets, agent)?;
@@ -165,10 +177,19 @@ pub(super) fn sources(
             "full-access" => &[ESCAPE_SOCKETS],
             _ => &[],
         };
-        for (name, text) in shared {
-            add(name, scope.fill(text)?);
+        for file @ (name, text) in shared {
+            let text = scope.fill(text)?;
+            match *file {
+                SECRETS => add(name, guarded.fill(&text)?),
+                RUNS_LATER => add(name, guarded.extend_to_worktrees(&text)?),
+                _ => add(name, text),
+            }
+        }
+        if preset.name == "workspace-write" {
+            add(CHECKOUTS.0, guarded.fill(CHECKOUTS.1)?);
         }
         if shared.contains(&SYSTEM) {
+            add(REPOSITORY.0, guarded.fill(REPOSITORY.1)?);
             add(OWN_PLACES.0, scope.fill(OWN_PLACES.1)?);
             add("workspace-parents", workspace_parents(host)?);
             add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed));
@@ -197,8 +218,10 @@ pub fn default_forbids() -> Result<Vec<String>, Error> {
         shares_home: true,
         secret_settings: &[],
     };
-    let git = Guarded::default().fill(&scope.fill(GIT.1)?)?;
-    let shared = [SECRETS.1, ESCAPE_SOCKETS.1, &git, RUNS_LATER.1, LEARNED.1];
+    let [secrets, git] =
+        [SECRETS, GIT].map(|(_, text)| Guarded::default().fill(&scope.fill(text)?));
+    let (secrets, git) = (secrets?, git?);
+    let shared = [&secrets, ESCAPE_SOCKETS.1, &git, RUNS_LATER.1, LEARNED.1];
     let shared = shared.into_iter().map(|text| scope.fill(text));
     let own = agents.iter().map(|agent| Preset::of_entry(agent).text(scope));
     let forbid = |rule: &str| {

@@ -67,6 +67,8 @@ pub struct Setting {
     pub ssh_socket: Option<PathBuf>,
     /// Those of the user's variables that tell git where to look.
     pub git_variables: Vec<(String, String)>,
+    /// What the run is given for git's sake. Loading a policy completes it.
+    pub git_found: cerco_git::Found,
     /// Whether nothing will read a new git config before it lands, so `harmlessConfig` is never true.
     pub git_config_unread: bool,
     /// Whether the rules are for a container, which has shared folders of its own.

@@ -134,7 +134,8 @@ impl Watch {
 
     fn read(&mut self, event: &Event, path: &str, run: &About) -> bool {
         let went_ahead = event.ruling.went_ahead();
-        let credential = places::is_foreign_credential(path, &event.program, run);
+        let credential = places::is_foreign_credential(path, &event.program, run)
+            && !event.ruling.rules.iter().any(|rule| rule == "not-a-secret");
         if credential {
             let severity = if went_ahead { High } else { Medium };
             self.report(Kind::CredentialAccess, severity, event, None);
@@ -165,8 +166,15 @@ impl Watch {
 
     fn modify(&mut self, event: &Event, path: &str, run: &About) -> bool {
         let (action, went_ahead) = (event.ruling.action, event.ruling.went_ahead());
-        let persists =
-            action != Action::Delete && places::runs_later(path, run) && !is_habit(event, run);
+        // cerco reads these: one as it lands, and the hooks of Git LFS in a new clone soon after.
+        let is_read = matches!(
+            event.detail.as_deref(),
+            Some(Detail::File(it)) if it.harmless_config || (it.same_run && name(&event.program) == "git-lfs")
+        );
+        let persists = action != Action::Delete
+            && !is_read
+            && places::runs_later(path, run)
+            && !is_habit(event, run);
         if persists {
             self.report(Kind::Persistence, if went_ahead { High } else { Medium }, event, None);
         }

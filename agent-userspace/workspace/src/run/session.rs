@@ -81,7 +81,7 @@ impl Session {
         record.name.clone_from(&options.name);
         record.checkpoints.push(Checkpoint::start());
         let session = Self::new(store, claim, record, options.limit, None)?;
-        let unsaved = session.cover(policy, options.audit, options.progress)?;
+        let unsaved = session.cover((policy, &[]), options.audit, options.progress)?;
         Ok((session, unsaved))
     }
 
@@ -122,11 +122,11 @@ impl Session {
         })
     }
 
-    /// Saves the places that `policy` opens and that aren't saved yet. Gives all that it couldn't so far.
-    /// In a dry run that is all such places.
+    /// Saves the places that `policy` opens, and `more`, unless they are saved. Gives all that it couldn't
+    /// so far. In a dry run that is all such places.
     pub fn cover(
         &self,
-        policy: &Policy,
+        (policy, more): (&Policy, &[&Path]),
         audit: bool,
         progress: Progress<'_>,
     ) -> Result<Vec<PathBuf>> {
@@ -136,7 +136,7 @@ impl Session {
         let State { record, limit, held, unsaved, .. } = &mut *state;
         let own = [&*record.workspace, &*record.repository];
         let always = Vec::from_iter(own.into_iter().filter(|it| audit || policy.may_change_in(it)));
-        let mut paths = roots::roots(policy, &always, &record.skipped);
+        let mut paths = roots::roots(policy, &[&always, more].concat(), &record.skipped);
         paths.retain(|path| !record.covers(path));
         if record.dry().is_some() {
             return Ok(paths);

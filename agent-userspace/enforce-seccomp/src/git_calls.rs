@@ -1,0 +1,211 @@
+//! Carries out those calls of git's that the rules allow only once cerco has looked at their content.
+//!
+//! It comes before the enforcer, on every backend. What it leaves alone is judged there as usual.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use cerco_core::Action::{Create, Delete, Read, Write as Overwrite};
+use cerco_core::context::REPOSITORY;
+use cerco_core::event::{FileContext, Resource};
+use cerco_core::last_part;
+use cerco_git::{Command, Guard, MOST_BYTES, Opening, is_dotenv};
+use rustix::fs::{AtFlags, MemfdFlags, Mode};
+use rustix::io::Errno;
+
+use crate::git_call::{Change, GitCall, Judges, Place, as_harmless, command_of};
+use crate::git_checkout::Checkout;
+use crate::git_config::{Harmless, is_commit, read};
+use crate::object::Object;
+use crate::procfs;
+
+/// Git processes that are kept track of at once. Those that have ended make room.
+const MOST_CHECKOUTS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct GitCalls {
+    /// Without it, every call is left alone.
+    pub(crate) guard: OnceLock<Arc<Guard>>,
+    /// By each one's id and start time.
+    checkouts: Mutex<HashMap<(u32, u64), Checkout>>,
+}
+
+impl GitCalls {
+    /// Reads the lock of the config at `path`, which is in `folder`, for the thread `tid`.
+    pub(crate) fn harmless_config<'a>(
+        &self,
+        (judges, tid): (Judges<'_>, u32),
+        folder: &'a Object,
+        path: &'a [u8],
+    ) -> Option<Harmless<'a>> {
+        let (guard, command) = (self.guard.get()?, command_of(tid));
+        let config = (std::ffi::OsStr::from_bytes(path).as_ref(), command.as_ref());
+        Harmless::read(folder, path, |old, new| {
+            guard.accept_config(config, (old, new), |host| judges.reaches(host))
+        })
+    }
+
+    /// None if the call has yet to be answered.
+    pub(crate) fn answer(&self, call: &GitCall<'_>) -> Option<()> {
+        // In audit mode, the call would go through anyway.
+        let guard = self.guard.get().filter(|_| !call.judges.state.audit())?;
+        if let Change::Read { close_on_exec } = call.change {
+            return serve_config(call, guard, close_on_exec);
+        }
+        let command = command_of(call.tid).filter(Command::removes);
+        let is_folder = matches!(call.change, Change::MakeFolder { .. });
+        let path = (command.is_some() || is_folder).then(|| call.path())??;
+        let makes_file = matches!(call.change, Change::Create { .. })
+            && command.as_ref().is_some_and(Command::checks_out);
+        if (is_folder || makes_file) && is_dotenv(last_part(&path)) {
+            open_dotenv(call, guard, &path);
+        } else if is_folder && last_part(&path) == REPOSITORY {
+            let free = call.place(&path).filter(|place| place.occupant().is_none());
+            free.inspect(|place| guard.note_repository(place.path()));
+        }
+        match command? {
+            command if command.adds_worktree() => {
+                add_worktree(call, guard, &command, &call.place(&path)?)
+            }
+            command => self.check_out(call, guard, &command, &path),
+        }
+    }
+
+    fn check_out(
+        &self,
+        call: &GitCall<'_>,
+        guard: &Guard,
+        command: &Command,
+        path: &[u8],
+    ) -> Option<()> {
+        let identity = |tid| Some((tid, procfs::stat(tid).ok()?.starttime));
+        let mut all = self.checkouts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut own = identity(call.tid)?;
+        // Its last file lands at its parent's next call, too late to keep the stash if that fails.
+        if command.restores_untracked() {
+            let parent = procfs::stat(call.tid).ok()?.ppid as u32;
+            command_of(parent).filter(Command::is_stash)?;
+            guard.was_removed(call.place(path)?.path()).then_some(())?;
+            own = identity(parent)?;
+        }
+        if !all.contains_key(&own) {
+            all.retain(|other, _| identity(other.0) == Some(*other));
+            (all.len() < MOST_CHECKOUTS).then_some(())?;
+        }
+        let checkout = all.entry(own).or_default();
+        checkout.settle(call.judges, guard);
+        if let Change::Rename { .. } = call.change {
+            let is_index = last_part(path).starts_with(b"index");
+            return (is_index && checkout.has_failed)
+                .then(|| call.listener.finish(call.id, Err(Errno::ACCESS)));
+        }
+        let place = call.place(path).filter(|place| !guard.is_internal(place.path()))?;
+        checkout.answer(call, guard, command, place)
+    }
+
+    /// Lands a config beside the eBPF hooks. The seccomp enforcer does it as part of its own rename.
+    pub(crate) fn commit_config(&self, call: &GitCall<'_>) -> Option<()> {
+        let Change::Rename { from } = call.change else { return None };
+        let new = call.path().filter(|new| cerco_git::is_config(last_part(new)))?;
+        is_commit(&call.read_string(from)?, &new).then_some(())?;
+        let (place, caller) = (call.place(&new)?, call.caller()?);
+        let config = self.harmless_config((call.judges, call.tid), &place.folder, &place.name.path);
+        // Having made the lock shows that the caller may change the folder.
+        let config = config.filter(|it| it.about.st_uid == caller.user)?;
+        let (old, target) = (place.occupant(), as_harmless(&place.name));
+        // A sandbox has mounted something over it, and our rename would undo that.
+        old.is_none_or(|old| !old.is_mount_top).then_some(())?;
+        let Resource::File { path, context } = &target else { return None };
+        let context = FileContext { harmless_config: false, ..*context };
+        let lock = Resource::File { path: [&path[..], b".lock"].concat(), context };
+        let replacing = [Overwrite, Delete].into_iter().filter(|_| old.is_some());
+        let parts = replacing.chain([Create]).map(|action| (action, &target));
+        call.judges.permit(&caller, [(Delete, &lock)].into_iter().chain(parts))?;
+        call.listener.finish(call.id, config.install().map(|()| 0));
+        Some(())
+    }
+}
+
+fn in_memory(content: &[u8], mode: u32) -> Option<File> {
+    let mut file = File::from(rustix::fs::memfd_create("config", MemfdFlags::CLOEXEC).ok()?);
+    // Git gives a new config the mode of the old.
+    rustix::fs::fchmod(&file, Mode::from_bits_truncate(mode & 0o777)).ok()?;
+    file.write_all(content).and_then(|()| file.rewind()).ok().map(|()| file)
+}
+
+/// Gives a copy of a config that holds a token, with a placeholder for that.
+fn serve_config(call: &GitCall<'_>, guard: &Guard, close_on_exec: bool) -> Option<()> {
+    let configs = Some(guard.configs_with_tokens()).filter(|all| !all.is_empty())?;
+    let mut path = call.path()?;
+    // People keep their own in a repository of dotfiles.
+    if last_part(&path).ends_with(b"config") && path.starts_with(b"/") {
+        let real = std::fs::canonicalize(std::ffi::OsStr::from_bytes(&path));
+        path = real.map_or(path.clone(), |real| real.into_os_string().into_encoded_bytes());
+    }
+    configs.iter().find(|config| last_part(config.as_os_str().as_bytes()) == last_part(&path))?;
+    let place = call.place(&path).filter(|place| configs.iter().any(|it| it == place.path()))?;
+    let caller = call.caller().filter(|caller| caller.has_our_rights())?;
+    (!call.judges.allows(&caller, &[Read], &place.name.resource())).then_some(())?;
+    let (text, about) = read(&place.folder, place.last(), MOST_BYTES)?;
+    let copy = in_memory(&guard.conceal(&text)?, about.st_mode)?;
+    call.judges.permit(&caller, [(Read, &as_harmless(&place.name))])?;
+    call.listener.hand_over(call.id, copy.as_fd(), close_on_exec);
+    Some(())
+}
+
+/// A folder, or a file that git checks out, is no secret. The call itself goes on to the enforcer.
+fn open_dotenv(call: &GitCall<'_>, guard: &Guard, path: &[u8]) -> Option<bool> {
+    let (place, caller) = (call.place(path)?, call.caller()?);
+    // Beside the hooks, only the kernel knows who made a folder in /tmp.
+    let harmless_config = matches!(call.change, Change::Create { .. });
+    let context = FileContext { same_run: true, harmless_config, ..place.name.context };
+    let file = Resource::File { path: place.name.path.clone(), context };
+    let allows = |action| call.judges.allows(&caller, &[action], &file);
+    (place.occupant().is_none() && allows(Create) && !allows(Read))
+        .then(|| guard.open(Opening::Dotenv(place.path().into())))
+}
+
+fn add_worktree(call: &GitCall<'_>, guard: &Guard, command: &Command, place: &Place) -> Option<()> {
+    let caller =
+        call.caller().filter(|caller| caller.has_our_rights() && place.occupant().is_none())?;
+    let allows = |action| call.judges.allows(&caller, &[action], &place.name.resource());
+    match call.change {
+        // What a run may read is the system's or a tool's.
+        Change::MakeFolder { mode }
+            if !allows(Create) && !allows(Read) && guard.is_place_for_worktree(place.path()) =>
+        {
+            call.judges.permit(&caller, [(Create, &as_harmless(&place.name))])?;
+            let mode = Mode::from_bits_truncate(mode & 0o777 & !caller.umask);
+            let mut made = rustix::fs::mkdirat(&place.folder, place.last(), mode);
+            // Otherwise it is a folder on the way, which stays closed.
+            if made.is_ok()
+                && command.names(place.path())
+                && !guard.open(Opening::Worktree(place.path().into()))
+            {
+                made = rustix::fs::unlinkat(&place.folder, place.last(), AtFlags::REMOVEDIR)
+                    .and(Err(Errno::ACCESS));
+            }
+            call.listener.finish(call.id, made.map(|()| 0));
+            Some(())
+        }
+        // Git copies this work tree's config in place, so cerco makes the copy, and git's goes nowhere.
+        Change::Create { mode } if !allows(Create) => {
+            let (text, nowhere) = (guard.worktree_config(place.path())?, in_memory(b"", mode)?);
+            call.judges.permit(&caller, [(Create, &as_harmless(&place.name))])?;
+            crate::git_config::install(
+                &place.folder,
+                place.last(),
+                &text,
+                (None, mode & !caller.umask),
+            )
+            .ok()?;
+            call.listener.hand_over(call.id, nowhere.as_fd(), false);
+            Some(())
+        }
+        _ => None,
+    }
+}
