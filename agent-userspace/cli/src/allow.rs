@@ -9,7 +9,7 @@ use cerco_core::Action;
 use cerco_core::event::Verdict;
 use cerco_linux::User;
 use cerco_policy::{HostMounts, Policy};
-use cerco_project::{Grant, typed};
+use cerco_project::{Grant, show, typed};
 use cerco_supervisor::control::{self, Order};
 use cerco_trace::{Filter, Run, Status, Trace, escape, printable, unescape};
 use cerco_workspace::Store;
@@ -118,10 +118,6 @@ impl Args {
         }
         Ok(Grant::Read(path))
     }
-}
-
-fn show(path: &Path) -> String {
-    printable(path.as_os_str().as_bytes()).into_owned()
 }
 
 fn workspace_of(run: &Run) -> PathBuf {

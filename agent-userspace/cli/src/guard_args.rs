@@ -6,12 +6,12 @@ use anyhow::Result;
 use cerco_enforce::Backend;
 use cerco_linux::User;
 use cerco_net::Secrets;
+use cerco_project::quantities::parse_size;
 use cerco_project::{Item, Project, typed};
 use cerco_supervisor::{Options, Request};
 use cerco_trace::Limit;
 
 use crate::policy::{Caller, PolicyArgs};
-use crate::quantities::parse_size;
 use crate::trace::DbArgs;
 
 #[derive(clap::Args)]

@@ -26,7 +26,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use cerco_enforce_bpf::Runtime;
 use cerco_linux::{User, role};
-use cerco_project::quantities;
 use clap::{CommandFactory, Parser};
 
 use messages::{FAILED, say};

@@ -9,13 +9,13 @@ use anyhow::{Result, ensure};
 use cerco_helper::Helper;
 use cerco_linux::{Limits, User};
 use cerco_net::{EnvSpec, SecretSpec, Secrets};
+use cerco_project::quantities::{parse_cpus, parse_duration, parse_pids, parse_size};
 use cerco_project::{Item, Project, typed};
 use cerco_supervisor::{Command, Run};
 
 use crate::changes::SavingArgs;
 use crate::guard_args::GuardArgs;
 use crate::messages::{self, say};
-use crate::quantities::{parse_cpus, parse_duration, parse_pids, parse_size};
 
 /// How long the command waits for cerco's first lines to be shown.
 const FIRST_LINES: Duration = Duration::from_secs(1);

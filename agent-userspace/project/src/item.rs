@@ -8,6 +8,11 @@ use cerco_net::{EnvSpec, SecretSpec};
 use cerco_policy::Selection;
 use serde::{Deserialize, Serialize};
 
+/// A path, safe to print.
+pub fn show(path: &Path) -> String {
+    cerco_trace::printable(path.as_os_str().as_encoded_bytes()).into_owned()
+}
+
 /// What `--allow-host`, `--read`, `--write` or `--expose` permits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +43,7 @@ impl Grant {
     pub fn describe(&self) -> String {
         let within = |path: &Path| {
             let rest = if path.is_dir() { " and all that is in it" } else { "" };
-            format!("{}{rest}", cerco_trace::printable(path.as_os_str().as_encoded_bytes()))
+            format!("{}{rest}", show(path))
         };
         match self {
             Self::Host(host) => format!("connect to {host}"),

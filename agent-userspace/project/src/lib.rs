@@ -15,7 +15,7 @@ pub mod typed;
 
 pub use draft::draft;
 pub use file::{NAME, SettingsFile};
-pub use item::{Grant, Item};
+pub use item::{Grant, Item, show};
 pub use parse::Entry;
 pub use project::{Project, nearest};
 pub use store::{Record, Store};

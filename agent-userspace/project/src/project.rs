@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cerco_policy::{Error, Selection};
-use cerco_trace::printable;
 use rustix::fs::OFlags;
 
 use crate::file::{NAME, SettingsFile, open_regular};
 use crate::insert::{insert, string};
-use crate::item::{Grant, Item};
+use crate::item::{Grant, Item, show};
 use crate::store::{Record, Store};
 
 const HEADING: &str = "# Settings for cerco. After an edit, `cerco trust` puts them in force.\n";
@@ -26,10 +25,6 @@ pub struct Project {
     guarded: Vec<PathBuf>,
     /// What the user should hear.
     pub notices: Vec<String>,
-}
-
-fn show(path: &Path) -> String {
-    printable(path.as_os_str().as_encoded_bytes()).into_owned()
 }
 
 /// Where settings are looked for, nearest first. A `.git` doesn't end the search, since a run can

@@ -41,6 +41,7 @@ pub(crate) fn summary(trace: &Trace, id: &str, internal_errors: u64) -> Result<S
         let first = group.targets.first().filter(|_| group.rules.is_empty());
         if let Some(flag) = first.and_then(|it| words::flag_for(it.action, &it.resource)) {
             write!(text, "\n    {} would permit the first", printable(flag.as_bytes()))?;
+            write!(text, "; `cerco watch` asks as it happens")?;
         }
     }
     // Programs mostly find a way round these, but one that has failed may not have.

@@ -7,9 +7,8 @@ use cerco_core::event::{Resource, Rules, Verdict};
 use cerco_core::{Action, Protocol};
 use cerco_enforce::{Retry, Waiter, Wish};
 use cerco_linux::{procfs, wait_for};
-use cerco_project::Grant;
+use cerco_project::{Grant, show};
 use cerco_recorder::{Caller, Request, Unpermitted};
-use cerco_trace::printable;
 
 use crate::question::{Answer, Choice, Question};
 use crate::questions::{Fate, Loan, Open, REST};
@@ -215,7 +214,7 @@ impl Supervisor {
             outcome =
                 format!("allowed {}", answer.label()).replace("allowed its", "allowed with its");
             if let Some(file) = self.widen(&widening, author, &change)? {
-                outcome += &format!(", in {}", printable(file.as_os_str().as_encoded_bytes()));
+                outcome += &format!(", in {}", show(&file));
             }
         }
         let open = self.asking.list.open.remove(index);

@@ -3,9 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use cerco_core::Builtin;
 use cerco_core::event::{Rules, Verdict};
-use cerco_project::Grant;
+use cerco_project::{Grant, show};
 use cerco_recorder::{Denied, Request};
-use cerco_trace::printable;
 
 use crate::control::Order;
 use crate::supervisor::Supervisor;
@@ -50,9 +49,8 @@ impl Supervisor {
     fn grant(&mut self, grant: Grant, save: bool, author: &str) -> Result<String> {
         let words = grant.describe();
         let saved = self.widen(&Widening::of(grant, save), author, &format!("allow: {words}"))?;
-        let lasts = saved.map_or("until it ends".into(), |file| {
-            format!("and that is saved in {}", printable(file.as_os_str().as_encoded_bytes()))
-        });
+        let lasts = saved
+            .map_or("until it ends".into(), |file| format!("and that is saved in {}", show(&file)));
         let text = format!("may {words}, {lasts}");
         let rules = Rules::Named(vec!["control:allow".into()]);
         self.note(&format!("the run {text}, by {author}"), Verdict::Allow, rules);

@@ -214,6 +214,10 @@ fn a_run_takes_its_secrets_limits_and_reloads_from_trusted_settings_only() {
     assert!(answer.starts_with("ok test ") && !answer.contains(Internet::KEY), "{answer}");
     assert!(format!("{:?}", internet.web.last().headers).contains(Internet::KEY));
 
+    assert!(actor.ask("run cerco trust").starts_with("exit 2"));
+    assert!(actor.ask("run cerco check read .").starts_with("exit 2"));
+    assert!(actor.ask("run cerco check --no-project read .").starts_with("ok allow"));
+
     scene.write(
         "a.cedar",
         r#"permit (principal, action == Action::"read", resource in Path::"~/letter");"#,
@@ -225,6 +229,7 @@ fn a_run_takes_its_secrets_limits_and_reloads_from_trusted_settings_only() {
     order(&scene, &["reload", "last"]).exited(0).said("next run");
     assert_eq!([actor.ask("read ~/diary"), actor.ask("read ~/letter")], ["EACCES", "ok letter"]);
     actor.finish().exited(0);
+    assert!(!scene.events("last").iter().any(|it| it.resource.contains("/trusted")));
 }
 
 #[test]

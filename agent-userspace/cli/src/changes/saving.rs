@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use cerco_helper::Helper;
 use cerco_linux::User;
+use cerco_project::quantities::parse_size;
 use cerco_review::words;
 use cerco_supervisor::{Request, Saving};
 use cerco_workspace::{DEFAULT_LIMIT, Fork, Store};
@@ -14,7 +15,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::find::identify;
 use crate::messages::say;
-use crate::quantities::parse_size;
 use crate::trace::DbArgs;
 
 /// A snapshot that is done sooner shows nothing.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cerco_linux::User;
 use cerco_policy::{Policy, Selection, Setting, agent_for_command};
-use cerco_project::{Project, typed};
+use cerco_project::{NAME, Project, typed};
 
 use crate::messages::say;
 
@@ -175,6 +175,15 @@ impl PolicyArgs {
 
     /// The policy that a run would have, with the project's settings.
     pub(crate) fn load(&self, caller: &Caller) -> Result<(Policy, Setting)> {
+        // Inside a run, looking for the user's trust would be an attempt on cerco's own files.
+        if std::env::var_os(cerco_supervisor::SOCKET_VARIABLE).is_some() {
+            let (selection, setting) = self.resolve(caller, None)?;
+            ensure!(
+                self.no_project || !setting.workspace.ancestors().any(|it| it.join(NAME).exists()),
+                "inside a run, cerco can't tell whether {NAME} is trusted; --no-project goes without it"
+            );
+            return Ok((Policy::load(&selection, &setting)?, setting));
+        }
         let project = self.project(caller)?;
         let (selection, setting) = self.resolve(caller, Some(&project))?;
         let policy = Policy::load(&selection, &setting).map_err(|error| project.locate(error))?;

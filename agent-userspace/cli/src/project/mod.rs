@@ -8,8 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use cerco_linux::User;
-use cerco_project::{NAME, SettingsFile, Store, nearest};
-use cerco_trace::printable;
+use cerco_project::{NAME, SettingsFile, Store, nearest, show};
 
 use crate::messages::say;
 use crate::policy::Caller;
@@ -40,10 +39,6 @@ pub(crate) struct Trust {
     /// Take the trust back
     #[arg(long, conflicts_with_all = ["yes", "dry_run"])]
     revoke: bool,
-}
-
-fn show(path: &Path) -> String {
-    printable(path.as_os_str().as_encoded_bytes()).into_owned()
 }
 
 impl Command {
@@ -80,6 +75,10 @@ fn init(root: &Path, caller: &Caller) -> Result<ExitCode> {
 
 impl Trust {
     fn run(self, caller: &Caller) -> Result<ExitCode> {
+        ensure!(
+            std::env::var_os(cerco_supervisor::SOCKET_VARIABLE).is_none(),
+            "a run can't trust anything; the user can, in a terminal of their own"
+        );
         let named = self.path.map(|it| if it.ends_with(NAME) { it.with_file_name("") } else { it });
         let (workspace, store) = (caller.workspace(named.as_deref())?, Store::of(&caller.home));
         let path = nearest(&workspace, &store).with_context(|| {

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use cerco_policy::{Effect, Policy, Rule};
-use cerco_project::{Entry, Item, Record, SettingsFile, Store, nearest};
+use cerco_project::{Entry, Item, Record, SettingsFile, Store, nearest, show};
 use cerco_trace::printable;
 
-use super::show;
 use crate::policy::{Caller, PolicyArgs};
 
 /// `file` is the one at `path`, unless that is gone. It fails if its policy doesn't load.
