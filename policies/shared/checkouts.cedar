@@ -1,4 +1,4 @@
-// What git may change outside the workspace, once cerco has looked. See repository.cedar for found("…").
+// What git may change once cerco has looked. See repository.cedar for found("…").
 
 // Only from one version that the user has committed to another.
 @id("git-checkouts")
@@ -11,3 +11,9 @@ when { context.harmlessConfig };
 permit (principal, action == Action::"create", resource)
 when { found("beside-repository") }
 when { context.harmlessConfig };
+
+@id("no-pending-files")
+@reason("cerco keeps a file of a checkout under this name until it has read it.")
+@severity("high")
+forbid (principal, action in Action::"modify", resource)
+when { resource.name like ".cerco-pending-*" };

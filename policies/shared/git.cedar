@@ -54,9 +54,3 @@ when {
     (resource.name == "commondir" && (resource.path like "*/.git/*" || resource in Path::"$GIT_DIR"))))
 }
 unless { context.empty && resource.name == ".git" && (action == Action::"delete" || context.program.name == "bwrap") };
-
-@id("no-pending-files")
-@reason("cerco keeps a file of a checkout under this name until it has read it.")
-@severity("high")
-forbid (principal, action in Action::"modify", resource)
-when { resource.name like ".cerco-pending-*" };

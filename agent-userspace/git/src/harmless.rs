@@ -118,6 +118,17 @@ pub(crate) fn is_harmless_hook(name: &str, text: &[u8]) -> bool {
     })
 }
 
+/// Whether this file of an unfinished rebase would have `git rebase --continue` run a program.
+pub(crate) fn rebase_would_run(name: &str, text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text);
+    let mut orders = text.lines().filter_map(|line| line.split_whitespace().next());
+    match name {
+        "git-rebase-todo" => orders.any(|order| order == "exec" || order == "x"),
+        "strategy" => !["ort", "recursive", "resolve", "ours", "subtree"].contains(&text.trim()),
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -153,7 +164,7 @@ mod tests {
             "[include]\npath = ../x",
             "[includeIf \"gitdir:/\"]\npath = x",
             "[filter \"a\"]\nclean = x",
-            "[filter \"lfs\"]\nclean = git-lfs clean -- %f; x",
+            "[filter \"lfs\"]\nclean = git-lfs clean -- %f && x",
             "[alias]\nst = !x",
             "[color \"x\"]\ny = 1\n[credential]\nhelper = x",
             "[remote \"o\"]\nurl = ext::sh -c x",

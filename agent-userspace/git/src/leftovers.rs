@@ -15,7 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, renameat};
 
 use crate::config::parse;
 use crate::files::{is_repository, list, name, read, target};
-use crate::harmless::{is_config, is_harmless, is_harmless_hook};
+use crate::harmless::{is_config, is_harmless, is_harmless_hook, rebase_would_run};
 use crate::remotes::{Remotes, host_of};
 use crate::survey::{HOOKS, Survey};
 
@@ -106,9 +106,13 @@ impl Leftovers {
         if is_real && self.roots.iter().any(|root| folder.starts_with(root)) {
             self.check_folder(folder, true, &mut unsafe_paths);
         }
-        // It may be in the middle of being written.
-        unsafe_paths
-            .retain(|path| name(path) != "commondir" && read(path).is_none_or(|it| !it.is_empty()));
+        // The run's own git may be in the middle of using or writing it.
+        let is_in_use = |path: &PathBuf| {
+            name(path) == "commondir"
+                || path.iter().any(|part| part == "rebase-merge")
+                || read(path).is_some_and(|it| it.is_empty())
+        };
+        unsafe_paths.retain(|path| !is_in_use(path));
         unsafe_paths
     }
 
@@ -186,6 +190,10 @@ impl Leftovers {
         while let Some(folder) = pending.pop() {
             for (path, kind) in self.list(&folder) {
                 let is_unsafe = match name(&path) {
+                    state if name(&folder) == "rebase-merge" => {
+                        self.is_new(&path)
+                            && read(&path).is_none_or(|it| rebase_would_run(state, &it))
+                    }
                     "commondir" => self.is_new(&path) && !points_home(&path),
                     config
                         if is_config(config.as_bytes())
@@ -203,6 +211,7 @@ impl Leftovers {
                     // These lead to no config and no hook, and are most of a repository.
                     "objects" | "refs" | "logs" | "lfs" if folder == top => continue,
                     "hooks" if is_own && kind.is_symlink() => true,
+                    "rebase-merge" if kind.is_symlink() => self.is_new(&path),
                     _ => kind.is_symlink() && folder != top && self.is_new(&path),
                 };
                 if is_unsafe {

@@ -218,7 +218,7 @@ impl Survey {
             pending.extend(
                 inside.into_iter().flatten().filter(|(_, kind)| kind.is_dir()).map(|it| it.0),
             );
-            configs.push(folder.join("config"));
+            configs.extend(["config", "config.worktree"].map(|name| folder.join(name)));
         }
         let in_roots =
             self.configs.iter().filter(|it| roots.iter().any(|root| it.starts_with(root)));

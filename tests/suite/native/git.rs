@@ -172,6 +172,18 @@ fn husky_gives_up_its_install_and_its_scripts_stay_the_users() {
 }
 
 #[test]
+fn an_unfinished_rebase_goes_on_outside_unless_it_would_run_a_program() {
+    for (order, goes_on) in [("noop", true), ("exec touch ~/ran", false)] {
+        let scene = scene_with(PROJECT);
+        let rebase =
+            format!("GIT_SEQUENCE_EDITOR=\"printf 'break\\n{order}\\n' >\" git rebase -qi main");
+        run(&scene, &rebase).exited(0);
+        let finished = scene.unguarded(&["git", "rebase", "--continue"]).finish();
+        assert!((finished.code == 0) == goes_on && !scene.exists("~/ran"), "{finished:?}");
+    }
+}
+
+#[test]
 fn a_virtual_environment_may_be_called_dotenv() {
     let scene = scene_with("true");
     run(&scene, "python3 -m venv --without-pip .env; .env/bin/python -c pass; ls .env")
