@@ -77,11 +77,11 @@ impl History {
     }
 
     fn read_commit(&mut self, id: &[u8]) {
-        let content = self.store.read("commit", id).or_else(|| self.store.read("tag", id));
+        let content = self.store.read("commit", id);
         let lines = content.iter().flat_map(|content| content.split(|byte| *byte == b'\n'));
         for line in lines.take_while(|line| !line.is_empty()) {
             self.trees.extend(line.strip_prefix(b"tree ").and_then(from_hex));
-            let next = line.strip_prefix(b"parent ").or(line.strip_prefix(b"object "));
+            let next = line.strip_prefix(b"parent ");
             let is_new = |id: &Id| self.seen.len() < MOST_COMMITS && self.seen.insert(id.clone());
             self.unread.extend(next.and_then(from_hex).filter(is_new));
         }

@@ -25,7 +25,7 @@ struct OfRepository {
     users: Tips,
     /// The present values that runs may have given.
     runs: Tips,
-    /// Whether a run is there, or was killed there.
+    /// Whether a run is there, was killed there, or left refs that couldn't all be read.
     is_in_use: bool,
 }
 
@@ -117,7 +117,7 @@ impl Memory {
     ) -> io::Result<Self> {
         let of_repository = Record::open(home, "repository", &repository.folder)?;
         let (turn, mut refs, _) = of_repository.take_turn::<OfRepository>()?;
-        refs.update(refs::tips(repository));
+        refs.update(refs::tips(&repository.folder).0);
         refs.is_in_use = true;
         of_repository.save(&turn, &refs)?;
         drop(turn);
@@ -188,8 +188,9 @@ impl Memory {
     fn close(&mut self) -> io::Result<()> {
         self.first = None;
         let (turn, mut refs, is_alone) = self.of_repository.take_turn::<OfRepository>()?;
-        refs.update(refs::tips(&self.repository));
-        refs.is_in_use = !is_alone;
+        let (tips, is_whole) = refs::tips(&self.repository.folder);
+        refs.update(tips);
+        refs.is_in_use = !is_alone || !is_whole;
         self.of_repository.save(&turn, &refs)?;
         self.of_repository.runs.unlock()?;
         drop(turn);

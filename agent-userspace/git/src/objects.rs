@@ -69,7 +69,7 @@ impl Store {
         Self { folders, packs: Vec::new(), cache: HashMap::new(), cached_bytes: 0 }
     }
 
-    /// `kind` is `commit`, `tag` or `tree`.
+    /// `kind` is `commit` or `tree`.
     pub(crate) fn read(&mut self, kind: &str, id: &[u8]) -> Option<Arc<[u8]>> {
         let find = |store: &mut Self| store.packed(id).or_else(|| store.loose(id));
         // Git may have packed it since.

@@ -110,6 +110,10 @@ fn a_runs_commit_is_the_users_once_they_have_checked_it_out() {
     let edit = "git switch -qc new; echo new >.vscode/settings.json; git commit -qam New; git switch -q main";
     loose.args(["--", "sh", "-ec", edit]).succeed();
     assert_ne!(run(&scene, "git switch new").code, 0);
+    // A ref that only git can read, until the user's gc writes it plainly.
+    run(&scene, "echo $(git rev-parse new) more >.git/refs/heads/hidden").exited(0);
+    scene.unguarded(&["git", "gc", "-q"]).succeed();
+    assert_ne!(run(&scene, "git switch hidden").code, 0);
     scene.unguarded(&["git", "merge", "-q", "new"]).succeed();
     scene.unguarded(&["git", "switch", "-q", "other"]).succeed();
     run(&scene, "git switch new").exited(0).said(" 0 denied");

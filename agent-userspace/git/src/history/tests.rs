@@ -4,7 +4,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Repository, dotenv, files, refs};
+use crate::{dotenv, files, refs};
 
 #[path = "../../../policy/tests/suite/fuzzing.rs"]
 mod fuzzing;
@@ -27,18 +27,15 @@ fn repository(options: &str, then: &str) -> TempDir {
 }
 
 fn history(folder: &TempDir) -> History {
-    let repository = Repository::find(folder.path(), "/nonexistent".as_ref(), &[]);
-    History::new(&repository.folder, &Vec::from_iter(refs::tips(&repository).into_values()))
+    let folder = folder.path().join(".git");
+    History::new(&folder, &Vec::from_iter(refs::tips(&folder).0.into_values()))
 }
 
 #[test]
 fn every_committed_version_is_found_however_it_is_stored() {
     for (options, then) in [
         ("", ""),
-        (
-            "",
-            "git tag -am Tag tag; git checkout -q --orphan new; git branch -qD $(git branch --format='%(refname:short)'); git gc -q",
-        ),
+        ("", "git gc -q"),
         (
             "",
             "git -c repack.useDeltaBaseOffset=false repack -qad; git update-index --index-version 4",
