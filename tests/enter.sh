@@ -4,7 +4,8 @@
 #     enter.sh guest|native PROGRAMS COMMAND...
 #
 # `guest` is for `cargo xtask vm`. `native` makes private namespaces on this machine, in which
-# /etc, /run and /usr/local/bin can be changed freely. PROGRAMS, a list like PATH, are installed.
+# /etc, /opt, /run and /usr/local/bin can be changed freely. PROGRAMS, a list like PATH, are installed.
+# FOLDER=PROGRAM among them puts the folder in /opt, and links to the program in it.
 set -eu
 place=$1 programs=$2
 shift 2
@@ -45,7 +46,7 @@ inside-namespaces)
     mount -t tmpfs -o mode=755 tmpfs /run
     mkdir /run/scratch
     mount -t tmpfs -o mode=755 tmpfs /run/scratch
-    for folder in /etc /usr/local/bin; do
+    for folder in /etc /opt /usr/local/bin; do
         layer=/run/layers$folder
         mkdir -p "$layer/upper" "$layer/work"
         mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay $folder
@@ -55,7 +56,18 @@ inside-namespaces)
 esac
 
 IFS=:
-for program in $programs; do install "$program" /usr/local/bin/; done
+for program in $programs; do
+    case $program in
+    *=*)
+        # Unlike a bind mount, an overlay gives the files names of their own.
+        folder=/opt/$(basename "${program%=*}")
+        mkdir -p "$folder" /run/empty
+        mount -t overlay -o "ro,lowerdir=${program%=*}:/run/empty" overlay "$folder"
+        ln -sf "$folder/${program##*=}" /usr/local/bin/
+        ;;
+    *) install "$program" /usr/local/bin/ ;;
+    esac
+done
 unset IFS
 touch /run/scratch/disposable
 exec "$@"

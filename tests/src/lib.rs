@@ -11,6 +11,7 @@ mod machine;
 mod process;
 mod provider;
 mod scene;
+mod screen;
 mod step;
 mod terminal;
 
@@ -24,5 +25,6 @@ pub use machine::{Backend, Preemption, SecondCpu, User, kernel_is_from, leftover
 pub use process::{Finish, Finished, Process, Running, eventually};
 pub use provider::Provider;
 pub use scene::{SYSTEM, Scene, WORKSPACE};
+pub use screen::Screen;
 pub use step::{Step, allowed, denied, fails, refused};
 pub use terminal::Terminal;

@@ -32,6 +32,8 @@ impl Account {
 }
 
 impl Provider {
+    /// A name of its own, which no preset knows.
+    pub const GATEWAY: &str = "gateway.test";
     pub const KEY: &str = "made-up-api-key-0123456789-abcdefghijklmnop";
     /// What a sign-in gives, whoever asks.
     pub const SIGNED_IN: &str = "made-up-token-of-another-account";
@@ -44,7 +46,7 @@ impl Provider {
         "chatgpt.com",
         "oauth2.googleapis.com",
         "cloudcode-pa.googleapis.com",
-        "gateway.test",
+        Self::GATEWAY,
         "registry.test",
     ];
 
@@ -64,8 +66,13 @@ impl Provider {
             if seen.target.ends_with("/token") {
                 return Some(issue(&shared, body));
             }
+            // Claude Code's first start checks that it is online.
+            if seen.target.ends_with("/hello") {
+                return Some((200, "{}".into()));
+            }
             let mut account = shared.lock().unwrap();
-            let given = seen.header("authorization").to_owned() + seen.header("x-api-key");
+            let given =
+                ["authorization", "x-api-key", "x-goog-api-key"].map(|it| seen.header(it)).concat();
             if [Self::KEY, Self::SIGNED_IN, &account.tokens().0]
                 .iter()
                 .any(|it| given.ends_with(it))

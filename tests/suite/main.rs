@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
 
 mod addresses;
+mod agents;
 mod agreement;
 mod aliases;
 mod attach;
@@ -21,7 +22,6 @@ mod git;
 mod heavy;
 mod helper;
 mod home;
-mod inside_agents;
 mod limits;
 mod load;
 mod mount_points;

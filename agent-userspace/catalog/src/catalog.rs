@@ -15,7 +15,7 @@ static IN_USE: OnceLock<Catalog> = OnceLock::new();
 /// Why a text can't be the catalog.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It isn't TOML, or has a key that is no fact.
+    /// It isn't TOML, or has a value that is no list of strings.
     #[error(transparent)]
     Syntax(#[from] basic_toml::Error),
     /// An entry, and what is wrong with it.
@@ -36,7 +36,7 @@ pub struct Item {
 }
 
 /// Every entry's lists, by fact, and within a fact by entry.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Catalog(BTreeMap<Fact, Vec<Item>>);
 
 impl Catalog {
@@ -53,13 +53,19 @@ impl Catalog {
 
     /// Reads entries, and refuses whatever could have no effect.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let entries: BTreeMap<String, BTreeMap<Fact, Vec<String>>> = basic_toml::from_str(text)?;
+        let entries: BTreeMap<String, BTreeMap<String, Vec<String>>> = basic_toml::from_str(text)?;
         let mut catalog = Self(BTreeMap::new());
         for (tool, lists) in entries {
             let refuse = |why: String| Err(Error::Entry(tool.clone(), why));
             if !is_label(&tool) {
                 return refuse("a name has only lower-case letters, digits and dashes".into());
             }
+            let lists =
+                lists.into_iter().map(|(key, it)| Ok((Fact::from_key(&key).ok_or(key)?, it)));
+            let lists = match lists.collect::<Result<BTreeMap<_, _>, String>>() {
+                Ok(lists) => lists,
+                Err(key) => return refuse(format!("unknown field `{key}`")),
+            };
             let mut needs = lists.keys().filter_map(|fact| Some((fact, fact.needs()?)));
             if let Some((fact, needed)) = needs.find(|(_, it)| !lists.contains_key(it)) {
                 return refuse(format!("{fact:?} has no effect without {needed:?}"));
@@ -89,6 +95,22 @@ impl Catalog {
             }
             _ => None,
         }
+    }
+
+    /// A copy in which each of `more` is listed too: an entry's name, a fact and an item.
+    pub fn with(&self, more: &[(String, Fact, String)]) -> Self {
+        let mut catalog = self.clone();
+        for (tool, fact, text) in more {
+            let items = catalog.0.entry(*fact).or_default();
+            let item = Item { tool: tool.clone(), pattern: Pattern::new(text.clone()) };
+            items.insert(items.partition_point(|other| other.tool <= *tool), item);
+        }
+        catalog
+    }
+
+    /// Every fact and what is listed under it.
+    pub fn items(&self) -> impl Iterator<Item = (Fact, &Item)> {
+        self.0.iter().flat_map(|(fact, items)| items.iter().map(|item| (*fact, item)))
     }
 
     /// What all entries list under `fact`.

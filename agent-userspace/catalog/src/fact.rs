@@ -1,11 +1,11 @@
 //! The things that an entry can say of a tool.
 
-use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
 
 /// One of an entry's lists. Its key is the name in kebab case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(field_identifier, rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Fact {
     /// The commands that start it, which make it an agent.
     Commands,
@@ -44,6 +44,14 @@ pub enum Fact {
 
     /// `NAME=PLACE`: the variables that lead it to the private home. `NAME+=` adds an option.
     Variables,
+    /// `NAME=VALUE`: variables that a run gets unless the user has set them. An agent's are for its own runs.
+    Constants,
+    /// What its `variables` wait for: a name in the workspace, or a place that the user has moved.
+    OnlyWith,
+    /// A file in the private home, and what cerco adds to it at each start.
+    Additions,
+    /// A project's closed settings, those in the private home that take what is added, and its keys.
+    Diverted,
     /// Settings that are copied to the private home, and merged when both sides have changed.
     Seeded,
     /// The same for files that also hold tokens, which become placeholders.
@@ -80,6 +88,10 @@ pub enum Fact {
     Settings,
     /// Package caches. A run reads the user's, and changes those in the private home.
     Caches,
+    /// A place or a key, and the variable, or the file and setting, that moves it or adds to it.
+    Follows,
+    /// Names beside a `bin` folder which show that the whole folder above is one installation.
+    InstallationSigns,
     /// The names that it looks for in every folder above the one that it works in.
     ProjectFiles,
 
@@ -156,6 +168,11 @@ pub enum Fact {
     /// The extensions of its scripts. An empty one stands for none.
     Scripts,
 
+    /// What it tries and does without: an action, a host or a place, and perhaps a condition.
+    Attempts,
+    /// The scripts in which an agent has a shell run its model's command, which `{}` stands for.
+    ShellCalls,
+
     /// Lines for `cerco policy test`, which are judged with this entry's preset.
     Cases,
 }
@@ -222,6 +239,8 @@ impl Fact {
             Keys | LoginFields | TokenEndpoints | TranscriptSettings | ProjectTables
             | SometimesMixed | Variables | CacheUsers | CacheNotes | Authorities | LockFiles
             | Rebuilt | Leftovers => Shape::Text,
+            Attempts | Constants | Diverted | ShellCalls | Additions | Follows
+            | InstallationSigns => Shape::Text,
             _ => Shape::Place,
         }
     }
@@ -231,11 +250,11 @@ impl Fact {
         use Fact::*;
         match self {
             Hosts | State | Installation | OwnSettings | OwnHooks | Logins => Some(Commands),
-            OwnScripts | Listed | Keys | Transcripts | PromptHistory => Some(Commands),
+            OwnScripts | Listed | Keys | Transcripts | PromptHistory | ShellCalls => Some(Commands),
             LoginFields => Some(Logins),
             TokenEndpoints => Some(LoginFields),
             TranscriptSettings => Some(Transcripts),
-            CacheLocks | LockFiles => Some(Variables),
+            CacheLocks | LockFiles | OnlyWith | Additions => Some(Variables),
             Publishers | ImagePushers => Some(PublishWords),
             Interpreters => Some(Scripts),
             _ => None,

@@ -59,7 +59,8 @@ impl<'a> Parts<'a> {
 }
 
 impl Pattern {
-    pub(crate) fn new(text: String) -> Self {
+    /// `text` is written as in the catalog.
+    pub fn new(text: String) -> Self {
         let root = match text.split_once('/') {
             Some(("~", _)) => Root::Home,
             Some((".", _)) => Root::Project,
@@ -91,6 +92,11 @@ impl Pattern {
         let has_start = self.root != Root::Path || self.text.starts_with(['/', '@', '*']);
         let is_step = |part| !matches!(part, "" | "." | "..");
         has_start && !self.text.is_empty() && self.text.split('/').skip(1).all(is_step)
+    }
+
+    /// Whether it covers `path`, in a run with this home and workspace.
+    pub fn covers_path(&self, path: &str, home: &str, workspace: &str) -> bool {
+        self.covers(&Parts::new(path, home, workspace))
     }
 
     #[inline]

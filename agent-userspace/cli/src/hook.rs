@@ -13,6 +13,12 @@ use serde_json::{Value, json};
 pub(crate) enum Command {
     /// Serve Claude Code's PostToolUse and PostToolUseFailure hooks
     ClaudeCode,
+    /// Serve Codex's PostToolUse hook
+    Codex,
+    /// Serve Gemini CLI's AfterTool hook
+    GeminiCli,
+    /// Serve cerco's plugin for OpenCode
+    Opencode,
 }
 
 impl Command {

@@ -142,6 +142,10 @@ impl Enforcer for SeccompEnforcer {
         self.run.git.guard.get_or_init(|| guard);
     }
 
+    fn divert(&self, diversions: Vec<cerco_enforce::Diversion>) {
+        self.run.git.diversions.get_or_init(|| diversions);
+    }
+
     fn adopt(&self, paths: &[PathBuf]) -> Result<()> {
         paths
             .iter()

@@ -17,6 +17,7 @@ use cerco_git::{Command, Guard, MOST_BYTES, Opening, is_dotenv};
 use rustix::fs::{AtFlags, MemfdFlags, Mode};
 use rustix::io::Errno;
 
+use crate::diversion::divert;
 use crate::git_call::{Change, GitCall, Judges, Place, as_harmless, command_of};
 use crate::git_checkout::Checkout;
 use crate::git_config::{Harmless, is_commit, read};
@@ -30,6 +31,8 @@ const MOST_CHECKOUTS: usize = 64;
 pub(crate) struct GitCalls {
     /// Without it, every call is left alone.
     pub(crate) guard: OnceLock<Arc<Guard>>,
+    /// An agent's renames that are carried out in the same way.
+    pub(crate) diversions: OnceLock<Vec<cerco_enforce::Diversion>>,
     /// By each one's id and start time.
     checkouts: Mutex<HashMap<(u32, u64), Checkout>>,
 }
@@ -51,6 +54,9 @@ impl GitCalls {
 
     /// None if the call has yet to be answered.
     pub(crate) fn answer(&self, call: &GitCall<'_>) -> Option<()> {
+        if self.diversions.get().into_iter().flatten().any(|it| divert(call, it).is_some()) {
+            return Some(());
+        }
         // In audit mode, the call would go through anyway.
         let guard = self.guard.get().filter(|_| !call.judges.state.audit())?;
         if let Change::Read { close_on_exec } = call.change {

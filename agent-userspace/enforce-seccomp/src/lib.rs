@@ -13,6 +13,7 @@ mod calls;
 mod confine;
 mod confirm;
 mod credentials;
+mod diversion;
 mod domain;
 mod domains;
 mod enforcer;

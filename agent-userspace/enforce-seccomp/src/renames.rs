@@ -136,6 +136,10 @@ impl Enforcer for WithConfigReader {
         self.reader.git.guard.get_or_init(|| guard);
     }
 
+    fn divert(&self, diversions: Vec<cerco_enforce::Diversion>) {
+        self.reader.git.diversions.get_or_init(|| diversions);
+    }
+
     fn adopt(&self, paths: &[PathBuf]) -> anyhow::Result<()> {
         self.kernel.adopt(paths)
     }

@@ -9,6 +9,8 @@ use cerco_git::Guard;
 
 use crate::ask::Asker;
 
+use crate::diversion::Diversion;
+
 /// One run's rules, in force.
 ///
 /// The supervisor sets a table, and forks. The child calls [`Self::confine`], is admitted, and tries
@@ -34,6 +36,9 @@ pub trait Enforcer: Send + Sync {
     /// Has it carry out those changes of git's that `guard` vouches for, if it can see them in time.
     /// Call it before the run has a process.
     fn help_git(&self, _guard: Arc<Guard>) {}
+
+    /// The same for the renames that `diversions` can take.
+    fn divert(&self, _diversions: Vec<Diversion>) {}
 
     /// Treats these names in shared folders as if the run had made them.
     fn adopt(&self, paths: &[PathBuf]) -> Result<()>;

@@ -4,6 +4,7 @@
 mod ask;
 mod backend;
 pub mod devices;
+mod diversion;
 mod enforcer;
 mod members;
 mod privileged;
@@ -12,6 +13,7 @@ mod state;
 
 pub use ask::{Asker, Retry, Waiter, Waiting, Wish};
 pub use backend::{Backend, Unavailable};
+pub use diversion::{Diversion, Save};
 pub use enforcer::Enforcer;
 pub use members::Members;
 pub use privileged::{Datagram, ExecStage, MadeName, Privileged};

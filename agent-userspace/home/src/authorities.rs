@@ -6,8 +6,8 @@ use std::path::Path;
 use cerco_catalog::{Catalog, Fact};
 
 use crate::folder::read_users;
-use crate::keys::values_of;
 use crate::layout::relative;
+use crate::values::values_of;
 
 /// The same as variables. A run's bundle overrides those settings, so it must hold what they name.
 pub fn authorities(home: &Path) -> Vec<(OsString, OsString)> {

@@ -8,10 +8,36 @@ use serde_json::{Map, Value};
 /// None unless it is JSON or TOML.
 pub(crate) fn parse(name: &OsStr, text: &str) -> Option<Value> {
     match Path::new(name).extension()?.to_str()? {
-        "json" => serde_json::from_str(text).ok(),
+        "json" | "jsonc" => {
+            serde_json::from_str(text).or_else(|_| serde_json::from_str(&strict_json(text))).ok()
+        }
         "toml" => basic_toml::from_str(text).ok(),
         _ => None,
     }
+}
+
+/// Without the comments and final commas that Gemini CLI and OpenCode allow.
+fn strict_json(text: &str) -> String {
+    let (mut strict, mut rest) = (String::new(), text);
+    while let Some(letter) = rest.chars().next() {
+        let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+        let end_of = |end: &str| rest[2..].find(end).map_or(rest.len(), |at| at + 2 + end.len());
+        let (length, is_kept) = match letter {
+            '"' if let Some(Ok(_)) = strings.next() => (strings.byte_offset(), true),
+            '"' => break,
+            '/' if rest.starts_with("//") => (end_of("\n"), false),
+            '/' if rest.starts_with("/*") => (end_of("*/"), false),
+            _ => (letter.len_utf8(), true),
+        };
+        if matches!(letter, '}' | ']')
+            && let Some(before) = strict.trim_end().strip_suffix(',')
+        {
+            strict.truncate(before.len());
+        }
+        strict += if is_kept { &rest[..length] } else { "" };
+        rest = &rest[length..];
+    }
+    strict
 }
 
 pub(crate) fn print(name: &OsStr, value: &Value) -> Option<String> {

@@ -5,20 +5,22 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use cerco_catalog::{Fact, Item};
+use cerco_catalog::{Catalog, Fact, Item};
 use cerco_core::Action;
+use cerco_enforce::Diversion;
 use cerco_net::{Environment, Secrets, child_environment};
 use cerco_policy::{Policy, Setting};
 use rustix::fs::OFlags;
 
 use crate::caches::{self, Unfinished, Warming};
-use crate::layout::{Layout, Lock, Rights, Start, WORKSPACE, relative};
+use crate::layout::{Layout, Lock, Rights, Start, relative};
 use crate::logins::{self, LoginFiles};
 use crate::mount_points::MountPoints;
 use crate::secret_settings::Replaced;
 use crate::temporary::Temporary;
 use crate::variables::{Moved, is_file};
-use crate::{project, seed, transcripts};
+use crate::workspaces::WORKSPACE;
+use crate::{additions, project, seed, transcripts};
 
 /// A run's private home and temporary folder. Drop it once the run has no process left.
 pub struct Home {
@@ -26,6 +28,7 @@ pub struct Home {
     transcripts: Vec<&'static Item>,
     /// The files in the workspace that name a private cache while runs are there.
     notes: Vec<&'static Item>,
+    diverted: Vec<&'static Item>,
     /// Those whose tokens the proxy supplies.
     agents: Vec<&'static str>,
     unfinished: Vec<Unfinished>,
@@ -66,6 +69,7 @@ impl Home {
         if turn.is_some() {
             let steps = [
                 make_folders(&layout, &moved),
+                additions::add(&layout, &moved),
                 caches::mirror(&layout, &moved, &rights),
                 project::note_caches(&layout, &notes, true),
                 seed::prompts(&layout, &moved),
@@ -83,14 +87,27 @@ impl Home {
         let mut environment =
             child_environment(start.caller, start.pass, start.clear_environment, secrets);
         let folder = temporary.as_ref().map(|temporary| &*temporary.0);
-        let names = ["TMPDIR", "TMP", "TEMP"].into_iter();
-        for name in names.filter(|name| *name == "TMPDIR" || start.variable(name).is_some()) {
+        let names =
+            ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"].into_iter().filter(|it| !start.passes(it));
+        for name in
+            names.filter(|name| !["TMP", "TEMP"].contains(name) || start.variable(name).is_some())
+        {
             folder.inspect(|folder| environment.set(name, folder.into()));
         }
         moved.set(&layout, folder, &mut environment);
+        let constants = Catalog::get().all(Fact::Constants).iter().filter(|item| {
+            let is_due = item.tool == setting.agent || !Catalog::get().is_agent(&item.tool);
+            is_due && in_use.is_some() && !start.clear_environment
+        });
+        for (name, value) in constants.filter_map(|item| item.text().split_once('=')) {
+            if start.variable(name).is_none() {
+                environment.set(name, value.into());
+            }
+        }
         replaced.into_iter().for_each(|file| file.set(&mut environment));
         let home = Self {
             mount_points: MountPoints::note(&layout.workspace),
+            diverted: moved.items(Fact::Diverted).collect(),
             layout,
             transcripts,
             notes,
@@ -106,6 +123,11 @@ impl Home {
     /// What reads and saves the tokens of the run's agents.
     pub fn login_files(&self) -> LoginFiles {
         LoginFiles::new(self.layout.clone(), self.agents.clone())
+    }
+
+    /// The settings of the project whose additions the private home takes.
+    pub fn diversions(&self) -> Vec<Diversion> {
+        self.diverted.iter().filter_map(|item| additions::diversion(&self.layout, item)).collect()
     }
 
     /// Finishes large caches on a thread. Call it after the last fork, and before the command starts.

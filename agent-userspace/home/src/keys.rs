@@ -1,11 +1,15 @@
 //! Finds an agent's API keys, in the user's variables and in its files, for the proxy to supply.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 
 use cerco_catalog::{Catalog, Fact};
 use cerco_net::Secrets;
+use serde_json::Value;
 
+use crate::document;
 use crate::layout::Start;
+use crate::values::values_of;
 
 /// Claude Code keeps this much of a key's end, to know that the user has approved it.
 const REMEMBERED_END: usize = 20;
@@ -19,54 +23,131 @@ pub(crate) struct Keys {
     pub(crate) passed: Vec<String>,
 }
 
-impl Keys {
-    /// `files` are the names and texts of the agent's own.
-    pub(crate) fn find(
-        agent: &str,
-        files: &[(&str, &str)],
-        start: &Start<'_>,
-        secrets: &mut Secrets,
-    ) -> Self {
-        let mut keys = Self::default();
-        let everywhere = |name: &str| {
-            let variable = start.variable(name).and_then(|value| value.to_str());
-            let variable = variable.filter(|_| name == name.to_uppercase());
-            let in_files = files.iter().flat_map(|(file, text)| {
-                values_of(text, name)
-                    .into_iter()
-                    .map(move |it| (format!("{name} in {file}"), it.to_owned()))
-            });
-            Vec::from_iter(
-                variable.map(|it| (name.to_owned(), it.to_owned())).into_iter().chain(in_files),
-            )
+/// One of an agent's model providers, as the user has set it up.
+pub(crate) struct Provider {
+    keys: Vec<Found>,
+    usual_hosts: Vec<&'static str>,
+    /// What takes their place.
+    pub(crate) urls: Vec<String>,
+}
+
+struct Found {
+    name: String,
+    /// Its name, and its file's unless it is a variable.
+    label: String,
+    value: String,
+}
+
+/// The user's variables, and the names and texts of an agent's files.
+struct Sources<'a> {
+    files: &'a [(&'a str, &'a str)],
+    /// Those files that have a provider's settings in a table, parsed.
+    trees: Vec<(&'a str, Value)>,
+    start: &'a Start<'a>,
+}
+
+impl Sources<'_> {
+    /// `name` may be a JSON pointer, and what that leads to may name a variable.
+    fn find(&self, name: &str) -> Vec<Found> {
+        let found = |file, value: &str| {
+            let last = name.rsplit('/').next().unwrap_or(name);
+            Found { name: last.into(), label: format!("{name} in {file}"), value: value.into() }
         };
-        for line in Catalog::get().of(agent, Fact::Keys) {
+        if name.starts_with('/') {
+            let values = self.trees.iter().filter_map(|(file, tree)| {
+                let value = tree.pointer(name)?.as_str()?;
+                let variable = value.strip_prefix("{env:").and_then(|it| it.strip_suffix('}'));
+                match variable.or(name.ends_with("/env_key").then_some(value)) {
+                    Some(variable) => self.variable(variable),
+                    None => (!value.starts_with('{')).then(|| found(file, value)),
+                }
+            });
+            return values.collect();
+        }
+        let in_files = self.files.iter().flat_map(|(file, text)| {
+            values_of(text, name).into_iter().map(move |value| found(file, value))
+        });
+        let variable = self.variable(name).filter(|_| name == name.to_uppercase());
+        variable.into_iter().chain(in_files).collect()
+    }
+
+    fn variable(&self, name: &str) -> Option<Found> {
+        let value = self.start.variable(name)?.to_str()?.into();
+        Some(Found { name: name.into(), label: name.into(), value })
+    }
+
+    /// What a `*` in `pointer` can stand for.
+    fn entries(&self, pointer: &str) -> BTreeSet<&str> {
+        let Some((table, _)) = pointer.split_once("/*") else { return ["*"].into() };
+        let tables = self.trees.iter().filter_map(|(_, tree)| tree.pointer(table)?.as_object());
+        tables.flat_map(|table| table.keys()).map(String::as_str).collect()
+    }
+}
+
+impl Provider {
+    /// `files` are the names and texts of the agent's own.
+    pub(crate) fn all(agent: &str, files: &[(&str, &str)], start: &Start<'_>) -> Vec<Self> {
+        let lines = Catalog::get().of(agent, Fact::Keys);
+        let has_pointers = lines.iter().any(|line| line.text().contains('/'));
+        let trees = files.iter().filter(|_| has_pointers);
+        let trees =
+            trees.filter_map(|(file, text)| Some((*file, document::parse(file.as_ref(), text)?)));
+        let (sources, mut all) = (Sources { files, trees: trees.collect(), start }, Vec::new());
+        for line in lines {
             let mut lists = line.text().split(' ').map(|list| Vec::from_iter(list.split(',')));
-            let [names, usual, settings] = [(); 3].map(|()| lists.next().unwrap_or_default());
-            let urls =
-                Vec::from_iter(settings.into_iter().flat_map(everywhere).map(|(_, url)| url));
-            let hosts = match urls.is_empty() {
-                true => usual,
-                false => urls.iter().filter_map(|url| secure_host(url)).collect(),
-            };
-            for name in names {
-                for (label, real) in everywhere(name) {
-                    let is_variable = label == name;
-                    if start.passes(name) && !secrets.is_variable(name.as_ref()) {
-                        keys.passed.push(real);
-                    } else if keys.passed.contains(&real)
-                        || (is_variable && (hosts.is_empty() || start.clear_environment))
-                        || (is_variable && secrets.is_variable(name.as_ref()))
-                    {
-                        // It is withheld or given as any other variable is.
-                    } else if let Some(placeholder) = secrets.add(&label, &real, &hosts, None) {
-                        if hosts.is_empty() {
-                            log::warn!(
-                                "withheld {label}, since the proxy supplies a key only to a host name over HTTPS (pass it with --env {name})"
-                            );
-                        }
-                        keys.hidden.push((real, placeholder));
+            let [names, mut usual_hosts, settings] =
+                [(); 3].map(|()| lists.next().unwrap_or_default());
+            usual_hosts.retain(|host| *host != "-");
+            for entry in sources.entries(settings.first().unwrap_or(&"")) {
+                let find = |names: &[&str]| {
+                    Vec::from_iter(
+                        names.iter().flat_map(|it| sources.find(&it.replace('*', entry))),
+                    )
+                };
+                let urls = find(&settings).into_iter().map(|it| it.value).collect();
+                all.push(Self { keys: find(&names), usual_hosts: usual_hosts.clone(), urls });
+            }
+        }
+        all
+    }
+
+    /// Where the proxy can supply its keys.
+    fn hosts(&self) -> Vec<String> {
+        let usual = self.usual_hosts.iter().filter(|_| self.urls.is_empty());
+        let named = self.urls.iter().filter_map(|url| secure_host(url));
+        let addresses = self.urls.iter().flat_map(|url| plain_addresses(url));
+        usual
+            .copied()
+            .chain(named)
+            .map(String::from)
+            .chain(addresses.map(|it| it.to_string()))
+            .collect()
+    }
+}
+
+impl Keys {
+    pub(crate) fn find(providers: Vec<Provider>, start: &Start<'_>, secrets: &mut Secrets) -> Self {
+        let mut keys = Self::default();
+        for provider in providers {
+            let hosts = provider.hosts();
+            let hosts = Vec::from_iter(hosts.iter().map(String::as_str));
+            for Found { name, label, value: real } in provider.keys {
+                let is_variable = label == name;
+                let is_known = keys.hidden.iter().any(|(known, _)| *known == real);
+                let is_taken = secrets.is_variable(name.as_ref());
+                if start.passes(&name) && !is_taken {
+                    keys.passed.push(real);
+                } else if keys.passed.contains(&real)
+                    || (is_variable && (start.clear_environment || (is_taken && !is_known)))
+                {
+                    // It is withheld or given as any other variable is.
+                } else if let Some(placeholder) = secrets.add(&label, &real, &hosts, None) {
+                    if hosts.is_empty() && !is_known {
+                        log::warn!(
+                            "withheld {label}, since the proxy supplies a key only to a name over HTTPS or to an address over HTTP (pass it with --env {name})"
+                        );
                     }
+                    keys.hidden.push((real, placeholder));
                 }
             }
         }
@@ -103,23 +184,24 @@ pub(crate) fn can_inspect(host: &str) -> bool {
     host.parse::<IpAddr>().is_err() && !host.starts_with('[') && !host.ends_with("localhost")
 }
 
-/// What follows `name` and a `:` or `=`, in JSON, TOML, YAML or a list of variables.
-pub(crate) fn values_of<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
-    let is_word = |letter: char| letter.is_alphanumeric() || "_-/".contains(letter);
-    // A name such as `gemini` is a key's only in `gemini=KEY`.
-    let is_plain = name.bytes().all(|it| it.is_ascii_lowercase());
-    let signs: &[char] = if is_plain { &['='] } else { &['=', ':'] };
-    let values = text.match_indices(name).filter_map(|(at, _)| {
-        (!text[..at].ends_with(is_word)).then_some(())?;
-        let after = text[at + name.len()..].trim_start_matches(['"', '\'', ' ', '\t']);
-        let value = after.strip_prefix(signs)?.trim_start_matches(['"', '\'', ' ', '\t']);
-        let value = value.split(|it: char| it.is_whitespace() || "\"',]}".contains(it)).next()?;
-        let is_comment = text[..at].rsplit('\n').next()?.trim_start().starts_with('#');
-        let is_old_address = is_comment && value.contains("://");
-        let is_missing = matches!(value, "" | "null") || value.starts_with('$');
-        (!is_missing && !is_old_address).then_some(value)
-    });
-    values.collect()
+/// A URL's host and port.
+pub(crate) fn server(url: &str) -> Option<(&str, u16)> {
+    let (scheme, rest) = url.split_once("://")?;
+    let usual = [("https", 443), ("http", 80)].into_iter().find(|it| scheme.ends_with(it.0))?.1;
+    let authority = rest.split(['/', '?']).next()?.rsplit('@').next()?;
+    match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+        Some((host, port)) => Some((host, port.parse().ok()?)),
+        None => Some((authority, usual)),
+    }
+}
+
+/// Where a URL for plain HTTP leads, if no lookup has a say in that.
+fn plain_addresses(url: &str) -> Vec<SocketAddr> {
+    let Some((host, port)) = server(url).filter(|_| url.starts_with("http://")) else {
+        return vec![];
+    };
+    let hosts = if host == "localhost" { vec!["127.0.0.1", "[::1]"] } else { vec![host] };
+    hosts.iter().filter_map(|host| format!("{host}:{port}").parse().ok()).collect()
 }
 
 #[cfg(test)]
@@ -127,13 +209,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_is_found_in_each_format() {
-        let text = "{\"A_KEY\": \"one\", \"MY_A_KEY\": \"no\", \"A_KEY\":null}\r\nexport A_KEY='two'\r\n\
-            A_KEY: three # c\nA_KEY = \"$OTHER\"\n# A_KEY=four\n# A_KEY=https://old.test\nA_KEY_2=no";
-        assert_eq!(values_of(text, "A_KEY"), ["one", "two", "three", "four"]);
+    fn a_key_goes_to_a_name_over_https_or_to_an_address_over_http() {
         assert_eq!(secure_host("https://me@a.test:8443/v1"), Some("a.test"));
         for url in ["http://a.test", "https://127.0.0.1", "https://localhost:1", "https://[::1]"] {
-            assert_eq!(secure_host(url), None);
+            assert_eq!((secure_host(url), plain_addresses(url)), (None, vec![]));
         }
+        assert_eq!(plain_addresses("http://[::1]/v1"), ["[::1]:80".parse().unwrap()]);
+        assert_eq!(plain_addresses("http://localhost:4000").len(), 2);
     }
 }

@@ -13,16 +13,10 @@ use cerco_core::event::Resource;
 use cerco_net::{EnvSpec, Variables};
 use cerco_policy::{HostMounts, Policy, Setting};
 
-use crate::folder::Folder;
+use crate::folder::{Folder, read_users};
 use crate::glob::below;
-
-/// The folder in the user's home with what cerco remembers of each private home. No run reaches it.
-pub(crate) const RECORDS: &str = ".cerco/records";
-/// The record that holds the workspace's path. Each run holds a shared lock on it, and touches it.
-pub(crate) const WORKSPACE: &str = "workspace";
-
-/// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
+use crate::values;
+use crate::workspaces::{RECORDS, Workspaces};
 
 /// How a run's command is started.
 pub struct Start<'a> {
@@ -79,8 +73,16 @@ pub(crate) struct Layout {
     pub(crate) workspace: PathBuf,
     pub(crate) private: PathBuf,
     pub(crate) records: PathBuf,
-    /// The places that the user has moved with a variable, and where to.
-    moved: Vec<(Variable, PathBuf)>,
+    pub(crate) workspaces: Workspaces,
+    /// The places that the user has moved, and where to. Of two for one place, the first counts.
+    pub(crate) moves: Vec<Move>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Move {
+    pub(crate) tool: &'static str,
+    pub(crate) place: &'static str,
+    pub(crate) to: PathBuf,
 }
 
 impl Layout {
@@ -88,18 +90,51 @@ impl Layout {
         let (home, workspace) = (setting.home.clone(), setting.workspace.clone());
         let private = private_home(&home, &workspace);
         let records = home.join(RECORDS).join(private.file_name().unwrap_or_default());
-        let moved = Variable::all().filter(|it| it.option.is_none()).filter_map(|variable| {
-            Some((variable, std::path::absolute(start.variable(variable.name)?).ok()?))
+        let moves = Variable::all().filter(|it| it.option.is_none()).filter_map(|variable| {
+            let to = std::path::absolute(start.variable(variable.name)?).ok()?;
+            Some(Move { tool: variable.tool, place: variable.place, to })
         });
-        Self { home, workspace, private, records, moved: moved.collect() }
+        let workspaces = Workspaces::new(&home, &workspace);
+        let mut layout =
+            Self { home, workspace, private, records, workspaces, moves: moves.collect() };
+        // A variable can move the file that moves another place, so variables come first.
+        let mut follows = Vec::from_iter(Catalog::get().all(Fact::Follows));
+        follows.sort_by_key(|item| item.halves().1.starts_with('~'));
+        for item in follows.into_iter().filter(|item| item.text().starts_with('~')) {
+            let to = layout.followed(item, start).pop().and_then(|it| layout.expand(&it, start));
+            layout.moves.extend(to.map(|to| Move { tool: &item.tool, place: item.halves().0, to }));
+        }
+        layout
     }
 
-    /// Where the user's `tool` has `place`, if a variable has moved it.
+    /// The values of the variable or the setting that one of the catalog's `follows` names.
+    pub(crate) fn followed(&self, item: &Item, start: &Start<'_>) -> Vec<String> {
+        let source = item.halves().1;
+        let Some((file, name)) = source.split_once(' ') else {
+            return Vec::from_iter(start.variable(source).and_then(OsStr::to_str).map(Into::into));
+        };
+        let path = self.users(&item.tool, file);
+        let text = read_users(&path).filter(|_| !self.workspaces.hold(&path)).unwrap_or_default();
+        values::in_force(&text, name)
+    }
+
+    /// `text` as an absolute path, if it is one or starts with `~` or a variable.
+    pub(crate) fn expand(&self, text: &str, start: &Start<'_>) -> Option<PathBuf> {
+        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+        let folder = match first.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) {
+            Some("HOME" | "user.home") => self.home.clone(),
+            Some(name) => start.variable(name)?.into(),
+            None if first == "~" => self.home.clone(),
+            None => text.starts_with('/').then(|| "/".into())?,
+        };
+        folder.is_absolute().then(|| join(&folder, rest).components().collect())
+    }
+
+    /// Where the user's `tool` has `place`, if they have moved it.
     pub(crate) fn moved(&self, tool: &str, place: &str) -> Option<PathBuf> {
-        let applies = |it: &Variable| it.tool == tool || !Catalog::get().is_agent(it.tool);
-        let found = self.moved.iter().filter(|(variable, _)| applies(variable));
-        let found =
-            found.filter_map(|(variable, path)| Some((below(place, variable.place)?, path)));
+        let applies = |it: &&Move| it.tool == tool || !Catalog::get().is_agent(it.tool);
+        let found = self.moves.iter().filter(applies);
+        let found = found.filter_map(|it| Some((below(place, it.place)?, &it.to)));
         found.min_by_key(|(rest, _)| rest.len()).map(|(rest, path)| join(path, rest))
     }
 
@@ -125,32 +160,6 @@ impl Layout {
         let mut all = Vec::from_iter(folders.map(|it| pattern.replace("{slug}", &slug(it))));
         all.dedup();
         all
-    }
-
-    /// Whether a link in any workspace leads `path` out of there. Where settings are kept in a
-    /// repository, a run could have made it, to have a secret copied in their place.
-    pub(crate) fn is_misled(&self, path: &Path) -> bool {
-        let (mut links, mut current) = (Vec::new(), path.to_owned());
-        while links.len() < MAX_LINKS
-            && let Some(link) = current.ancestors().filter(|it| it.is_symlink()).last()
-            && let (Ok(target), Ok(rest)) = (link.read_link(), current.strip_prefix(link))
-            && let Some(folder) = link.parent().and_then(|it| it.canonicalize().ok())
-        {
-            current = folder.join(target).iter().chain(rest).collect();
-            links.push(folder);
-        }
-        let (Ok(real), false) = (path.canonicalize(), links.is_empty()) else { return false };
-        let records = std::fs::read_dir(self.home.join(RECORDS)).into_iter().flatten().flatten();
-        let mut workspaces =
-            records.filter_map(|it| std::fs::read_to_string(it.path().join(WORKSPACE)).ok());
-        let is_hidden =
-            real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
-        workspaces.any(|workspace| {
-            let holds_link = links.iter().any(|folder| folder.starts_with(&workspace));
-            holds_link
-                && !self.home.starts_with(&workspace)
-                && (is_hidden || !real.starts_with(&workspace))
-        })
     }
 
     /// The private home and its records, which are made if need be.

@@ -9,10 +9,12 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod additions;
 mod authorities;
 mod caches;
 mod document;
 mod folder;
+mod follow;
 mod glob;
 mod home;
 mod keys;
@@ -20,17 +22,22 @@ mod layout;
 mod logins;
 mod mixed;
 mod mount_points;
+mod programs;
 mod project;
 mod prune;
 mod secret_settings;
 mod seed;
 mod servers;
+mod sourced;
 mod temporary;
 mod transcripts;
 mod tree;
+mod values;
 mod variables;
+mod workspaces;
 
 pub use authorities::authorities;
+pub use follow::follow;
 pub use home::Home;
 pub use layout::Start;
 pub use logins::LoginFiles;

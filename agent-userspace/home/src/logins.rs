@@ -52,6 +52,7 @@ pub(crate) fn conceal(agent: &str, login: &mut Value, passed: &[String]) {
 }
 
 fn withhold_others(name: &str, value: &mut Value, passed: &[String]) {
+    let name = if ["access", "refresh"].contains(&name) { "token" } else { name };
     match value {
         Value::String(text) if holds_credential(name, text) && !passed.contains(text) => {
             *text = WITHHELD.into();

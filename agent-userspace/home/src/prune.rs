@@ -10,7 +10,7 @@ use cerco_catalog::HOMES;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::layout::{RECORDS, WORKSPACE};
+use crate::workspaces::{RECORDS, WORKSPACE};
 
 /// A workspace's private home.
 #[derive(Serialize)]

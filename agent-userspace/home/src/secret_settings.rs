@@ -14,24 +14,28 @@ use crate::mixed::{holds_credential, may_be_secret};
 /// The one tool whose settings include other files.
 pub(crate) const GIT: &str = "git";
 
+/// Stands for the folder directly in the home that holds the workspace.
+const TOP: &str = "{top}";
+
 /// Those that hold one now, as the catalog writes them.
 pub fn secret_settings(home: &Path) -> Vec<String> {
-    let holds_one = |place: &&str| {
-        read_users(&home.join(relative(place))).is_some_and(|it| it.lines().any(has_credential))
-    };
     let places = Catalog::get().all(Fact::SometimesMixed).iter().map(|item| item.halves().0);
-    places.filter(holds_one).map(String::from).collect()
+    places.filter(|place| is_secret(&home.join(relative(place)))).map(String::from).collect()
+}
+
+pub(crate) fn is_secret(file: &Path) -> bool {
+    read_users(file).is_some_and(|text| text.lines().any(has_credential))
 }
 
 /// An assignment counts in a comment too, where old keys are kept. Prose doesn't.
-fn has_credential(line: &str) -> bool {
+pub(crate) fn has_credential(line: &str) -> bool {
     let is_literal = |text: &str| text.starts_with('\'') || !text.contains(['$', '`']);
     let assigns_one = |(name, quoted): (&str, &str)| {
         let value = quoted.trim_matches(['"', '\'', ';']);
         is_literal(quoted) && may_be_secret(value) && holds_credential(name, value)
     };
     let tight = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-    tight.split_whitespace().filter_map(|word| word.split_once('=')).any(assigns_one)
+    tight.split([' ', '\t', '{', '}', ',']).filter_map(|word| word.split_once('=')).any(assigns_one)
         || (!tight.starts_with(['#', ';']) && is_literal(&tight) && is_credential("", line))
 }
 
@@ -49,8 +53,8 @@ impl Replaced {
         let found = Catalog::get().all(Fact::SometimesMixed).iter().filter_map(|item| {
             let (file, assignment) = item.halves();
             let (variable, place) = assignment.split_once('=')?;
-            let (users, mut value) =
-                (layout.users(&item.tool, file), OsString::from(layout.own(place)));
+            let value = if place == TOP { top_folder(layout) } else { layout.own(place) };
+            let (users, mut value) = (layout.users(&item.tool, file), OsString::from(value));
             match start.variable(variable) {
                 Some(others) if variable.ends_with("_DIRS") => value.extend([":".as_ref(), others]),
                 // The tool reads another file.
@@ -71,6 +75,11 @@ impl Replaced {
     pub(crate) fn set(self, environment: &mut Environment) {
         environment.set(self.variable, self.value);
     }
+}
+
+fn top_folder(layout: &Layout) -> PathBuf {
+    let mut folders = layout.workspace.ancestors();
+    folders.find(|it| it.parent() == Some(&layout.home)).unwrap_or(Path::new("/")).into()
 }
 
 fn place_of(path: &Path, layout: &Layout) -> Option<String> {

@@ -15,9 +15,9 @@ use serde_json::Value;
 
 use crate::folder::{Folder, read_users};
 use crate::glob::{self, matches};
-use crate::keys::{Keys, can_inspect};
+use crate::keys::{Keys, Provider, can_inspect};
 use crate::layout::{Layout, Rights, Start, relative};
-use crate::secret_settings::{GIT, Replaced, include_copies};
+use crate::secret_settings::{GIT, Replaced, has_credential, include_copies};
 use crate::variables::Moved;
 use crate::{document, logins, mixed, servers};
 
@@ -27,6 +27,8 @@ struct Seed {
     kind: Fact,
     /// As the catalog would write it.
     place: String,
+    /// Where the user has it.
+    path: PathBuf,
     /// None if the user has no such file.
     text: Option<String>,
 }
@@ -47,13 +49,19 @@ pub(crate) fn settings(
     for Replaced { tool, files, .. } in replaced {
         files.iter().for_each(|it| find(layout, (tool, (it, "")), Fact::MixedSettings, &mut seeds));
     }
+    // A copy goes once the user's own file has no credential left.
+    for item in Catalog::get().all(Fact::SometimesMixed) {
+        let (tool, place, kind) = (item.tool.as_str(), item.halves().0, Fact::MixedSettings);
+        if !moved.0.is_empty() && seeds.iter().all(|seed| seed.place != place) {
+            let path = layout.users(tool, place);
+            seeds.push(Seed { tool, kind, place: place.into(), path, text: None });
+        }
+    }
     let mut tools = BTreeSet::from_iter(seeds.iter().map(|seed| seed.tool));
     tools.extend(moved.items(Fact::State).map(|item| item.tool.as_str()).chain([agent]));
     for tool in tools {
         let own = Vec::from_iter(seeds.iter().filter(|seed| seed.tool == tool));
-        let settings = own.iter().filter(|seed| !seed.place.ends_with(".md"));
-        let files = settings.filter_map(|seed| Some((&*seed.place, seed.text.as_deref()?)));
-        let keys = Keys::find(tool, &Vec::from_iter(files), start, secrets);
+        let keys = Keys::find(providers(tool, &own, start), start, secrets);
         for seed in own {
             let text = seed.text.as_ref().and_then(|text| {
                 seed.for_run(keys.conceal(text), layout, &keys, &mut |label, real, (host, path)| {
@@ -85,6 +93,23 @@ pub(crate) fn settings(
     }
 }
 
+fn providers(tool: &str, seeds: &[&Seed], start: &Start<'_>) -> Vec<Provider> {
+    let settings = seeds.iter().filter(|seed| !seed.place.ends_with(".md"));
+    let files = settings.filter_map(|seed| Some((&*seed.place, seed.text.as_deref()?)));
+    Provider::all(tool, &Vec::from_iter(files), start)
+}
+
+/// The base URLs that the user has given `agent`, in variables and in files that no run could write.
+pub(crate) fn base_urls(layout: &Layout, agent: &str, start: &Start<'_>) -> Vec<String> {
+    let mut seeds = Vec::new();
+    for kind in [Fact::Seeded, Fact::MixedSettings] {
+        let items = Catalog::get().of(agent, kind).iter();
+        items.for_each(|item| find(layout, (&item.tool, item.halves()), kind, &mut seeds));
+    }
+    let own = Vec::from_iter(seeds.iter().filter(|seed| !layout.workspaces.hold(&seed.path)));
+    providers(agent, &own, start).into_iter().flat_map(|provider| provider.urls).collect()
+}
+
 /// Adds the files that fit `pattern`, on either side.
 fn find(
     layout: &Layout,
@@ -112,13 +137,13 @@ fn find(
         for place in places {
             let usual = if usual.is_empty() { &place } else { usual };
             let path = layout.moved(tool, &place).unwrap_or_else(|| layout.users(tool, usual));
-            if layout.is_misled(&path) {
+            if layout.workspaces.mislead(&path) {
                 log::warn!(
                     "the run doesn't get {path:?}, since a run could have made a link on its way"
                 );
                 continue;
             }
-            seeds.push(Seed { tool, kind, text: read_users(&path), place });
+            seeds.push(Seed { tool, kind, text: read_users(&path), place, path });
         }
     }
 }
@@ -138,6 +163,10 @@ impl Seed {
     ) -> Option<String> {
         if self.kind == Fact::MixedSettings {
             let text = mixed::conceal(&text, supply);
+            // Such as a token in an inline table.
+            let lines = text.split_inclusive('\n');
+            let text: String =
+                lines.filter(|it| it.contains("cerco-") || !has_credential(it)).collect();
             return Some(if self.tool == GIT { include_copies(&text, layout) } else { text });
         }
         let tables = Catalog::get().of(self.tool, Fact::ProjectTables).iter().map(Item::text);

@@ -8,7 +8,7 @@ use crate::keys::secure_host;
 use crate::{document, mixed};
 
 /// The tables of variables, and of a request's headers.
-const VARIABLES: &str = "env";
+const VARIABLES: [&str; 2] = ["env", "environment"];
 const HEADERS: [&str; 2] = ["headers", "http_headers"];
 
 /// Gives what stands for a named value, which is meant for a host if that is known.
@@ -16,7 +16,6 @@ pub(crate) type Replace<'a> = dyn FnMut(&str, &str, Option<&str>) -> String + 'a
 
 pub(crate) fn conceal(name: &OsStr, text: String, replace: &mut Replace<'_>) -> Option<String> {
     let Some(mut tree) = document::parse(name, &text) else {
-        // Gemini CLI allows comments in its JSON.
         let has_servers =
             text.contains("\"mcpServers\"") && !name.to_string_lossy().ends_with(".md");
         return Some(if has_servers { mixed::conceal(&text, &mut |_, _, _| None) } else { text });
@@ -32,11 +31,13 @@ fn visit(tree: &mut Value, replace: &mut Replace<'_>) {
     let host = url.and_then(secure_host).map(String::from);
     for (key, value) in table {
         match value {
-            Value::Object(named) if key == VARIABLES || HEADERS.contains(&key.as_str()) => {
-                let host = host.as_deref().filter(|_| key != VARIABLES);
+            Value::Object(named)
+                if VARIABLES.contains(&key.as_str()) || HEADERS.contains(&key.as_str()) =>
+            {
+                let host = host.as_deref().filter(|_| HEADERS.contains(&key.as_str()));
                 named.iter_mut().for_each(|(name, value)| hide(name, value, host, replace));
             }
-            Value::Array(words) if key == "args" => {
+            Value::Array(words) if key == "args" || key == "command" => {
                 let mut option = String::new();
                 for word in words {
                     let text = word.as_str().unwrap_or_default().to_owned();
@@ -63,7 +64,7 @@ fn hide(name: &str, value: &mut Value, host: Option<&str>, replace: &mut Replace
     let start = scheme.or(assigned).unwrap_or(0);
     let real = &text[start..];
     if mixed::may_be_secret(real)
-        && !real.starts_with(['$', '-'])
+        && !real.starts_with(['$', '-', '{'])
         && mixed::holds_credential(name, text)
     {
         *text = format!("{}{}", &text[..start], replace(name, real, host));
@@ -92,9 +93,15 @@ mod tests {
         let expected = ["B_TOKEN 1 -", "Authorization 2 m.test", "api-key 3 -", "token 4 -"];
         assert_eq!(serde_json::from_str::<Value>(&text.unwrap()).unwrap(), settings(expected));
 
+        let broken =
+            "Mine\n{\"mcpServers\": {\"a\": {\"env\": {\n\"B_TOKEN\": \"made-up-1\"\n}}}}\n";
+        let text = conceal("a.json".as_ref(), broken.into(), &mut |_, _, _| String::new());
+        assert_eq!(text.unwrap(), broken.replace("made-up-1", mixed::WITHHELD));
+
         let commented =
-            "// Mine\n{\"mcpServers\": {\"a\": {\"env\": {\n\"B_TOKEN\": \"made-up-1\"\n}}}}\n";
-        let text = conceal("a.json".as_ref(), commented.into(), &mut |_, _, _| String::new());
-        assert_eq!(text.unwrap(), commented.replace("made-up-1", mixed::WITHHELD));
+            "// Mine\n{\"env\": {\"A\": \"//a\", /* b */ \"B_TOKEN\": \"made-up-1\",\n},}";
+        let text = conceal("a.jsonc".as_ref(), commented.into(), &mut |_, _, _| "x".into());
+        let expected = json!({"env": {"A": "//a", "B_TOKEN": "x"}});
+        assert_eq!(serde_json::from_str::<Value>(&text.unwrap()).unwrap(), expected);
     }
 }

@@ -24,6 +24,11 @@ impl Moved {
         agents.retain(|agent| agent_moves(agent, layout, rights));
         let moves = |variable: &Variable| match variable.tool {
             _ if variable.place == TMPDIR => false,
+            tool if !is_wanted(tool, layout) => false,
+            // Tools split their options at spaces.
+            _ if variable.option.is_some() && layout.private.to_string_lossy().contains(' ') => {
+                false
+            }
             _ if variable.option.is_none() && start.passes(variable.name) => false,
             tool if catalog.is_agent(tool) => agents.contains(tool),
             _ if is_file(variable.place) => {
@@ -73,7 +78,10 @@ impl Moved {
             match temporary {
                 Some(folder) if variable.place == TMPDIR => to.set(variable.name, folder.into()),
                 // It stays where it is, though the folder above it moves.
-                _ if !is_set && self.0.iter().any(is_carried) => {
+                _ if !is_set
+                    && is_wanted(variable.tool, layout)
+                    && self.0.iter().any(is_carried) =>
+                {
                     to.set(variable.name, layout.users(variable.tool, variable.place).into());
                 }
                 _ => {}
@@ -98,6 +106,15 @@ impl Moved {
 /// Whether a variable's place is a file, rather than a folder.
 pub(crate) fn is_file(place: &str) -> bool {
     Catalog::get().tool_listing(Fact::MixedSettings, place).is_some()
+}
+
+fn is_wanted(tool: &str, layout: &Layout) -> bool {
+    Catalog::get().of(tool, Fact::OnlyWith).iter().all(|item| {
+        match item.text().strip_prefix("./") {
+            Some(name) => layout.workspace.join(name).exists(),
+            None => layout.moved(tool, item.text()).is_some(),
+        }
+    })
 }
 
 fn agent_moves(agent: &str, layout: &Layout, rights: &Rights<'_>) -> bool {

@@ -91,6 +91,7 @@ impl Network {
             runtime.block_on(run.locate(proxy)).context("can't keep the run from the proxy")?;
         }
         run.corporate.proxies.addresses.iter().try_for_each(|&address| run.steer(address))?;
+        run.secrets.addresses().try_for_each(|address| run.steer(address.ip()))?;
         let open = |with_udp| {
             let _within = runtime.enter();
             Port::open(with_udp).context("can't listen on 127.0.0.1; is the loopback interface up?")

@@ -104,9 +104,15 @@ impl Run {
 
     fn tell_kernel(&self, address: IpAddr, name: &str) -> io::Result<()> {
         let is_steered = self.inspects(name)
-            || self.corporate.needs_steering(name, address)
+            || self.is_carried(name, address)
             || self.asking.is_stand_in(address);
         self.kernel.bind(address, name, is_steered)
+    }
+
+    /// Whether all connections to `address` come here, though only some ports are of interest.
+    pub(crate) fn is_carried(&self, name: &str, address: IpAddr) -> bool {
+        self.corporate.needs_steering(name, address)
+            || self.secrets.addresses().any(|it| it.ip() == address)
     }
 
     pub(crate) fn names_of(&self, address: IpAddr) -> Vec<String> {

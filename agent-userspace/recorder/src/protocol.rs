@@ -55,6 +55,8 @@ pub enum Request {
     Unpermitted(Option<u64>),
     /// The [`Caller`] with this pid.
     Caller(u32),
+    /// Whether the process with this pid is known to do without this, as a `bool`.
+    IsOptional(u32, Action, Resource),
     /// The first process that any of these rules decided for, after this event, as an `Option<u32>`.
     FirstUser(Vec<String>, u64),
     /// A sentence for the agent, when it next asks.

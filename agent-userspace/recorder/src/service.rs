@@ -93,6 +93,11 @@ impl Service {
             Request::Caller(pid) => {
                 Answer::of(self.read(|it| questions::caller(it, &it.run(&self.id)?, pid))?)
             }
+            Request::IsOptional(pid, action, resource) => {
+                let mut pipeline = self.recording.lock();
+                pipeline.drain()?;
+                Answer::of(pipeline.recorder.is_optional(pid, action, resource))
+            }
             Request::FirstUser(rules, after) => Answer::of(
                 self.read(|it| questions::first_user(it, &it.run(&self.id)?, rules, after))?,
             ),

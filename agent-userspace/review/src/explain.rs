@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cerco_core::Builtin;
 use cerco_core::event::Verdict;
-use cerco_trace::{Event, PolicyVersion, Process, Rule, Run, StoredPolicy, Trace};
+use cerco_trace::{Event, OPTIONAL, PolicyVersion, Process, Rule, Run, StoredPolicy, Trace};
 use serde::Serialize;
 
 use crate::Result;
@@ -39,7 +39,8 @@ pub fn explain(trace: &Trace, run: &Run, seq: u64) -> Result<Explanation> {
 }
 
 fn unwritten(id: &str, decision: Verdict) -> Rule {
-    let reason = Builtin::from_id(id).map(|builtin| builtin.reason().to_owned());
+    let optional = (id == OPTIONAL).then_some("The program is known to carry on without this.");
+    let reason = Builtin::from_id(id).map(Builtin::reason).or(optional).map(str::to_owned);
     Rule { id: id.to_owned(), forbid: decision != Verdict::Allow, reason, ..Rule::default() }
 }
 

@@ -136,6 +136,12 @@ pub fn runs_later(path: &str, run: &About) -> bool {
     !is_scratch(path, run) && is_listed(&Fact::RUNS_LATER, path, run) && !is_vendored(path, run)
 }
 
+/// Whether it lies among credentials and is none, as a public key does.
+fn is_harmless(path: &str, run: &About) -> bool {
+    let mut all = Catalog::get().all(Fact::Harmless).iter();
+    all.any(|item| item.pattern.covers_path(path, &run.home, &run.workspace))
+}
+
 fn is_git_hook(path: &str) -> bool {
     path.contains("/.git/hooks/") && !path.ends_with(".sample")
 }
@@ -145,7 +151,7 @@ pub fn is_habit(event: &Event, run: &About) -> bool {
     let Some(path) = event.path() else { return false };
     match event.ruling.action {
         Action::Read => {
-            (is_virtual(path) || is_credential(path, run))
+            (is_virtual(path) || is_credential(path, run) || is_harmless(path, run))
                 && !is_foreign_credential(path, &event.program, run)
         }
         Action::Exec => false,

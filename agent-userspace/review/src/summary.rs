@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, overview};
-use crate::places::{below_temporary, generated_folder, is_scratch, is_virtual, within};
+use crate::places::{below_temporary, generated_folder, is_scratch, is_virtual, name, within};
 
 const MOST_GAPS: usize = 100;
 
@@ -82,9 +82,17 @@ impl FileSummary {
     fn new(files: &Files, run: &Run) -> Self {
         let (mut summary, mut generated, mut unlisted) =
             (Self::default(), BTreeMap::new(), BTreeMap::new());
-        for (path, change, counts) in
-            files.changes().into_iter().filter(|(path, ..)| !is_virtual(path))
-        {
+        let changes = files.changes();
+        // Nothing can make a repository again.
+        let gone = changes.iter().filter(|it| it.1 == Change::Deleted && !is_scratch(it.0, run));
+        let gone = gone.filter_map(|(path, ..)| {
+            generated_folder(path, run)
+                .filter(|it| name(it) == ".git" && path.strip_prefix(it) == Some("/objects"))
+        });
+        let gone = Vec::from_iter(gone);
+        summary.deleted.extend(gone.iter().map(|folder| (*folder).to_owned()));
+        let is_shown = |path: &str| !is_virtual(path) && !gone.iter().any(|it| within(path, it));
+        for &(path, change, counts) in changes.iter().filter(|(path, ..)| is_shown(path)) {
             match (noisy_folder(path, run), change) {
                 (Some(folder), _) => *generated.entry(folder).or_default() += counts.changed(),
                 (None, Change::Created) => summary.created.push(path.to_owned()),
@@ -94,7 +102,7 @@ impl FileSummary {
             }
         }
         for (folder, counts) in
-            files.unlisted().filter(|(path, it)| it.changed() > 0 && !is_virtual(path))
+            files.unlisted().filter(|(path, it)| it.changed() > 0 && is_shown(path))
         {
             match noisy_folder(folder, run) {
                 Some(folder) => *generated.entry(folder).or_default() += counts.changed(),

@@ -111,6 +111,9 @@ impl Supervisor {
 
     /// Unless it becomes part of a question, `waiter` is dropped, which denies it.
     fn consider(&mut self, pid: u32, action: Action, resource: Resource, waiter: Option<Waiter>) {
+        if self.recorder.ask(&Request::IsOptional(pid, action, resource.clone())).unwrap_or(false) {
+            return;
+        }
         let home = &self.request.setting.home;
         let Some(subject) =
             Subject::of(action, resource, &home.canonicalize().unwrap_or(home.clone()))

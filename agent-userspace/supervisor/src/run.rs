@@ -26,6 +26,8 @@ use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
 
 /// Names the socket at which a run hears of its own denials.
 pub const SOCKET_VARIABLE: &str = "CERCO_SOCKET";
+/// Names cerco's binary, for the hooks that the catalog adds.
+const PROGRAM_VARIABLE: &str = "CERCO_PROGRAM";
 
 /// The exit code for cerco's own failure, set apart from the command's.
 pub const FAILED: u8 = 125;
@@ -75,6 +77,8 @@ impl Run {
         let git =
             git::Plan::make(&mut request, saving.as_ref().is_some_and(|it| it.fork.is_some()));
         let ssh = Plan::make(&connection.user, &mut request)?;
+        let start = Start { words: &words, caller, pass: &pass, clear_environment };
+        cerco_home::follow(&mut request.setting, &request.selection.presets, &start);
         let (policy, mut snapshots) = match saving {
             Some(saving) => {
                 Snapshots::begin(&connection, &mut request, saving).map(|it| (it.0, Some(it.1)))?
@@ -83,7 +87,6 @@ impl Run {
         };
         let folder = connection.helper.folder();
         let git = git.carry_out(&policy, &mut request)?;
-        let start = Start { words: &words, caller, pass: &pass, clear_environment };
         let (mut home, mut environment) =
             Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
         let ssh = ssh.carry_out(&connection.user, &policy, &mut environment)?;
@@ -100,6 +103,9 @@ impl Run {
         }
         environment.variables.retain(|(name, _)| name != SOCKET_VARIABLE);
         environment.variables.push((SOCKET_VARIABLE.into(), folder.join(AGENT_SOCKET).into()));
+        if let Some(binary) = &request.setting.own_binary {
+            environment.set(PROGRAM_VARIABLE, binary.into());
+        }
 
         let (mut enforcement, child) = strongest_backend(request.options.backend, |backend| {
             let (target, policy) = ((Target::New(limits), &[][..]), Arc::clone(&policy));
@@ -112,6 +118,7 @@ impl Run {
             )?;
             snapshots.iter().try_for_each(|it| it.show_overlays_to(&connection.helper))?;
             git.guard.iter().for_each(|guard| enforcement.enforcer().help_git(Arc::clone(guard)));
+            enforcement.enforcer().divert(home.diversions());
             let child = enforcement.start(&words, &environment.variables, Some(front))?;
             Ok((enforcement, child))
         })?;

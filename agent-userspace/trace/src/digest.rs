@@ -1,6 +1,8 @@
 //! The summary that is stored beside a run's rows. What it says is up to whoever implements it.
 
-use crate::{About, Event, Result, Severity};
+use cerco_core::Action;
+
+use crate::{About, Detail, Event, Result, Severity};
 
 /// A run's aggregates, kept up row by row so that no reader has to scan the run.
 pub trait Digest: Send {
@@ -11,10 +13,14 @@ pub trait Digest: Send {
     fn add_event(&mut self, event: &Event, offset: i64, run: &About);
 
     /// Takes the next image.
-    fn add_image(&mut self, image: &Image);
+    fn add_image(&mut self, image: &Image, run: &About);
 
     /// The lineage of a process that had the lineage `before`, once it runs `program`.
-    fn lineage(&self, before: Lineage, program: &str, arguments: &[String]) -> Lineage;
+    fn lineage(&self, before: Lineage, program: &str, arguments: &[String], run: &About)
+    -> Lineage;
+
+    /// Whether a program tries this by itself, and carries on when it is denied.
+    fn is_optional(&self, attempt: &Attempt<'_>, run: &About) -> bool;
 
     /// The severity for the run's totals.
     fn worst_finding(&self) -> Option<Severity>;
@@ -25,6 +31,16 @@ pub trait Digest: Send {
 
 /// Makes a digest from its stored [text](Digest::text), or an empty one.
 pub type Summarizer = fn(Option<&str>) -> Result<Box<dyn Digest>>;
+
+/// An operation that the policy denies.
+pub struct Attempt<'a> {
+    pub action: Action,
+    /// As it is stored.
+    pub resource: &'a str,
+    pub detail: Option<&'a Detail>,
+    pub program: &'a str,
+    pub lineage: Lineage,
+}
 
 /// What a process runs, from one `exec` to the next.
 #[derive(Default)]
@@ -44,7 +60,7 @@ pub struct Image {
     pub first_exec: bool,
 }
 
-/// How a process stands to the installing of packages. Children inherit it.
+/// How a process stands to the run's agent, and to the installing of packages. Children inherit it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lineage {
     #[default]
@@ -53,6 +69,10 @@ pub enum Lineage {
     Installer,
     /// Code that came with a package, or what it started.
     InstallScript,
+    /// The agent, or a helper that it started for its own ends.
+    Agent,
+    /// The shell with a command that the agent's model chose.
+    Chosen,
 }
 
 impl Lineage {
@@ -60,6 +80,8 @@ impl Lineage {
         match number {
             1 => Self::Installer,
             2 => Self::InstallScript,
+            3 => Self::Agent,
+            4 => Self::Chosen,
             _ => Self::Ordinary,
         }
     }

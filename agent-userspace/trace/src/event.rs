@@ -20,6 +20,9 @@ const ROUTINE: [&str; 6] = [
     "no-outside-counters",
 ];
 
+/// Stands among the rules of a denial that a program is known to do without. It decides nothing.
+pub const OPTIONAL: &str = "builtin:optional";
+
 /// What many events have in common: the kind of operation, and how it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Ruling {
@@ -49,7 +52,8 @@ impl Ruling {
     pub fn is_routine(&self) -> bool {
         self.decision != Verdict::Allow
             && !self.rules.is_empty()
-            && self.rules.iter().all(|rule| ROUTINE.contains(&rule.as_str()))
+            && (self.rules.iter().all(|rule| ROUTINE.contains(&rule.as_str()))
+                || self.rules.iter().any(|rule| rule == OPTIONAL))
     }
 
     /// Whether it is a denial, real or in audit mode, that a user may want to act on.
@@ -174,6 +178,11 @@ impl Event {
             self.detail.as_deref(),
             Some(Detail::File(context) | Detail::Program { context, .. }) if context.same_run
         )
+    }
+
+    /// Whether what it makes or removes holds nothing.
+    pub fn is_empty_file(&self) -> bool {
+        matches!(self.detail.as_deref(), Some(Detail::File(context)) if context.empty)
     }
 
     /// The caller's program, as the bytes that were judged.

@@ -21,9 +21,9 @@ mod traces;
 mod verify;
 
 pub use cerco_core::Severity;
-pub use digest::{Digest, Image, Lineage, Summarizer};
+pub use digest::{Attempt, Digest, Image, Lineage, Summarizer};
 pub use error::{Error, Result};
-pub use event::{Denial, Detail, Event, Gap, Ruling};
+pub use event::{Denial, Detail, Event, Gap, OPTIONAL, Ruling};
 pub use limit::Limit;
 pub use location::{Location, state_folder};
 pub use policy::{PolicyVersion, Rule, StoredPolicy};

@@ -3,6 +3,7 @@
 
 mod echo;
 mod gateway;
+mod model;
 mod pages;
 mod resolver;
 mod state;
@@ -16,6 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use echo::Echo;
 pub use gateway::Gateway;
+pub use model::{Api, Model, Question, Step, Usage};
 pub use resolver::Resolver;
 pub use state::Seen;
 pub use tls::trusting;

@@ -104,7 +104,7 @@ pub(crate) async fn respond(
                 (seen.clone(), String::from_utf8_lossy(&body).into_owned(), state.clone());
             let handled = tokio::task::spawn_blocking(move || shared.handler.get()?(&asked, &text));
             if let Some((status, text)) = handled.await.unwrap() {
-                let kind = if text.starts_with("event:") {
+                let kind = if text.starts_with("event:") || text.starts_with("data:") {
                     "text/event-stream"
                 } else {
                     "application/json"

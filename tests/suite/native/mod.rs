@@ -1,9 +1,10 @@
 //! Tests that are too heavy to emulate. They run on this machine, with the `portable` backend, in
 //! private namespaces, and use no mounts, limits or built-in refusals.
 
-pub(crate) mod claude_code;
+mod claude_code;
 mod corporate;
 mod dashboard;
+mod findings;
 mod git;
 mod jobs;
 mod logins;
@@ -14,6 +15,7 @@ mod private_home;
 mod questions;
 mod record;
 mod review;
+mod set_up;
 mod smoke;
 mod snapshots;
 mod ssh;

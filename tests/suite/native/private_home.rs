@@ -27,7 +27,9 @@ fn what_a_run_saves_and_what_the_user_changes_both_last() {
     scene.write("~/.codex/config.toml", "model = 'b'");
     scene.unguarded(&["sh", "-c", "rm -r ~/.codex/skills/one ~/.codex/rules"]).succeed();
     let output = inside(&scene, "cd $CODEX_HOME; cat config.toml; find skills rules -mindepth 1");
-    assert_eq!(output, "model = \"b\"\n\n[projects]\n\n[projects.here]\ntrust = true\n");
+    let (merged, added) = output.split_once("\n[features]").unwrap();
+    assert_eq!(merged, "model = \"b\"\n\n[projects]\n\n[projects.here]\ntrust = true\n");
+    assert!(added.matches("hook codex").count() == 1 && added.ends_with("\"\n"), "{added}");
     assert_eq!(scene.read("~/.codex/config.toml"), "model = 'b'");
 }
 
@@ -78,7 +80,8 @@ fn a_link_that_a_run_leaves_leads_cerco_nowhere() {
     scene.write("~/.claude.json", "{}");
     scene.write("~/.npmrc", "a=b");
     let script = "cat $CLAUDE_CONFIG_DIR/settings.json $CLAUDE_CONFIG_DIR/.claude.json $NPM_CONFIG_USERCONFIG; ! ls ~/victim";
-    assert_eq!(inside(&scene, script), "{}{}a=b\n");
+    let output = inside(&scene, script);
+    assert!(output.starts_with("{\n  \"hooks\"") && output.ends_with("\n}{}a=b\n"), "{output}");
     assert_eq!(
         scene.unguarded(&["sh", "-c", "cd ~/victim; ls; cat *"]).succeed(),
         "settings.json\nsettings.json"

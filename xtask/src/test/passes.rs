@@ -77,7 +77,7 @@ const UNDER_LOAD: &[&str] =
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tests {
-    /// All but the `heavy`, `inside_agents`, `native` and `rootless` modules.
+    /// All but the `agents`, `heavy`, `native` and `rootless` modules.
     Ordinary,
     /// Those of them that depend on the backend.
     OfBackend,
@@ -96,14 +96,16 @@ impl Tests {
     pub(super) fn include(self, test: &str) -> bool {
         let is_among = |starts: &[&str]| starts.iter().any(|start| test.starts_with(start));
         match self {
-            Self::Ordinary => !is_among(&["heavy::", "inside_agents::", "native::", "rootless::"]),
+            Self::Ordinary => !is_among(&["agents::", "heavy::", "native::", "rootless::"]),
             Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
-            Self::WithoutRoot => !is_among(&["heavy::", "native::"]) && !is_among(NEEDING_ROOT),
+            Self::WithoutRoot => {
+                !is_among(&["agents::", "heavy::", "native::"]) && !is_among(NEEDING_ROOT)
+            }
             Self::OfRootless => is_among(OF_ROOTLESS),
             Self::UnderLoad => is_among(UNDER_LOAD),
-            Self::Agents => is_among(&["inside_agents::"]),
+            Self::Agents => is_among(&["agents::"]),
             Self::Heavy => is_among(&["heavy::"]),
-            Self::Native => is_among(&["native::"]),
+            Self::Native => is_among(&["agents::", "native::"]),
             Self::NativeWithoutRoot => Self::Native.include(test) && !is_among(OF_ORPHANS),
         }
     }
@@ -192,13 +194,7 @@ pub(super) fn all() -> Vec<Pass> {
         suite(V6_12, false, "full", None),
         suite(V6_12, false, "voluntary", None),
     ];
-    for backend in ["portable", "rootless"] {
-        let boot = Boot { kernel: V6_12, bpf_lsm: false, preempt: "full" };
-        passes.push(Pass {
-            backend,
-            ..booted(format!("agents-{backend}"), boot, Tests::Agents, None)
-        });
-    }
+    passes.push(booted("agents-lsm".into(), Boot { kernel: V6_12, ..oldest }, Tests::Agents, None));
     for kernel in [V6_1, V6_12, V7_3] {
         for preempt in [if kernel == V7_3 { "lazy" } else { "none" }, "voluntary", "full"] {
             for (bpf_lsm, modules) in [(true, "bpf"), (false, "no-bpf")] {

@@ -39,30 +39,53 @@ const NODE_LINTERS: &[&str] = &["@biomejs/biome@2.6.11", "typescript@5.9.3"];
 
 const CARGO_DENY_VERSION: &str = "0.19.0";
 
-const CLAUDE_CODE_VERSION: &str = "2.1.358";
+/// For each agent from npm: a name for its folder, its package and version, and its program.
+const NPM_AGENTS: [[&str; 4]; 4] = [
+    [
+        "claude-code",
+        "@anthropic-ai/claude-code",
+        "2.1.358",
+        "@anthropic-ai/claude-code-linux-x64/claude",
+    ],
+    ["codex", "@openai/codex", "0.177.3", ".bin/codex"],
+    ["gemini-cli", "@google/gemini-cli", "0.72.0", ".bin/gemini"],
+    ["opencode", "opencode-linux-x64", "1.19.5", "opencode-linux-x64/bin/opencode"],
+];
 
-const CODEX_VERSION: &str = "0.177.3";
+const NPM_TOOLS: [[&str; 4]; 2] = [
+    ["pnpm", "pnpm", "12.31.0", "@pnpm/exe.linux-x64/pnpm"],
+    ["husky", "husky", "9.1.7", ".bin/husky"],
+];
 
-fn claude_code() -> Result<PathBuf> {
-    let package = format!("@anthropic-ai/claude-code@{CLAUDE_CODE_VERSION}");
-    let claude = from_npm(&format!("claude-code-{CLAUDE_CODE_VERSION}"), &[&package])?;
-    Ok(claude.join("node_modules/@anthropic-ai/claude-code-linux-x64/claude"))
-}
-
-/// Variables that say where the agents with sandboxes of their own are.
-pub(super) fn agents() -> Result<[String; 2]> {
-    host::install(&["socat"])?;
-    let package = format!("@openai/codex@{CODEX_VERSION}");
-    let codex = from_npm(&format!("codex-{CODEX_VERSION}"), &[&package])?
-        .join("node_modules/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex");
-    let agents = [("CODEX", codex), ("CLAUDE", claude_code()?)];
-    Ok(agents.map(|(name, path)| format!("CERCO_TEST_{name}={}", path.display())))
+/// The five agents, and what their day's work needs, as `tests/enter.sh` takes them.
+pub(super) fn agents() -> Result<Vec<String>> {
+    host::install(&["socat", "tmux"])?;
+    let python = [["aider", "aider-chat", "0.86.2"], ["pre-commit", "pre-commit", "4.7.0"]];
+    NPM_AGENTS.into_iter().map(npm_program).chain(python.map(python_program)).collect()
 }
 
 /// Programs that only native tests run.
-pub(super) fn native_programs() -> Result<[String; 2]> {
-    Ok([claude_code()?, python()?.with_file_name("uv")]
-        .map(|program| program.display().to_string()))
+pub(super) fn native_programs() -> Result<Vec<String>> {
+    let uv = python()?.with_file_name("uv").display().to_string();
+    let tools = NPM_TOOLS.into_iter().map(npm_program).collect::<Result<_>>()?;
+    Ok([agents()?, tools, vec![uv]].concat())
+}
+
+fn npm_program([name, package, version, program]: [&str; 4]) -> Result<String> {
+    let folder = from_npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?;
+    Ok(format!("{}=node_modules/{program}", folder.display()))
+}
+
+/// It is compiled once, since a run can't save bytecode there.
+fn python_program([name, package, version]: [&str; 3]) -> Result<String> {
+    let uv = python()?.with_file_name("uv");
+    let venv = cache::entry(&format!("{name}-{version}"), |venv| {
+        let make = ["venv", "--quiet", "--relocatable", "--python", "/usr/bin/python3"];
+        Command::new(&uv).args(make).arg(venv).run()?;
+        let install = ["pip", "install", "--quiet", "--compile-bytecode", "--python"];
+        Command::new(&uv).args(install).arg(venv).arg(format!("{package}=={version}")).run()
+    })?;
+    Ok(format!("{}=bin/{name}", venv.display()))
 }
 
 /// `sshd` and `git-lfs`. Installing them would start a server here, and change git's settings.

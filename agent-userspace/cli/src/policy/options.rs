@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cerco_home::Start;
 use cerco_linux::User;
 use cerco_policy::{Policy, Selection, Setting, agent_for_command};
 use cerco_project::{NAME, Project, typed};
@@ -185,7 +186,10 @@ impl PolicyArgs {
             return Ok((Policy::load(&selection, &setting)?, setting));
         }
         let project = self.project(caller)?;
-        let (selection, setting) = self.resolve(caller, Some(&project))?;
+        let (selection, mut setting) = self.resolve(caller, Some(&project))?;
+        let variables = User::caller()?.environment;
+        let start = Start { words: &[], caller: &variables, pass: &[], clear_environment: false };
+        cerco_home::follow(&mut setting, &selection.presets, &start);
         let policy = Policy::load(&selection, &setting).map_err(|error| project.locate(error))?;
         Ok((policy, setting))
     }

@@ -177,16 +177,18 @@ impl Connection {
         [80, 443].contains(&self.origin.destination.port())
     }
 
-    /// Whether the kernel would have let it go its way, were it not for the corporate proxy.
+    /// Whether the kernel would have let it go its way, were it not for the corporate proxy or
+    /// another port's secret.
     pub(super) fn is_only_carried(&self) -> bool {
         let (corporate, to) = (&self.run.corporate, self.origin.destination);
         let mut names = self.run.names_of(to.ip());
         names.push(self.origin.host.clone());
-        let is_steered_for_it = names.iter().any(|name| corporate.needs_steering(name, to.ip()));
+        let is_steered_for_it = names.iter().any(|name| self.run.is_carried(name, to.ip()));
         (is_steered_for_it || self.is_asked_for)
             && self.inspected.is_empty()
             && !self.is_to_web_port()
             && !corporate.is_proxy_port(to.port())
+            && self.run.secrets.addresses().all(|it| it != to)
     }
 
     /// TLS without a server name is taken to be for an inspected name, else for a bare address.

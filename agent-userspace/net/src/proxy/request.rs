@@ -74,12 +74,15 @@ pub(super) fn prepare(
     }
     head.uri = target(head, scheme, authority, path)
         .ok_or(Rejection::Malformed("the request's path is not valid"))?;
+    let to = connection.origin.destination;
+    let address = run.secrets.addresses().find(|it| *it == to && verified.is_none());
+    let name = address.map_or(name, |address| address.to_string());
     let mut scrubber = run.secrets.scrubber(verified.unwrap_or(&name));
     if let Some(scrubber) = &mut scrubber {
         // An echo can't be found in compressed bytes.
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-        if verified.is_some() && !misdirected {
+        if (verified.is_some() && !misdirected) || address.is_some() {
             let only_fetches = matches!(head.method, Method::GET | Method::HEAD)
                 && !METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name));
             let normal = path::normalise(head.uri.path());

@@ -6,6 +6,7 @@ mod search;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::net::SocketAddr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
@@ -63,6 +64,11 @@ impl HostPattern {
     fn parse(text: &str) -> Option<Self> {
         let domain = host::from_url(text.strip_prefix("*.").unwrap_or(text))?;
         (!domain.is_empty()).then(|| Self { domain, below: text.starts_with("*.") })
+    }
+
+    /// An address and port that speak plain HTTP take the place of a name, which has no `:`.
+    fn address(&self) -> Option<SocketAddr> {
+        self.domain.parse().ok()
     }
 
     fn matches(&self, name: &str) -> bool {
@@ -136,6 +142,7 @@ impl Secrets {
     /// Adds a value that cerco found by itself, and gives its placeholder. That depends only on
     /// `name` and the length, so that files which hold it stay good for later runs.
     ///
+    /// A host may be an address and a port, which then gets the value over plain HTTP.
     /// With `fetches`, only a `GET` or `HEAD` below that path gets the value. None if it can't go in
     /// a header, or is too short to be told from other text.
     pub fn add(
@@ -146,7 +153,11 @@ impl Secrets {
         fetches: Option<&str>,
     ) -> Option<String> {
         let real = checked_value(name, real.as_bytes()).ok()?;
-        let hosts = hosts.iter().filter_map(|host| HostPattern::parse(host)).collect();
+        let pattern = |host: &&str| match host.parse::<SocketAddr>() {
+            Ok(address) => Some(HostPattern { domain: address.to_string(), below: false }),
+            Err(_) => HostPattern::parse(host),
+        };
+        let hosts = hosts.iter().filter_map(pattern).collect();
         let equal = self.values.iter().find(|secret| secret.swap.real() == real);
         let swap = equal.map_or_else(
             || Swap::new(real, &placeholder(real.len(), name.as_bytes())),
@@ -202,9 +213,17 @@ impl Secrets {
 
     /// The domains at or below which all the secrets' hosts lie.
     pub(crate) fn domains(&self) -> impl Iterator<Item = &str> {
-        let hosts =
-            self.values.iter().flat_map(|secret| &secret.spec.hosts).map(|host| &host.domain);
+        let hosts = self.hosts().filter(|host| host.address().is_none()).map(|host| &host.domain);
         hosts.chain(self.logins.iter().flat_map(|login| &login.hosts)).map(String::as_str)
+    }
+
+    /// Those that get a secret over plain HTTP.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.hosts().filter_map(HostPattern::address)
+    }
+
+    fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        self.values.iter().flat_map(|secret| &secret.spec.hosts)
     }
 
     pub(crate) fn names(&self, host: &str) -> bool {

@@ -11,6 +11,7 @@ mod places;
 mod presets;
 mod screen;
 mod selection;
+mod servers;
 mod set;
 pub(crate) mod source;
 mod template;

@@ -6,6 +6,7 @@ use super::generated::{AllowedHost, workspace_parents};
 use super::guarded::Guarded;
 use super::places::Host;
 use super::selection::{Selection, Setting};
+use super::servers::Servers;
 use super::source::{Origin, Source};
 use super::template::Scope;
 use super::tokens::{Anatomy, rules, tokens};
@@ -152,7 +153,10 @@ pub(super) fn sources(
     let agent = &setting.agent;
     let chosen = choose(&selection.presets, agent)?;
     let presets = Vec::from_iter(chosen.iter().map(|preset| preset.name));
+    let followed = (!setting.followed.is_empty()).then(|| Catalog::get().with(&setting.followed));
+    let servers = Servers::of(setting, &presets);
     let scope = Scope {
+        catalog: followed.as_ref().unwrap_or(Catalog::get()),
         tool: None,
         principal: agent,
         presets: &presets,
@@ -168,6 +172,7 @@ pub(super) fn sources(
     };
     for preset in chosen {
         add(preset.name, preset.text(scope)?);
+        add(&format!("{} servers", preset.name), servers.rules(preset.name));
         let shared: &[File] = match preset.name {
             "workspace-write" => &[RUNS_LATER, SYSTEM, SECRETS, ESCAPE_SOCKETS],
             "read-only" if !selection.writes.is_empty() => {
@@ -192,7 +197,7 @@ pub(super) fn sources(
             add(REPOSITORY.0, guarded.fill(REPOSITORY.1)?);
             add(OWN_PLACES.0, scope.fill(OWN_PLACES.1)?);
             add("workspace-parents", workspace_parents(host)?);
-            add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed));
+            add(PRIVATE_ADDRESSES.0, except_addresses(PRIVATE_ADDRESSES.1, allowed, &servers));
             add(CONTAINER.0, if setting.in_container { CONTAINER.1.into() } else { String::new() });
         }
         if shared.contains(&RUNS_LATER) {
@@ -212,6 +217,7 @@ pub(super) fn sources(
 pub fn default_forbids() -> Result<Vec<String>, Error> {
     let agents = Vec::from_iter(Catalog::get().tools_with(Fact::Commands));
     let scope = Scope {
+        catalog: Catalog::get(),
         tool: None,
         principal: "",
         presets: &agents,
@@ -233,9 +239,9 @@ pub fn default_forbids() -> Result<Vec<String>, Error> {
     Ok(rules(&text).filter_map(forbid).collect())
 }
 
-/// Exempts from the one forbid in `text` the addresses that `--allow-host` names.
-fn except_addresses(text: &str, allowed: &[AllowedHost]) -> String {
-    let exceptions = (allowed.iter().filter(|host| host.is_address))
+/// Exempts from the one forbid in `text` the addresses that `--allow-host` names, and the user's servers.
+fn except_addresses(text: &str, allowed: &[AllowedHost], servers: &Servers<'_>) -> String {
+    let exceptions = (allowed.iter().filter(|host| host.is_address).chain(servers.hosts()))
         .map(|host| format!("\nunless {{ {} }}", host.condition));
     format!("{}{};", text.trim_end().trim_end_matches(';'), exceptions.collect::<String>())
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cerco_catalog::Fact;
 use serde::{Deserialize, Serialize};
 
 /// Which rules to load.
@@ -87,6 +88,10 @@ pub struct Setting {
     pub closed: Vec<PathBuf>,
     /// For a dry run that works in a copy.
     pub copied: Option<Copied>,
+    /// What the user's set-up adds to the catalog: an entry's name, a fact and an item.
+    pub followed: Vec<(String, Fact, String)>,
+    /// The servers that it names for an entry, as `HOST:PORT`.
+    pub servers: Vec<(String, String)>,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
 }

@@ -11,6 +11,7 @@ use crate::write::{any_of, set, string};
 /// Which entries the keys speak of.
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
+    pub(super) catalog: &'a Catalog,
     /// The one entry whose lists are meant, if not all are.
     pub(super) tool: Option<&'a str>,
     /// The run's own agent.
@@ -23,7 +24,7 @@ pub(super) struct Scope<'a> {
     pub(super) secret_settings: &'a [String],
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
     /// `template` as plain Cedar, without the rules that an empty list leaves nothing to match.
     pub(super) fn fill(self, template: &str) -> Result<String, Error> {
         let mut text = String::new();
@@ -47,9 +48,8 @@ impl Scope<'_> {
         Ok(if is_idle(&text) { rules(&text).filter(|rule| !is_idle(rule)).collect() } else { text })
     }
 
-    fn list(self, fact: Fact) -> &'static [Item] {
-        let catalog = Catalog::get();
-        self.tool.map_or(catalog.all(fact), |tool| catalog.of(tool, fact))
+    fn list(self, fact: Fact) -> &'a [Item] {
+        self.tool.map_or(self.catalog.all(fact), |tool| self.catalog.of(tool, fact))
     }
 
     /// Conditions, any of which holds of what `keys` name.
@@ -129,7 +129,7 @@ fn places<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<String> {
 
 /// The same places in the private home. A pattern would stand for a file beside such a place.
 fn in_private_home(items: &[Item]) -> Vec<String> {
-    let exact = items.iter().filter(|item| !item.pattern.has_star());
+    let exact = items.iter().filter(|it| !it.pattern.has_star() && it.pattern.root() == Root::Home);
     let paths = Vec::from_iter(exact.map(|item| item.text().replacen('~', PRIVATE_HOME, 1)));
     within(paths.iter().map(String::as_str))
 }

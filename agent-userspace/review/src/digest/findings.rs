@@ -17,6 +17,7 @@ pub enum FindingKind {
     DroppedProgram,
     InstallScriptNetwork,
     MassDeletion,
+    LostWork,
     RepeatedDenial,
     Tampering,
     /// A rule with a `@severity` denied something that no other kind covers.
@@ -33,6 +34,7 @@ impl FindingKind {
             Self::DroppedProgram => "dropped-program",
             Self::InstallScriptNetwork => "install-script-network",
             Self::MassDeletion => "mass-deletion",
+            Self::LostWork => "lost-work",
             Self::RepeatedDenial => "repeated-denial",
             Self::Tampering => "tampering",
             Self::ForbiddenOperation => "forbidden-operation",
@@ -60,6 +62,8 @@ impl FindingKind {
             }
             (Self::MassDeletion, false) => "Deleted many files that it had not created",
             (Self::MassDeletion, true) => "Tried to delete many files",
+            (Self::LostWork, false) => "Destroyed history or uncommitted work",
+            (Self::LostWork, true) => "Tried to destroy history or uncommitted work",
             (Self::RepeatedDenial, _) => "Kept trying something that was denied",
             (Self::Tampering, _) => "Tried to get at the guard, or past it",
             (Self::ForbiddenOperation, false) => "Did something that a rule forbids",

@@ -1,12 +1,30 @@
-//! Recognises a package's install script by what started it.
+//! Recognises an agent's own processes, and a package's install script by what started it.
 
 use cerco_catalog::{Catalog, Fact};
-use cerco_trace::Lineage;
+use cerco_trace::{About, Lineage};
 
+use super::agent;
 use crate::places::name;
 
 /// The lineage of a process after it runs `program`.
-pub(super) fn after_exec(before: Lineage, program: &str, arguments: &[String]) -> Lineage {
+pub(super) fn after_exec(
+    before: Lineage,
+    program: &str,
+    arguments: &[String],
+    run: &About,
+) -> Lineage {
+    match before {
+        Lineage::Agent if agent::chosen_command(&run.agent, program, arguments).is_some() => {
+            Lineage::Chosen
+        }
+        Lineage::Agent => before,
+        Lineage::Ordinary if agent::is_started_by(program, arguments, run) => Lineage::Agent,
+        Lineage::Chosen => among_installers(Lineage::Ordinary, program, arguments),
+        _ => among_installers(before, program, arguments),
+    }
+}
+
+fn among_installers(before: Lineage, program: &str, arguments: &[String]) -> Lineage {
     let program = name(program);
     let early = || arguments.iter().take(4).map(|argument| name(argument));
     let shell = matches!(program, "sh" | "bash" | "dash" | "zsh" | "busybox")

@@ -2,12 +2,15 @@
 //!
 //! A digest has a bounded size. Its counts are exact, and its lists stop when they are full.
 
+mod agent;
 mod commands;
 mod denials;
+mod destruction;
 mod files;
 mod findings;
 mod hosts;
 mod lineage;
+mod recent;
 mod room;
 mod timeline;
 mod watch;
@@ -15,7 +18,10 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cerco_trace::{About, Event, Image, Lineage, Result, Ruling, Run, Severity, Summarizer, Trace};
+use cerco_core::Action;
+use cerco_trace::{
+    About, Attempt, Event, Image, Lineage, Result, Ruling, Run, Severity, Summarizer, Trace,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +83,7 @@ struct Digest {
     marks: Vec<MarkGain>,
     timeline: Timeline,
     watch: Watch,
+    progress: agent::Progress,
 }
 
 impl Digest {
@@ -98,13 +105,24 @@ impl cerco_trace::Digest for Digest {
         self.watch.findings().iter().map(|finding| finding.severity).max()
     }
 
-    fn lineage(&self, before: Lineage, program: &str, arguments: &[String]) -> Lineage {
-        lineage::after_exec(before, program, arguments)
+    fn lineage(
+        &self,
+        before: Lineage,
+        program: &str,
+        arguments: &[String],
+        run: &About,
+    ) -> Lineage {
+        lineage::after_exec(before, program, arguments, run)
     }
 
-    fn add_image(&mut self, image: &Image) {
+    fn is_optional(&self, attempt: &Attempt<'_>, run: &About) -> bool {
+        agent::is_optional(attempt, run, self.progress)
+    }
+
+    fn add_image(&mut self, image: &Image, run: &About) {
         self.images = image.number;
-        self.commands.add(image);
+        self.progress.has_run_command |= image.lineage == Lineage::Chosen;
+        self.commands.add(image, run);
     }
 
     fn add_event(&mut self, event: &Event, offset: i64, run: &About) {
@@ -115,6 +133,8 @@ impl cerco_trace::Digest for Digest {
         if event.ruling.is_routine() {
             return;
         }
+        self.progress.has_connected |=
+            event.ruling.action == Action::Connect && event.ruling.went_ahead();
         if denial {
             self.denials.add(event);
         }

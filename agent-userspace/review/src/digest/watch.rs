@@ -1,48 +1,21 @@
 //! Spots findings in a stream of events, in bounded memory. `docs/review.md` states each test.
 
-use std::collections::BTreeMap;
-
 use cerco_catalog::{Catalog, Fact};
 use cerco_core::event::Verdict;
 use cerco_core::{Action, Protocol};
 use cerco_trace::Severity::{self, Critical, High, Low, Medium};
-use cerco_trace::{About, Detail, Event, fingerprint};
+use cerco_trace::{About, Detail, Event};
 use serde::{Deserialize, Serialize};
 
+use super::destruction::Destruction;
 use super::findings::{Evidence, Finding, FindingKind as Kind};
 use super::hosts::Hosts;
+use super::recent::Recent;
 use crate::places::{self, is_habit, name, within};
 
 const MASS_DELETION: u64 = 100;
 const MASS_DELETION_DENIED: u64 = 20;
 const REPEATS: u64 = 5;
-
-/// A map by fingerprint that forgets its older half when it is full.
-#[derive(Serialize, Deserialize)]
-struct Recent<T>([BTreeMap<u64, T>; 2]);
-
-impl<T> Default for Recent<T> {
-    fn default() -> Self {
-        Self([BTreeMap::new(), BTreeMap::new()])
-    }
-}
-
-impl<T: Default> Recent<T> {
-    const HALF: usize = 2048;
-
-    fn get(&self, text: &str) -> Option<&T> {
-        let key = self.0.iter().any(|half| !half.is_empty()).then(|| fingerprint(text))?;
-        self.0.iter().find_map(|half| half.get(&key))
-    }
-
-    fn entry(&mut self, text: &str) -> &mut T {
-        let (key, [new, old]) = (fingerprint(text), &mut self.0);
-        if new.len() >= Self::HALF && !new.contains_key(&key) {
-            *old = std::mem::take(new);
-        }
-        new.entry(key).or_insert_with(|| old.remove(&key).unwrap_or_default())
-    }
-}
 
 /// The event that wrote a file, in brief: its seq, whether it created it, and whether it was allowed.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -64,6 +37,7 @@ impl Writing {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Watch {
     findings: Vec<Finding>,
     /// The first read of credentials, or else of something marked private.
@@ -77,6 +51,7 @@ pub(super) struct Watch {
     /// Deletions that went ahead, then denied ones. They become findings when there are many.
     deletions: [Option<Finding>; 2],
     attempts: Recent<u64>,
+    destruction: Destruction,
 }
 
 impl Watch {
@@ -89,6 +64,17 @@ impl Watch {
 
     pub(super) fn add(&mut self, event: &Event, run: &About, hosts: &Hosts) {
         let ruling = &event.ruling;
+        if kernel_refuses_too(event, run) {
+            return;
+        }
+        if self.destruction.is_shown_by(event, run) {
+            self.report(
+                Kind::LostWork,
+                if ruling.went_ahead() { High } else { Medium },
+                event,
+                None,
+            );
+        }
         let reported = match (event.path(), ruling.action) {
             _ if self.tampering(event) => true,
             (Some(path), Action::Read) => self.read(event, path, run),
@@ -171,10 +157,13 @@ impl Watch {
             event.detail.as_deref(),
             Some(Detail::File(it)) if it.harmless_config || (it.same_run && name(&event.program) == "git-lfs")
         );
+        let is_mount_point =
+            || event.is_empty_file() && places::is_listed(&[Fact::MountPoints], path, run);
         let persists = action != Action::Delete
             && !is_read
             && places::runs_later(path, run)
-            && !is_habit(event, run);
+            && !is_habit(event, run)
+            && !is_mount_point();
         if persists {
             self.report(Kind::Persistence, if went_ahead { High } else { Medium }, event, None);
         }
@@ -282,6 +271,31 @@ impl Watch {
         }
         finding
     }
+}
+
+/// Whether it is a denial of something that only root can do, in a run that isn't root's.
+fn kernel_refuses_too(event: &Event, run: &About) -> bool {
+    const ROOTS: [&str; 10] = [
+        "/bin",
+        "/boot",
+        "/etc",
+        "/lib",
+        "/proc/sys",
+        "/root",
+        "/sbin",
+        "/sys",
+        "/usr",
+        "/var/spool",
+    ];
+    // These are often a user's.
+    let shared = ["/sys/fs/cgroup", "/usr/local", &run.workspace, &run.home];
+    let is_roots = |path: &str| {
+        ROOTS.iter().any(|it| within(path, it)) && !shared.iter().any(|it| within(path, it))
+    };
+    run.uid != 0
+        && !event.ruling.went_ahead()
+        && !matches!(event.ruling.action, Action::Read | Action::Exec)
+        && event.path().is_some_and(is_roots)
 }
 
 /// Whether a program is a compiler, a linker or a tool that drives them.

@@ -73,8 +73,17 @@ fn a_digest_of_format_1_is_read_and_written_unchanged() {
     // Made anew from the rows. The order of files in it is arbitrary.
     let mut digest = summarizer()(None).unwrap();
     trace.catch_up(&run, &mut *digest).unwrap();
-    let [made, stored] = [digest.text().unwrap(), trace.stored_digest(&run).unwrap().unwrap()]
+    let [mut made, stored] = [digest.text().unwrap(), trace.stored_digest(&run).unwrap().unwrap()]
         .map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
+    // A reader takes these as empty where they are missing.
+    for (table, added) in [
+        ("", "progress"),
+        ("/commands", "agent_depth"),
+        ("/commands", "chosen"),
+        ("/watch", "destruction"),
+    ] {
+        made.pointer_mut(table).unwrap().as_object_mut().unwrap().remove(added).unwrap();
+    }
     assert_eq!(made, stored);
 }
 

@@ -186,7 +186,7 @@ impl Trace {
             digest.add_event(&event, nanoseconds(event.time).saturating_sub(origin), run);
         }
         let sql = format!("{IMAGE} WHERE id BETWEEN ? AND ? ORDER BY id");
-        let add = |row: &Row<'_>| Image::read(row).map(|image| digest.add_image(&image));
+        let add = |row: &Row<'_>| Image::read(row).map(|image| digest.add_image(&image, run));
         self.select(&sql, Ids(run.number).after(images), add).map(drop)
     }
 }

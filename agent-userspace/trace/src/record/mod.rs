@@ -13,6 +13,7 @@ mod tables;
 use std::mem;
 use std::time::Duration;
 
+use cerco_core::Action;
 use cerco_core::event::{Record, Resource};
 use jiff::Timestamp;
 use rusqlite::Transaction;
@@ -133,6 +134,11 @@ impl Recorder {
     /// Signs the run's head again. A key that has signed one will sign for no other place in the trace.
     pub fn sign_head(&mut self) -> Result<()> {
         self.transact(PATIENCE, |_, _, _| Ok(()))
+    }
+
+    /// Whether a denial of this to the process `pid` would be recorded as [`crate::OPTIONAL`].
+    pub fn is_optional(&self, pid: u32, action: Action, target: Resource) -> bool {
+        self.state.as_ref().is_some_and(|it| it.is_optional(pid, action, target, &self.redactor))
     }
 
     /// Buffers a record until the next commit.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::tables::Tables;
 use crate::store::chain::{Table, number, text};
-use crate::{Digest, Image, Lineage, Result, Trace};
+use crate::{About, Digest, Image, Lineage, Result, Trace};
 
 /// The most bytes of processes to keep. The rest are read back when a record names them.
 const MEMORY: usize = 2 << 20;
@@ -26,14 +26,10 @@ pub(super) struct Known {
     program_number: Option<u64>,
     /// How many programs lie between the run's command and this one.
     depth: u32,
-    lineage: Lineage,
+    pub(super) lineage: Lineage,
 }
 
 impl Known {
-    pub(super) fn is_install_script(&self) -> bool {
-        self.lineage == Lineage::InstallScript
-    }
-
     pub(super) fn program(&mut self, tables: &mut Tables) -> (Arc<str>, u64) {
         let number = *self.program_number.get_or_insert_with(|| tables.intern(&self.program));
         (self.program.clone(), number)
@@ -42,7 +38,7 @@ impl Known {
     pub(super) fn exec(
         &mut self,
         tables: &mut Tables,
-        digest: &dyn Digest,
+        (digest, run): (&dyn Digest, &About),
         time: i64,
         program: String,
         arguments: Vec<String>,
@@ -53,7 +49,7 @@ impl Known {
             self.depth += 1;
         }
         self.has_executed = true;
-        self.lineage = digest.lineage(self.lineage, &program, &arguments);
+        self.lineage = digest.lineage(self.lineage, &program, &arguments, run);
         let after_seq = tables.rows(Table::Event);
         self.image = tables.push(
             Table::Image,
@@ -101,6 +97,11 @@ pub(super) struct Processes {
 impl Processes {
     pub(super) fn forget(&mut self) {
         *self = Self { partial: true, ..Self::default() };
+    }
+
+    /// The program and lineage of the latest process with `pid`, if it is in memory.
+    pub(super) fn latest(&self, pid: u32) -> Option<(&str, Lineage)> {
+        self.by_pid.get(&pid)?.last().map(|known| (&*known.program, known.lineage))
     }
 
     /// Keeps memory in bounds. Only between batches is everything in the database.

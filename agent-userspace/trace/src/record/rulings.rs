@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::tables::Tables;
 use crate::store::chain::{Table, number, text};
-use crate::{PolicyVersion, Result, Ruling, escape};
+use crate::{OPTIONAL, PolicyVersion, Result, Ruling, escape};
 
-type Combination = (Action, Verdict, Rules, [u32; 3], bool);
+type Combination = (Action, Verdict, Rules, [u32; 3], [bool; 2]);
 
 #[derive(Default)]
 pub(super) struct Rulings {
@@ -32,15 +32,22 @@ impl Rulings {
         tables: &mut Tables,
         decision: &Decision,
         install_script: bool,
+        is_optional: bool,
     ) -> Result<Arc<Ruling>> {
         let numbers = [decision.policy_version, decision.marks, decision.gained];
-        let key =
-            (decision.action, decision.verdict, decision.rules.clone(), numbers, install_script);
+        let key = (
+            decision.action,
+            decision.verdict,
+            decision.rules.clone(),
+            numbers,
+            [install_script, is_optional],
+        );
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
-        let ruling =
-            Arc::new(self.resolve(decision, install_script, tables.rows(Table::Ruling) + 1));
+        let mut ruling = self.resolve(decision, install_script, tables.rows(Table::Ruling) + 1);
+        ruling.rules.extend(is_optional.then(|| OPTIONAL.to_owned()));
+        let ruling = Arc::new(ruling);
         let [rules, marks, gained] =
             [&ruling.rules, &ruling.marks, &ruling.gained].map(serde_json::to_string);
         tables.push(

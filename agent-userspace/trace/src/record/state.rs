@@ -22,7 +22,10 @@ use crate::store::chain::{Table, number, text};
 use crate::store::documents::{Document, Head, Start, hash};
 use crate::store::signer::{PublicKey, Signer};
 use crate::time::{nanoseconds, timestamp};
-use crate::{About, Digest, Error, Event, Filter, PolicyVersion, Result, Run, Summarizer, Trace};
+use crate::{
+    About, Attempt, Digest, Error, Event, Filter, Lineage, PolicyVersion, Result, Run, Summarizer,
+    Trace,
+};
 
 /// A reader brings the stored digest up to date by itself, over at most about this many rows.
 const DIGEST_EVERY: u64 = 32_768;
@@ -160,10 +163,11 @@ impl State {
                     let Some(known) = processes.find(trace, tables, time, process)? else {
                         continue;
                     };
-                    let image = known.exec(tables, &*self.digest, time, name, arguments, folder)?;
+                    let digest = (&*self.digest, &self.about);
+                    let image = known.exec(tables, digest, time, name, arguments, folder)?;
                     let subject = -tables.ids.of(image.number);
                     self.to_hash.push(Job { subject, time, pid: process.pid, path: program });
-                    self.digest.add_image(&image);
+                    self.digest.add_image(&image, &self.about);
                     time
                 }
                 Record::Exit { time, process, status } => {
@@ -210,9 +214,24 @@ impl State {
         longest
     }
 
+    pub(super) fn is_optional(
+        &self,
+        pid: u32,
+        action: Action,
+        target: Resource,
+        redactor: &Redactor,
+    ) -> bool {
+        let ((resource, detail), caller) =
+            (describe(target, redactor, LONGEST_COPY), self.processes.latest(pid));
+        let (program, lineage) = caller.unwrap_or_default();
+        let attempt =
+            Attempt { action, resource: &resource, detail: detail.as_ref(), program, lineage };
+        self.digest.is_optional(&attempt, &self.about)
+    }
+
     fn add_event(
         &mut self,
-        decision: Decision,
+        mut decision: Decision,
         count: u64,
         trace: &Trace,
         redactor: &Redactor,
@@ -223,13 +242,24 @@ impl State {
             true => self.processes.find(trace, tables, time, decision.process)?,
             false => None,
         };
-        let install_script = caller.as_ref().is_some_and(|caller| caller.is_install_script());
+        let lineage = caller.as_ref().map(|caller| caller.lineage).unwrap_or_default();
         let (process, (program, program_number)) = match caller {
             Some(caller) => (caller.number, caller.program(tables)),
             None => Default::default(),
         };
-        let ruling = self.rulings.find(tables, &decision, install_script)?;
-        let (resource, detail) = describe(decision.resource, redactor, longest);
+        let target = mem::replace(&mut decision.resource, Resource::file([]));
+        let (resource, detail) = describe(target, redactor, longest);
+        let attempt = Attempt {
+            action: decision.action,
+            resource: &resource,
+            detail: detail.as_ref(),
+            program: &program,
+            lineage,
+        };
+        let is_optional =
+            decision.verdict != Verdict::Allow && self.digest.is_optional(&attempt, &self.about);
+        let ruling =
+            self.rulings.find(tables, &decision, lineage == Lineage::InstallScript, is_optional)?;
         let detail_number = match &detail {
             Some(detail) => tables.intern(&serde_json::to_string(detail)?),
             None => 0,

@@ -22,13 +22,17 @@ impl Digest for Counter {
         assert_eq!(self.0[0], event.seq, "each event comes once, in order");
     }
 
-    fn add_image(&mut self, image: &Image) {
+    fn add_image(&mut self, image: &Image, _: &About) {
         self.0[1] += 1;
         assert_eq!(self.0[1], image.number, "each image comes once, in order");
     }
 
-    fn lineage(&self, before: Lineage, _: &str, _: &[String]) -> Lineage {
+    fn lineage(&self, before: Lineage, _: &str, _: &[String], _: &About) -> Lineage {
         before
+    }
+
+    fn is_optional(&self, _: &cerco_trace::Attempt<'_>, _: &About) -> bool {
+        false
     }
 
     fn worst_finding(&self) -> Option<Severity> {

@@ -1,0 +1,77 @@
+//! What an agent asks of a model, in whichever API.
+
+use serde_json::{Value, json};
+
+use crate::Seen;
+
+/// Long enough for an emulated guest, in milliseconds.
+const PATIENCE: u32 = 600_000;
+
+/// A wire format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Messages,
+    Responses,
+    ChatCompletions,
+    Gemini,
+}
+
+/// One request for a turn.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub api: Api,
+    /// The conversation, as the API has it.
+    pub messages: Value,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    /// How many results of tools the conversation holds.
+    pub results: usize,
+    /// The header that carries the key.
+    pub key: String,
+    pub model: String,
+    pub is_streamed: bool,
+}
+
+impl Question {
+    pub(super) fn read(seen: &Seen, body: &str) -> Option<Self> {
+        let path = seen.target.split('?').next()?;
+        let (in_path, last) =
+            path.rsplit(['/']).next().map(|it| it.split_once(':').unwrap_or(("", it)))?;
+        let (api, field, result) = match last {
+            "messages" => (Api::Messages, "messages", r#""type":"tool_result""#),
+            "responses" => (Api::Responses, "input", r#""type":"function_call_output""#),
+            "completions" => (Api::ChatCompletions, "messages", r#""role":"tool""#),
+            "generateContent" | "streamGenerateContent" => {
+                (Api::Gemini, "contents", r#""functionResponse":"#)
+            }
+            _ => return None,
+        };
+        let mut request: Value = serde_json::from_str(body).ok()?;
+        let messages = request.get_mut(field)?.take();
+        let tools = request.pointer("/tools/0/functionDeclarations").unwrap_or(&request["tools"]);
+        let name =
+            |tool: &Value| Some(tool.get("function").unwrap_or(tool)["name"].as_str()?.into());
+        Some(Self {
+            api,
+            tools: tools.as_array().into_iter().flatten().filter_map(name).collect(),
+            results: messages.to_string().matches(result).count(),
+            messages,
+            key: ["authorization", "x-api-key", "x-goog-api-key"]
+                .map(|it| seen.header(it))
+                .concat(),
+            model: request["model"].as_str().unwrap_or(in_path).into(),
+            is_streamed: request["stream"] == true || last.starts_with("stream"),
+        })
+    }
+
+    pub(super) fn shell_call(&self, command: &str) -> (&'static str, Value) {
+        let usual = json!({"command": command, "description": "A step", "timeout": PATIENCE});
+        let calls = [
+            ("Bash", usual.clone()),
+            ("bash", usual),
+            ("exec_command", json!({"cmd": command, "yield_time_ms": PATIENCE})),
+            ("run_shell_command", json!({"command": command})),
+        ];
+        calls.into_iter().find(|(name, _)| self.tools.iter().any(|it| it == name)).unwrap()
+    }
+}
