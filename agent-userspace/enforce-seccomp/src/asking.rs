@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::io::ErrorKind;
 
 use cerco_core::event::Decision;
-use cerco_enforce::Retry;
+use cerco_enforce::{Retry, Waiting};
 use rustix::io::Errno;
 
 use crate::calls::Reply;
@@ -23,7 +23,7 @@ pub(crate) fn with_answers(
     is_there: impl Fn() -> bool,
     mut attempt: impl FnMut(Option<&OnceCell<Decision>>) -> Result<Reply>,
 ) -> Result<Reply> {
-    let mut once = None::<cerco_enforce::Waiting>;
+    let mut once = None::<Waiting>;
     for _ in 0..MOST_WAITS {
         let unrecorded = OnceCell::new();
         let reply = attempt(Some(&unrecorded));
@@ -39,6 +39,7 @@ pub(crate) fn with_answers(
         match waiting.as_ref().map(|waiting| waiting.wait()) {
             Some(Ok(Some(retry))) => once = waiting.filter(|_| retry == Retry::Once),
             Some(Err(error)) if error.kind() == ErrorKind::Interrupted && is_there() => {
+                waiting.into_iter().for_each(Waiting::leave);
                 return Err(Errno::INTR);
             }
             _ => {

@@ -84,6 +84,11 @@ impl Waiting {
     pub fn say_done(&self) {
         send(&self.0, 0);
     }
+
+    /// Stops waiting with no record, since the operation may be made again.
+    pub fn leave(self) {
+        self.say_done();
+    }
 }
 
 /// The supervisor's end. Dropping it says no.
@@ -117,8 +122,8 @@ impl Waiter {
         wait_for([self], Some(deadline.saturating_duration_since(Instant::now())))
     }
 
-    /// Whether it has said by `deadline` that it is done.
-    pub fn is_done(&self, deadline: Instant) -> bool {
+    /// Whether it has said by `deadline` that it is done, or that it leaves.
+    pub fn has_spoken(&self, deadline: Instant) -> bool {
         self.has_ended(deadline) && receive(&self.0).is_ok_and(|byte| byte.is_some())
     }
 }

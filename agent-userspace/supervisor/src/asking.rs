@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cerco_core::event::{Resource, Rules, Verdict};
+use cerco_core::event::{ProcessId, Resource, Rules, Verdict};
 use cerco_core::{Action, Protocol};
-use cerco_enforce::{Retry, Waiter, Wish};
+use cerco_enforce::{Operation, Retry, Waiter, Wish};
 use cerco_linux::{procfs, wait_for};
 use cerco_project::{Grant, show};
 use cerco_recorder::{Caller, Request, Unpermitted};
 
+use crate::enforcement::Enforcement;
 use crate::question::{Answer, Choice, Question};
 use crate::questions::{Fate, Loan, Open, REST};
 use crate::subject::Subject;
@@ -20,7 +21,7 @@ use crate::widen::{Permit, Widening};
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 /// So that a flood holds up no order.
 const WISHES_AT_ONCE: usize = 32;
-/// How long a held operation has to use its permit, or to record its denial as the run ends.
+/// How long a held operation has to use its permit, or to record its denial.
 const HELD_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a permit for one use lasts when the next try isn't held: unused, and once it is used.
 const UNUSED: Duration = Duration::from_secs(5 * 60);
@@ -43,6 +44,7 @@ impl Supervisor {
         self.take_wishes();
         for open in self.asking.list.take_overdue(Instant::now()) {
             self.note_outcome(&open, "denied, as no answer came");
+            self.deny(&open);
         }
         if self.asking.last_look.elapsed() >= LOOK_INTERVAL {
             self.asking.last_look = Instant::now();
@@ -55,19 +57,37 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Denies all that waits, and gives it time to be recorded.
+    /// Denies all that waits.
     pub(crate) fn stop_asking(&mut self, cause: &str) -> Result<()> {
         if std::mem::take(&mut self.asking.channels).is_empty() {
             return Ok(());
         }
-        let (stopped, open) = (self.enforcement.stop_asking(), self.asking.list.take(|_| true));
-        open.iter().for_each(|open| self.note_outcome(open, &format!("denied, as {cause}")));
-        let (waiters, deadline) =
-            (open.iter().flat_map(|open| &open.waiters), Instant::now() + HELD_PATIENCE);
-        waiters.clone().for_each(Waiter::refuse);
-        waiters.for_each(|waiter| _ = waiter.has_ended(deadline));
+        let stopped = self.enforcement.stop_asking();
+        for open in self.asking.list.take(|_| true) {
+            self.note_outcome(&open, &format!("denied, as {cause}"));
+            self.deny(&open);
+        }
         self.asking.reached = None;
         stopped
+    }
+
+    /// Each operation that waits records its own denial. If a signal took them all away, one is
+    /// recorded here, so that the attempt doesn't go missing.
+    fn deny(&self, Open { subject, pid, waiters, .. }: &Open) {
+        waiters.iter().for_each(Waiter::refuse);
+        let deadline = Instant::now() + HELD_PATIENCE;
+        let left = waiters.iter().filter(|waiter| waiter.has_spoken(deadline)).count();
+        if left > 0 && left == waiters.len() {
+            let Enforcement { state, version, .. } = &self.enforcement;
+            let operation = Operation {
+                process: ProcessId { pid: *pid, started: 0 },
+                action: subject.action,
+                resource: subject.resource.clone(),
+                policy_version: *version,
+                marks: state.marks(),
+            };
+            state.record(&operation.decided(Verdict::Deny, Rules::Named(Vec::new()), 0));
+        }
     }
 
     fn take_wishes(&mut self) {
@@ -141,6 +161,7 @@ impl Supervisor {
         let open = Open {
             question,
             subject,
+            pid,
             program,
             waiters: Vec::from_iter(waiter),
             since: Instant::now(),
@@ -223,7 +244,10 @@ impl Supervisor {
         let open = self.asking.list.open.remove(index);
         self.note_outcome(&open, &format!("{outcome}, by {author}"));
         match answer {
-            Answer::No => self.asking.list.keep_quiet(&open.subject, None),
+            Answer::No => {
+                self.asking.list.keep_quiet(&open.subject, None);
+                self.deny(&open);
+            }
             Answer::Once => self.lend(&open),
             _ => open.waiters.iter().for_each(|waiter| _ = waiter.release(Retry::Changed)),
         }
@@ -244,7 +268,7 @@ impl Supervisor {
             Vec::from_iter(open.waiters.iter().filter(|waiter| waiter.release(Retry::Once)));
         let deadline = Instant::now() + HELD_PATIENCE;
         let is_used =
-            !released.is_empty() && released.iter().all(|waiter| waiter.is_done(deadline));
+            !released.is_empty() && released.iter().all(|waiter| waiter.has_spoken(deadline));
         if !is_used || self.withdraw(&text).is_err() {
             let is_host =
                 matches!(open.subject.action, Action::Connect | Action::Resolve | Action::Listen);

@@ -58,7 +58,8 @@ pub(crate) struct Loan {
 pub(crate) struct Open {
     pub(crate) question: Question,
     pub(crate) subject: Subject,
-    /// The one that tried it.
+    /// The first process that tried it, and its program.
+    pub(crate) pid: u32,
     pub(crate) program: Vec<u8>,
     pub(crate) waiters: Vec<Waiter>,
     pub(crate) since: Instant,
@@ -155,7 +156,7 @@ mod tests {
         };
         let (wish, commands, choices, program, waiters) = Default::default();
         let question = Question { id, wish, commands, choices, is_held: false };
-        list.open.push(Open { question, subject, program, waiters, since });
+        list.open.push(Open { question, subject, pid: 1, program, waiters, since });
         "new"
     }
 

@@ -54,11 +54,7 @@ fn path_grant(action: Action, path: &Path, home: &Path) -> Option<Grant> {
 
 impl Subject {
     /// None if no permit could be written for it, or none be shown.
-    pub(crate) fn of(action: Action, mut resource: Resource, home: &Path) -> Option<Self> {
-        if let Resource::Program { arguments, .. } = &mut resource {
-            // The answer is for the program, and these could be megabytes.
-            arguments.truncate(64);
-        }
+    pub(crate) fn of(action: Action, resource: Resource, home: &Path) -> Option<Self> {
         let (words, grant, folder) = match &resource {
             Resource::File { path, .. }
             | Resource::Program { path, .. }

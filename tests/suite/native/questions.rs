@@ -121,6 +121,17 @@ fn an_answer_never_gets_past_a_mark_or_brings_an_edit_in() {
     assert_eq!(actor.answer(), "EACCES");
     assert_eq!(scene.read("cerco.toml"), "write = [\"~\"]\n");
 
+    // The attempt is recorded though a signal has ended its wait.
+    scene.write("~/note", "");
+    scene.write("wait", "trap exit USR1; echo $$ >pid; read line <~/note");
+    assert_eq!(actor.ask("shell=spawn sh wait"), "ok");
+    person.sees("note");
+    scene.unguarded(&["sh", "-c", "kill -USR1 $(cat pid)"]).succeed();
+    actor.ask("wait $shell");
+    person.presses("n");
+    let is_denied = |it: &cerco_tests::Event| it.is("deny", "read", &scene.path("~/note"));
+    eventually("it is recorded", || scene.events("last").iter().any(is_denied));
+
     // A question that is open when its run is stopped leaves its denial in the record.
     actor.tell("read ~/letter");
     person.sees("letter");
