@@ -53,8 +53,8 @@ fn a_checkout_changes_protected_files_to_the_users_versions() {
 
 pub(crate) fn check_protected_checkouts() {
     let work = "git switch -q other; state; git switch -q main; touch .env.test; git add -A; state
-        git clone -q . /tmp/copy; git -C /tmp/copy diff HEAD; cat /tmp/copy/.env.test; rm -rf /tmp/copy
-        mkdir -p app/.env/bin; ls app/.env; rm -r app/.env";
+        git clone -q . /tmp/copy; cat /tmp/copy/.env.test; rm -rf /tmp/copy
+        mkdir -p app/.env/bin; mv app moved; ls moved/.env";
     let scene = check_alike(PROJECT, ".", work);
     let landed = scene.path(".vscode/settings.json");
     assert!(scene.events("last").iter().any(|event| event.is("allow", "write", &landed)));

@@ -16,16 +16,18 @@ const MOST_BYTES: u64 = 2 << 20;
 
 /// None if the call has yet to be answered.
 pub(crate) fn divert(call: &GitCall<'_>, diversion: &Diversion) -> Option<()> {
-    let Change::Rename { from } = call.change else { return None };
+    let Change::Rename { from, is_plain: true } = call.change else { return None };
     let name = diversion.from.file_name()?.as_bytes();
     let path = call.path().filter(|path| last_part(path) == name && !call.judges.state.audit())?;
-    let source = call.read_string(from)?;
+    let source = call.read_string(from.1)?;
     // A program that saves a file writes it under a longer name first.
     source
         .strip_prefix(&path[..])
         .filter(|rest| rest.starts_with(b".tmp") && !rest.contains(&b'/'))?;
-    let (target, draft) =
-        (call.place(&path).filter(|it| it.path() == diversion.from)?, call.place(&source)?);
+    let (target, draft) = (
+        call.place(&path).filter(|it| it.path() == diversion.from)?,
+        call.place_from(from.0, &source)?,
+    );
     let (caller, judges) = (call.caller().filter(|it| it.has_our_rights())?, call.judges);
     let [target_file, draft_file] = [&target, &draft].map(|place| place.name.resource());
     let other = Resource::file(diversion.to.as_os_str().as_bytes());

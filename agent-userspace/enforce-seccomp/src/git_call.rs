@@ -13,6 +13,7 @@ use cerco_git::Command;
 use libc::{AT_FDCWD, seccomp_notif};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use crate::folder_moves::RENAMES_AT;
 use crate::listener::Listener;
 use crate::naming::{Area, Name, Namer};
 use crate::object::{Facts, Object};
@@ -30,21 +31,19 @@ pub(crate) const NOT_READING: u32 = (libc::O_WRONLY
 /// Musl adds it to every open.
 pub(crate) const LARGE_FILE: u32 = if cfg!(target_arch = "x86_64") { 0o100_000 } else { 0o400_000 };
 
-/// The calls that the C library makes for git, but for `openat`. `mkdirat` is for other programs.
-#[cfg(target_arch = "x86_64")]
+/// The calls that git makes, but for `openat`, and those with which others make and move folders.
+#[rustfmt::skip]
 pub(crate) const CALLS: &[i64] = &[
-    libc::SYS_rename,
-    libc::SYS_unlink,
-    libc::SYS_rmdir,
-    libc::SYS_mkdir,
-    libc::SYS_mkdirat,
-    libc::SYS_symlink,
+    RENAMEAT, libc::SYS_renameat2, libc::SYS_mkdirat,
+    #[cfg(target_arch = "x86_64")] libc::SYS_rename,
+    #[cfg(target_arch = "x86_64")] libc::SYS_unlink,
+    #[cfg(target_arch = "x86_64")] libc::SYS_rmdir,
+    #[cfg(target_arch = "x86_64")] libc::SYS_mkdir,
+    #[cfg(target_arch = "x86_64")] libc::SYS_symlink,
+    #[cfg(not(target_arch = "x86_64"))] libc::SYS_unlinkat,
+    #[cfg(not(target_arch = "x86_64"))] libc::SYS_symlinkat,
 ];
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) const CALLS: &[i64] =
-    &[RENAMEAT, libc::SYS_unlinkat, libc::SYS_mkdirat, libc::SYS_symlinkat];
-#[cfg(not(target_arch = "x86_64"))]
-const RENAMEAT: i64 = 38;
+const RENAMEAT: i64 = RENAMES_AT[0];
 
 /// What a call asks for. An address is that of a second path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +54,7 @@ pub(crate) enum Change {
     MakeLink { target: u64 },
     Remove,
     RemoveFolder,
-    Rename { from: u64 },
+    Rename { from: (i32, u64), is_plain: bool },
 }
 
 /// A name in a folder that is held open.
@@ -122,15 +121,17 @@ impl<'a> GitCall<'a> {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_symlink => (Change::MakeLink { target: first }, (here.0, second)),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_rename => (Change::Rename { from: first }, (here.0, second)),
+            libc::SYS_rename => (Change::Rename { from: here, is_plain: true }, (here.0, second)),
             #[cfg(not(target_arch = "x86_64"))]
             libc::SYS_unlinkat => {
                 (if flags == 0 { Change::Remove } else { Change::RemoveFolder }, there)
             }
             #[cfg(not(target_arch = "x86_64"))]
             libc::SYS_symlinkat => (Change::MakeLink { target: here.1 }, (second as i32, third)),
-            #[cfg(not(target_arch = "x86_64"))]
-            RENAMEAT => (Change::Rename { from: second }, (third as i32, fourth)),
+            number @ (RENAMEAT | libc::SYS_renameat2) => (
+                Change::Rename { from: there, is_plain: number == RENAMEAT },
+                (third as i32, fourth),
+            ),
             _ => return None,
         };
         Some(Self { judges, listener, id: notice.id, tid: notice.pid, change, location })
@@ -141,12 +142,24 @@ impl<'a> GitCall<'a> {
         crate::remote::read_string(copy, address, libc::PATH_MAX as usize).ok()
     }
 
-    /// As the caller wrote it, but for slashes at its end.
+    /// The descriptor that its path starts from.
+    pub(crate) fn start(&self) -> i32 {
+        self.location.0
+    }
+
+    /// The path that it makes, removes or opens.
     pub(crate) fn path(&self) -> Option<Vec<u8>> {
-        let mut path = self.read_string(self.location.1)?;
-        while matches!(self.change, Change::MakeFolder { .. } | Change::RemoveFolder)
-            && path.ends_with(b"/")
-        {
+        self.path_at(self.location.1)
+    }
+
+    /// As the caller wrote it, but for slashes at the end of what may be a folder.
+    pub(crate) fn path_at(&self, address: u64) -> Option<Vec<u8>> {
+        let mut path = self.read_string(address)?;
+        let is_folder = matches!(
+            self.change,
+            Change::MakeFolder { .. } | Change::RemoveFolder | Change::Rename { .. }
+        );
+        while is_folder && path.ends_with(b"/") {
             path.pop();
         }
         (!matches!(last_part(&path), b"" | b"." | b"..")).then_some(path)
@@ -161,9 +174,13 @@ impl<'a> GitCall<'a> {
         self.judges.namer.name(object).ok().filter(|name| name.area == Area::Ordinary)
     }
 
-    /// Inside a sandbox this may not be where the kernel would go, but it is judged as what it is.
     pub(crate) fn place(&self, path: &[u8]) -> Option<Place> {
-        let (start, limits) = match self.location.0 {
+        self.place_from(self.start(), path)
+    }
+
+    /// Inside a sandbox this may not be where the kernel would go, but it is judged as what it is.
+    pub(crate) fn place_from(&self, start: i32, path: &[u8]) -> Option<Place> {
+        let (start, limits) = match start {
             _ if path.starts_with(b"/") => ("root".into(), ResolveFlags::IN_ROOT),
             AT_FDCWD => ("cwd".into(), ResolveFlags::empty()),
             number => (format!("fd/{number}"), ResolveFlags::empty()),

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cerco_core::Action::{Create, Delete, Read, Write as Overwrite};
@@ -27,14 +28,17 @@ use crate::procfs;
 /// Git processes that are kept track of at once. Those that have ended make room.
 const MOST_CHECKOUTS: usize = 64;
 
+/// A process's id and start time.
+type Identity = (u32, u64);
+
 #[derive(Default)]
 pub(crate) struct GitCalls {
     /// Without it, every call is left alone.
     pub(crate) guard: OnceLock<Arc<Guard>>,
     /// An agent's renames that are carried out in the same way.
     pub(crate) diversions: OnceLock<Vec<cerco_enforce::Diversion>>,
-    /// By each one's id and start time.
-    checkouts: Mutex<HashMap<(u32, u64), Checkout>>,
+    /// Each, and the git that it is a helper of.
+    checkouts: Mutex<HashMap<Identity, (Checkout, Option<Identity>)>>,
 }
 
 impl GitCalls {
@@ -62,6 +66,7 @@ impl GitCalls {
         if let Change::Read { close_on_exec } = call.change {
             return serve_config(call, guard, close_on_exec);
         }
+        follow_dotenv(call, guard);
         let command = command_of(call.tid).filter(Command::removes);
         let is_folder = matches!(call.change, Change::MakeFolder { .. });
         let path = (command.is_some() || is_folder).then(|| call.path())??;
@@ -89,20 +94,31 @@ impl GitCalls {
         path: &[u8],
     ) -> Option<()> {
         let identity = |tid| Some((tid, procfs::stat(tid).ok()?.starttime));
+        let is_alive = |process: &Identity| identity(process.0) == Some(*process);
         let mut all = self.checkouts.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut own = identity(call.tid)?;
-        // Its last file lands at its parent's next call, too late to keep the stash if that fails.
-        if command.restores_untracked() {
-            let parent = procfs::stat(call.tid).ok()?.ppid as u32;
-            command_of(parent).filter(Command::is_stash)?;
-            guard.was_removed(call.place(path)?.path()).then_some(())?;
-            own = identity(parent)?;
+        let (own, mut parent) = (identity(call.tid)?, None);
+        if command.is_helper() {
+            let pid = procfs::stat(call.tid).ok()?.ppid as u32;
+            parent = Some(command_of(pid).filter(Command::checks_out).and(identity(pid))?);
         }
+        // If its last file didn't land, it would be too late to keep the stash.
+        (!command.restores_untracked() || guard.was_removed(call.place(path)?.path()))
+            .then_some(())?;
         if !all.contains_key(&own) {
-            all.retain(|other, _| identity(other.0) == Some(*other));
+            all.retain(|other, (_, parent)| {
+                is_alive(other) || parent.as_ref().is_some_and(is_alive)
+            });
             (all.len() < MOST_CHECKOUTS).then_some(())?;
         }
-        let checkout = all.entry(own).or_default();
+        let mut has_failed = false;
+        for (_, (mut helper, _)) in
+            all.extract_if(|other, it| it.1 == Some(own) && !is_alive(other))
+        {
+            helper.settle(call.judges, guard);
+            has_failed |= helper.has_failed;
+        }
+        let (checkout, _) = all.entry(own).or_insert((Checkout::default(), parent));
+        checkout.has_failed |= has_failed;
         checkout.settle(call.judges, guard);
         if let Change::Rename { .. } = call.change {
             let is_index = last_part(path).starts_with(b"index");
@@ -115,9 +131,10 @@ impl GitCalls {
 
     /// Lands a config beside the eBPF hooks. The seccomp enforcer does it as part of its own rename.
     pub(crate) fn commit_config(&self, call: &GitCall<'_>) -> Option<()> {
-        let Change::Rename { from } = call.change else { return None };
+        let Change::Rename { from, is_plain: true } = call.change else { return None };
         let new = call.path().filter(|new| cerco_git::is_config(last_part(new)))?;
-        is_commit(&call.read_string(from)?, &new).then_some(())?;
+        is_commit(&call.read_string(from.1)?, &new).then_some(())?;
+        (from.0 == call.start()).then_some(())?;
         let (place, caller) = (call.place(&new)?, call.caller()?);
         let config = self.harmless_config((call.judges, call.tid), &place.folder, &place.name.path);
         // Having made the lock shows that the caller may change the folder.
@@ -173,6 +190,21 @@ fn open_dotenv(call: &GitCall<'_>, guard: &Guard, path: &[u8]) -> Option<bool> {
     let allows = |action| call.judges.allows(&caller, &[action], &file);
     (place.occupant().is_none() && allows(Create) && !allows(Read))
         .then(|| guard.open(Opening::Dotenv(place.path().into())))
+}
+
+/// Opens the new names of the open files that a rename moves. Without that the rules would refuse it.
+fn follow_dotenv(call: &GitCall<'_>, guard: &Guard) -> Option<()> {
+    let Change::Rename { from, .. } = call.change else { return None };
+    let open = Some(guard.open_dotenv()).filter(|all| !all.is_empty())?;
+    let old = call.place_from(from.0, &call.path_at(from.1)?)?;
+    let moved = Vec::from_iter(open.iter().filter_map(|path| path.strip_prefix(old.path()).ok()));
+    (!moved.is_empty()).then_some(())?;
+    let new = call.place(&call.path()?).filter(|new| new.occupant().is_none())?;
+    call.judges.allows(&call.caller()?, &[Create], &new.name.resource()).then_some(())?;
+    let paths = moved.into_iter().map(|rest| PathBuf::from_iter(new.path().iter().chain(rest)));
+    let mut paths = paths
+        .filter(|path| is_dotenv(last_part(path.as_os_str().as_bytes())) && !open.contains(path));
+    paths.all(|path| guard.open(Opening::Dotenv(path))).then_some(())
 }
 
 fn add_worktree(call: &GitCall<'_>, guard: &Guard, command: &Command, place: &Place) -> Option<()> {

@@ -19,7 +19,7 @@ use libc::{
 
 use crate::calls::numbers::NATIVE_ABI;
 use crate::errno::{Result, owned};
-use crate::folder_moves::{BeforeMove, RENAMES_AT, folder_of};
+use crate::folder_moves::{BeforeMove, folder_of};
 use crate::git_call::{CALLS, CHECKOUT_FLAGS, GitCall, Judges, LARGE_FILE, NOT_READING};
 use crate::git_calls::GitCalls;
 use crate::listener::{Listener, filter_flags};
@@ -43,8 +43,8 @@ struct Reader {
     git: GitCalls,
 }
 
-/// With `reads`, it stops each open that only reads too. With `moves`, every call that renames.
-fn install_filter(reads: bool, moves: bool) -> Result<OwnedFd> {
+/// With `reads`, it stops each open that only reads too.
+fn install_filter(reads: bool) -> Result<OwnedFd> {
     const THIRD_ARGUMENT: u32 = 32;
     let step = |code: u32, k, jt, jf| sock_filter { code: (code | BPF_K) as u16, jt, jf, k };
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
@@ -53,8 +53,7 @@ fn install_filter(reads: bool, moves: bool) -> Result<OwnedFd> {
         |value, answer| [step(BPF_JMP | BPF_JEQ, value, 0, 1), step(BPF_RET, answer, 0, 0)];
     let pass_unless = |value| [step(BPF_JMP | BPF_JEQ, value, 1, 0), step(BPF_RET, pass, 0, 0)];
     let mut filter = [&[load(4)], &pass_unless(NATIVE_ABI)[..], &[load(0)]].concat();
-    let calls = CALLS.iter().chain(RENAMES_AT.iter().filter(|_| moves));
-    filter.extend(calls.flat_map(|call| end_if(*call as u32, stop)));
+    filter.extend(CALLS.iter().flat_map(|call| end_if(*call as u32, stop)));
     filter.extend(pass_unless(libc::SYS_openat as u32));
     filter.extend([load(THIRD_ARGUMENT), step(BPF_ALU | BPF_AND, !LARGE_FILE, 0, 0)]);
     filter.extend(end_if(CHECKOUT_FLAGS, stop));
@@ -70,11 +69,8 @@ fn install_filter(reads: bool, moves: bool) -> Result<OwnedFd> {
 impl WithConfigReader {
     /// Whether this host lets it work. A process can have only one listener, and WSL may have taken it.
     pub fn is_possible() -> bool {
-        let try_filter = || {
-            rustix::thread::set_no_new_privs(true)
-                .and_then(|()| install_filter(false, false))
-                .is_ok()
-        };
+        let try_filter =
+            || rustix::thread::set_no_new_privs(true).and_then(|()| install_filter(false)).is_ok();
         let yama = procfs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
         procfs::parse(yama.trim_ascii()).unwrap_or(0) <= 1 + u8::from(cerco_linux::is_root())
             && std::thread::spawn(try_filter).join().unwrap_or(false)
@@ -109,9 +105,7 @@ impl Enforcer for WithConfigReader {
         self.kernel.confine()?;
         let reads =
             self.reader.git.guard.get().is_some_and(|it| !it.configs_with_tokens().is_empty());
-        self.channel
-            .1
-            .send(&(), &[install_filter(reads, self.reader.before_move.is_some())?.as_fd()])
+        self.channel.1.send(&(), &[install_filter(reads)?.as_fd()])
     }
 
     fn admit(&self, pid: u32) -> anyhow::Result<()> {

@@ -39,17 +39,17 @@ impl Command {
 
     /// Whether it writes files as commits have them.
     pub fn checks_out(&self) -> bool {
-        CHECKING_OUT.contains(&&*self.name) || self.restores_untracked()
-    }
-
-    /// Whether it is `git stash`.
-    pub fn is_stash(&self) -> bool {
-        self.name == "stash"
+        CHECKING_OUT.contains(&&*self.name) || self.is_helper()
     }
 
     /// Whether it is what `git stash` starts to put untracked files back. That writes no index.
     pub fn restores_untracked(&self) -> bool {
         self.name == "checkout-index"
+    }
+
+    /// Whether it writes files for the git that started it, which then writes the index.
+    pub fn is_helper(&self) -> bool {
+        self.restores_untracked() || self.name == "checkout--worker"
     }
 
     /// Whether it removes files from a work tree.

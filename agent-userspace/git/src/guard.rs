@@ -24,7 +24,7 @@ const MOST_KEPT: usize = 4096;
 const MOST_WATCHED: usize = 32;
 
 /// What the supervisor must do before git may go on.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Opening {
     /// A name like `.env` that is free, and is about to be a folder or a committed file.
     Dotenv(PathBuf),
@@ -49,6 +49,7 @@ impl Opening {
 struct State {
     credentials: Credentials,
     worktrees: Vec<PathBuf>,
+    open_dotenv: Vec<PathBuf>,
     /// What git has taken out of protected files. No run could have written it.
     removed: HashSet<(PathBuf, Id)>,
     /// By config, as they were before the run's first change.
@@ -83,13 +84,14 @@ impl Guard {
         (found, credentials): (&Found, Credentials),
         open: impl Fn(Opening) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let worktrees = found.worktrees.iter().cloned().collect();
+        let [worktrees, open_dotenv] =
+            [&found.worktrees, &found.open_dotenv].map(|it| it.iter().cloned().collect());
         Self {
             workspace: workspace.into(),
             home: home.into(),
             configs_with_tokens: found.configs_with_tokens.iter().cloned().collect(),
             history: History::new(&repository.folder, tips).into(),
-            state: State { credentials, worktrees, ..State::default() }.into(),
+            state: State { credentials, worktrees, open_dotenv, ..State::default() }.into(),
             is_rest_saved: OnceLock::new(),
             open: Box::new(open),
             repository,
@@ -208,11 +210,18 @@ impl Guard {
 
     /// Changes the run's policy, and waits for that.
     pub fn open(&self, opening: Opening) -> bool {
-        let worktree =
-            if let Opening::Worktree(path) = &opening { Some(path.clone()) } else { None };
-        let is_open = (self.open)(opening);
-        self.state().worktrees.extend(worktree.filter(|_| is_open));
+        let is_open = (self.open)(opening.clone());
+        match opening {
+            Opening::Dotenv(path) if is_open => self.state().open_dotenv.push(path),
+            Opening::Worktree(path) if is_open => self.state().worktrees.push(path),
+            _ => {}
+        }
         is_open
+    }
+
+    /// The names like `.env` that the policy opens.
+    pub fn open_dotenv(&self) -> Vec<PathBuf> {
+        self.state().open_dotenv.clone()
     }
 
     /// Notes that the run is making a `.git` folder where there is none.

@@ -91,7 +91,8 @@ impl Plan {
             .for_each(|config| credentials.learn_file(config, &mut supply));
 
         let mounts = HostMounts::read()?;
-        for paths in [&mut found.configs_with_tokens, &mut found.worktrees] {
+        for paths in [&mut found.configs_with_tokens, &mut found.worktrees, &mut found.open_dotenv]
+        {
             *paths = paths.iter().map(|path| mounts.canonical(path)).collect();
         }
         for path in [&mut repository.folder, &mut repository.top] {

@@ -61,7 +61,9 @@ impl Supervisor {
                 let is_free = memory.add_dotenv(&path).unwrap_or(false);
                 found.open_dotenv.extend(is_free.then(|| path.clone()));
                 let change = format!("{} {}", if is_free { "open" } else { "close" }, show(&path));
-                self.open_for_git(found, None, &change)
+                self.open_for_git(found, None, &change)?;
+                ensure!(is_free, "something has been put there");
+                Ok(())
             }
         }
     }

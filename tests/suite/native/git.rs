@@ -27,7 +27,9 @@ fn history_can_be_rewritten_across_protected_files() {
         git gc -q --prune=now; git repack -qad; git maintenance run; git fsck --no-dangling
         git switch -q main; git branch -m trunk; git tag -am Tag v1; git notes add -m Note
         git sparse-checkout set app; ls -A; git worktree add -q ../trees/sparse other; ls -A ../trees/sparse
-        git sparse-checkout disable; state; git rm -q .mcp.json; git mv app/code app/moved; state";
+        git sparse-checkout disable; state; git rm -q .mcp.json; git mv app/code app/moved; state
+        git mv .env.test app/.env.test; mv app/ moved; git add -A; git mv moved app; git mv app/.env.test app/.env.ci; state
+        git commit -qm Moved; git -c checkout.workers=2 -c checkout.thresholdForParallelism=1 checkout -q v1~; state";
     check_alike(&before, ".", work);
 }
 
@@ -79,6 +81,7 @@ fn a_real_dotenv_stays_closed_whatever_a_run_commits() {
         "cat .env",
         "cat app/.env.local",
         "mv .env .env.test; cat .env.test",
+        "mv .env.test app/.env.test; mv app moved; cat moved/.env.local",
         "ln -f .env .env.test; cat .env.test",
         "mkdir lib/.env; rmdir lib/.env; mv .env lib/.env; cat lib/.env",
         "ln -sf .env .env.test; mkdir lib/.env; cat .env",
@@ -86,7 +89,7 @@ fn a_real_dotenv_stays_closed_whatever_a_run_commits() {
         let finished = run(&scene, script);
         assert!(finished.code != 0 && !finished.stdout.contains("REAL"), "{script}");
         scene
-            .unguarded(&["sh", "-ec", "rm -rf lib/.env; git restore .env.test; grep REAL .env"])
+            .unguarded(&["sh", "-ec", "rm -rf lib/.env; test ! -e moved || mv moved app; git restore .env.test; grep REAL .env"])
             .succeed();
     }
 
