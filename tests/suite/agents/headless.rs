@@ -3,6 +3,7 @@
 use cerco_tests::{Finish, Provider};
 
 use super::agent::{Agent, Session, running};
+use crate::questions::{Person, outcomes};
 
 super::for_each_agent!(works_and_learns_why_it_is_denied);
 
@@ -19,9 +20,11 @@ fn works_and_learns_why_it_is_denied(agent: Agent) {
     // Only an agent's own sandbox keeps a command from there.
     scene.files(["~/outside/"]);
     scene.option(&["--write", &scene.path("~/outside")]);
+    let _person = Person::arrive(scene);
     let heard = session.heard(&session.headless(&commands).finish());
     let scene = &session.scene;
 
+    assert_eq!(outcomes(scene), [""; 0], "an agent's own errands are no questions");
     assert_eq!(scene.read("made"), "it works\n");
     assert!(!heard.contains("made-up-token") && !heard.contains(Provider::KEY), "{heard}");
     assert!(!scene.exists(".envrc"));
