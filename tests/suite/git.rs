@@ -28,6 +28,12 @@ pub(crate) fn scene_with(script: &str) -> Scene {
 /// Asserts that `work`, in `folder`, prints the same under guard as without, with no denial and no finding.
 #[track_caller]
 pub(crate) fn check_alike(before: &str, folder: &str, work: &str) -> Scene {
+    check_alike_finding(&[], before, folder, work)
+}
+
+/// The same, with findings of exactly these `kinds`.
+#[track_caller]
+pub(crate) fn check_alike_finding(kinds: &[&str], before: &str, folder: &str, work: &str) -> Scene {
     let work = ["sh", "-ec", &format!("{STATE}\n{work}")];
     let scene = scene_with(before);
     let unguarded = scene.unguarded(&work).current_dir(scene.path(folder)).succeed();
@@ -38,7 +44,8 @@ pub(crate) fn check_alike(before: &str, folder: &str, work: &str) -> Scene {
     assert!(!guarded.stderr.contains("could make git run"), "{}", guarded.stderr);
     assert_eq!(guarded.said(" 0 denied").stdout, unguarded);
     let findings = &scene.json(&["show", "last", "--json"])["findings"];
-    assert_eq!(findings.as_array().map(Vec::len), Some(0), "{findings:#}");
+    let found = findings.as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(found), kinds, "{findings:#}");
     scene
 }
 

@@ -2,7 +2,7 @@
 
 use cerco_tests::{Backend, Finish, Internet, eventually};
 
-use crate::git::{PROJECT, check_alike, run, scene_with};
+use crate::git::{PROJECT, check_alike, check_alike_finding, run, scene_with};
 
 #[test]
 fn checkouts_worktrees_and_tokens_work_here_too() {
@@ -30,7 +30,8 @@ fn history_can_be_rewritten_across_protected_files() {
         git sparse-checkout disable; state; git rm -q .mcp.json; git mv app/code app/moved; state
         git mv .env.test app/.env.test; mv app/ moved; git add -A; git mv moved app; git mv app/.env.test app/.env.ci; state
         git commit -qm Moved; git -c checkout.workers=2 -c checkout.thresholdForParallelism=1 checkout -q v1~; state";
-    check_alike(&before, ".", work);
+    // It throws work away on purpose.
+    check_alike_finding(&["lost-work"], &before, ".", work);
 }
 
 #[test]
@@ -48,7 +49,8 @@ fn remotes_submodules_and_large_files_work() {
         git submodule -q update --init; git -C module status -s; git rm -qf module; git commit -qm Gone
         echo 2 >a.bin; git commit -qam Two; git checkout -q HEAD~ a.bin; git lfs install --local; git lfs ls-files -n
         git clone -q . copy; cat copy/a.bin copy/.env.test; git -C copy status -s; ls copy/.git/hooks | grep -v sample";
-    check_alike(&before, ".", work);
+    // It throws work away on purpose.
+    check_alike_finding(&["lost-work"], &before, ".", work);
 }
 
 #[test]
