@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use cerco_linux::User;
 use cerco_trace::printable;
 
 use crate::access::{Access, Top};
@@ -32,6 +33,8 @@ pub struct Committed {
 }
 
 struct Git {
+    /// The system's, since `PATH` can lead to a folder that a run writes.
+    program: PathBuf,
     folder: PathBuf,
     /// A work tree with only what the run changed, and an index.
     scratch: PathBuf,
@@ -39,7 +42,7 @@ struct Git {
 
 impl Git {
     fn command(&self, folder: &Path) -> Command {
-        let mut git = Command::new("git");
+        let mut git = Command::new(&self.program);
         for name in ["GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"] {
             git.env_remove(name);
         }
@@ -85,7 +88,8 @@ impl Work<'_> {
     ) -> Result<Option<Committed>> {
         self.check_dry()?;
         let tree = &*self.record.tree;
-        let mut find_folder = Command::new("git");
+        let program = User::system_program("git").context("the system has no git")?;
+        let mut find_folder = Command::new(&program);
         let found =
             find_folder.arg("-C").arg(tree).args(["rev-parse", "--absolute-git-dir"]).output();
         let found = found.context("can't run git")?;
@@ -99,7 +103,7 @@ impl Work<'_> {
         ));
         let held = self.store.hold()?;
         let scratch = tempfile::tempdir_in(self.store.path("objects"))?;
-        let git = Git { folder, scratch: scratch.path().into() };
+        let git = Git { program, folder, scratch: scratch.path().into() };
         std::fs::create_dir(git.scratch.join("tree"))?;
 
         let reference = format!("refs/heads/{branch}");

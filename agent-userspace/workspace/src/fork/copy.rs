@@ -11,6 +11,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cerco_linux::User;
 use cerco_policy::{Copied, Setting};
 use cerco_trace::printable;
 
@@ -71,7 +72,11 @@ pub(super) fn make(fork: &mut Fork, setting: &mut Setting, progress: Progress<'_
 
 fn copy_folder(from: &Path, to: &Path, progress: Progress<'_>) -> Result<()> {
     let mut said = tempfile::tempfile_in(to.with_file_name(""))?;
-    let mut cp = Command::new("cp").arg("-a").args([from, to]).stderr(said.try_clone()?).spawn()?;
+    let mut cp = Command::new(User::system_program("cp").context("the system has no cp")?)
+        .arg("-a")
+        .args([from, to])
+        .stderr(said.try_clone()?)
+        .spawn()?;
     while cp.try_wait()?.is_none() {
         progress(0, 0);
         std::thread::sleep(Duration::from_millis(2));
