@@ -156,7 +156,7 @@ impl Work<'_> {
     fn write_out(&self, top: &Path, files: Vec<(PathBuf, Item)>) -> Result<()> {
         let mut actions = BTreeMap::new();
         for (path, item) in files {
-            let new = |to| Action { from: None, to: Some(to), is_secret: false };
+            let new = |to| Box::new(Action { from: None, to: Some(to), is_secret: false });
             let above = path
                 .ancestors()
                 .skip(1)

@@ -264,7 +264,7 @@ mod tests {
             vec![History { path: place("r"), first: None, steps: steps.into(), is_secret: true }];
         let changes = Changes { files, rebuilt: vec![place("s")], outside: vec![place("t")] };
         let bytes = postcard::to_stdvec(&(Kind::Run, states, record, changes))?;
-        assert_eq!(&blake3::hash(&bytes).to_hex()[..16], "");
+        assert_eq!(&blake3::hash(&bytes).to_hex()[..16], "ca727ffe87879887");
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The folder in which one user's snapshots are kept. docs/undo.md describes its layout.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -46,8 +46,8 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 /// Replaces the file in one step. If `is_durable`, it outlasts a power cut.
 fn write(path: &Path, value: &impl Serialize, is_durable: bool) -> Result<()> {
     let write = || -> Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-        draft.as_file_mut().write_all(&postcard::to_extend(value, vec![FORMAT])?)?;
+        let draft = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        postcard::to_io(&(FORMAT, value), BufWriter::new(draft.as_file()))?.flush()?;
         if is_durable {
             draft.as_file().sync_all()?;
         }

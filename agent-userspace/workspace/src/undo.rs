@@ -11,7 +11,9 @@ use anyhow::{Context, Result, ensure};
 use crate::access::{Access, Top};
 use crate::item::{Place, is_folder, same};
 use crate::record::{By, Changes, DryState, History, Kind, Record, Step};
-use crate::restore::{Action, Conflict, Planner, Wish, Writer, draft_name, to_apply, to_undo};
+use crate::restore::{
+    Action, Actions, Conflict, Planner, Wish, Writer, draft_name, to_apply, to_undo,
+};
 use crate::snapshot::read_file;
 use crate::work::{Work, is_chosen};
 
@@ -162,14 +164,17 @@ impl<'a> Work<'a> {
             kept,
         };
         planner.plan(&wishes)?;
-        let Planner { mut actions, conflicts, lost, kept, .. } = planner;
+        let Planner { mut actions, conflicts, lost, mut kept, .. } = planner;
+        kept.retain(|folder| !self.changes.rebuilt.contains(folder));
+        drop(wishes);
         if !conflicts.is_empty() || order.only_lists || (actions.is_empty() && earlier.is_empty()) {
             work.changes.files = merge(Vec::new(), &actions);
             return Ok(Restored { conflicts, work, lost, kept });
         }
 
         let mut saved = Vec::new();
-        for (path, Action { from, to, .. }) in &mut actions {
+        for (path, action) in &mut actions {
+            let Action { from, to, .. } = &mut **action;
             let has = |item: &crate::item::Item| {
                 item.digest().is_some_and(|it| objects.has(it, item.size))
             };
@@ -212,24 +217,24 @@ impl<'a> Work<'a> {
 }
 
 /// The history of `actions`, carrying on from that of an unfinished restore.
-fn merge(earlier: Vec<History>, actions: &BTreeMap<PathBuf, Action>) -> Vec<History> {
-    let step = |version| Step { checkpoint: 1, version, by: By::Run, event: 0 };
-    let mut all = BTreeMap::from_iter(earlier.into_iter().map(|it| (it.path.0.clone(), it)));
-    for (path, Action { from, to, is_secret }) in actions {
-        let new = || History {
-            path: path.into(),
-            first: from.clone(),
-            steps: Vec::new(),
-            is_secret: *is_secret,
-        };
-        let history = all.entry(path.clone()).or_insert_with(new);
+fn merge(earlier: Vec<History>, actions: &Actions) -> Vec<History> {
+    let mut earlier = BTreeMap::from_iter(earlier.into_iter().map(|it| (it.path.0.clone(), it)));
+    let mut all = Vec::from_iter(actions.iter().map(|(path, action)| {
+        let Action { from, to, is_secret } = &**action;
         // Somebody's edit since the first try is what this one replaces.
-        if from.as_ref().is_some_and(|it| !it.is_folder())
-            && !history.versions().any(|it| same(it, from))
-        {
-            history.first = from.clone();
+        let is_edited = |history: &History| {
+            from.as_ref().is_some_and(|it| !it.is_folder())
+                && !history.versions().any(|it| same(it, from))
+        };
+        let begun = earlier.remove(path).filter(|it| !is_edited(it));
+        History {
+            path: path.into(),
+            first: begun.map_or_else(|| from.clone(), |it| it.first),
+            steps: vec![Step { checkpoint: 1, version: to.clone(), by: By::Run, event: 0 }],
+            is_secret: *is_secret,
         }
-        history.steps = vec![step(to.clone())];
-    }
-    all.into_values().collect()
+    }));
+    all.extend(earlier.into_values());
+    all.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    all
 }

@@ -104,7 +104,7 @@ fn rewind(fork: &Fork, root: &Root, whole: Difference) -> Result<bool> {
             || from.as_ref().is_some_and(|it| it.is_folder() && lacks(it))
         {
             true => staying.extend(from.map(|_| Place(place))),
-            false => _ = actions.insert(place, Action { from, to, is_secret: false }),
+            false => _ = actions.insert(place, Action { from, to, is_secret: false }.into()),
         }
     })?;
     for folder in staying.iter().flat_map(|path| path.ancestors()) {

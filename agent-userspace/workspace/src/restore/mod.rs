@@ -4,7 +4,7 @@ mod plan;
 mod wishes;
 mod write;
 
-pub(crate) use plan::{Action, Planner, look};
+pub(crate) use plan::{Action, Actions, Planner, look};
 pub use plan::{Conflict, Obstacle};
 pub(crate) use wishes::{Wish, to_apply, to_undo};
 pub(crate) use write::{Writer, draft_name};

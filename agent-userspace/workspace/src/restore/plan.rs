@@ -48,6 +48,9 @@ pub(crate) struct Action {
     pub(crate) is_secret: bool,
 }
 
+/// By path. Boxed, since half of the room in a map that is filled in order stays empty.
+pub(crate) type Actions = BTreeMap<PathBuf, Box<Action>>;
+
 pub(crate) struct Planner<'a> {
     pub(crate) access: &'a Access,
     pub(crate) record: &'a Record,
@@ -55,7 +58,7 @@ pub(crate) struct Planner<'a> {
     /// Paths that an unfinished restore may have removed, on the way to replacing them.
     pub(crate) begun: HashSet<&'a Path>,
     pub(crate) draft: &'a str,
-    pub(crate) actions: BTreeMap<PathBuf, Action>,
+    pub(crate) actions: Actions,
     pub(crate) conflicts: Vec<Conflict>,
     /// Files of which no copy was saved.
     pub(crate) lost: Vec<Place>,
@@ -133,7 +136,8 @@ impl Planner<'_> {
             (None, _) => true,
         };
         if goes_on {
-            self.actions.insert(path.into(), Action { from, to, is_secret: history.is_secret });
+            self.actions
+                .insert(path.into(), Action { from, to, is_secret: history.is_secret }.into());
         }
         Ok(())
     }
@@ -168,7 +172,7 @@ impl Planner<'_> {
                     } else {
                         Vec::new()
                     });
-                    self.actions.insert(path, Action { from, to: None, is_secret: true });
+                    self.actions.insert(path, Action { from, to: None, is_secret: true }.into());
                 }
             }
         }
@@ -197,7 +201,7 @@ impl Planner<'_> {
                 pending.extend(folder.parent().map(PathBuf::from));
                 self.actions.insert(
                     folder,
-                    Action { from, to: Some(Item::folder(0o755)), is_secret: true },
+                    Action { from, to: Some(Item::folder(0o755)), is_secret: true }.into(),
                 );
             }
         }

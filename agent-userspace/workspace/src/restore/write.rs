@@ -1,16 +1,15 @@
 //! Carrying actions out. Each file is replaced in one step, and no link is followed.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
-use super::Action;
 use super::plan::split;
+use super::{Action, Actions};
 use crate::access::{Access, is_absent, path_of};
 use crate::item::{Content, Item, Place, SECOND, is_folder};
 use crate::objects::Objects;
@@ -30,16 +29,18 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    pub(crate) fn carry_out(&self, actions: &BTreeMap<PathBuf, Action>) -> Result<()> {
+    pub(crate) fn carry_out(&self, actions: &Actions) -> Result<()> {
         let about = |verb: &'static str, path: &Path| format!("can't {verb} {}", Place::from(path));
-        for (path, Action { from, to, .. }) in actions.iter().rev() {
+        for (path, action) in actions.iter().rev() {
+            let Action { from, to, .. } = &**action;
             if let Some(from) =
                 from.as_ref().filter(|it| to.is_none() || it.is_folder() != is_folder(to))
             {
                 self.remove(path, from).with_context(|| about("remove", path))?;
             }
         }
-        for (path, Action { from, to, .. }) in actions {
+        for (path, action) in actions {
+            let Action { from, to, .. } = &**action;
             let replaced = from.as_ref().filter(|from| from.is_folder() == is_folder(to));
             to.iter()
                 .try_for_each(|to| self.put(path, replaced, to))

@@ -3,7 +3,7 @@
 //! Snapshots say what changed between two checkpoints, the trace says what the run touched, and the
 //! notices show where somebody else touched the same file.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use super::notices::{self, key};
 use super::touches::{Touch, Touches};
 use crate::git::InRepository;
-use crate::item::{Content, Item, Place, SECOND, Version, is_folder, moved};
+use crate::item::{Content, Item, Place, SECOND, is_folder, moved};
 use crate::record::{By, Changes, History, Record, Step};
 use crate::snapshot::{Difference, compare};
 use crate::store::Store;
@@ -53,7 +53,7 @@ pub(crate) fn attribute(
         known.gaps.push((i64::MIN, i64::MAX));
     }
     for notice in notices::read(&store.record_folder(&record.id).join("notices")) {
-        known.touches.get_mut(&notice.path).into_iter().for_each(|it| it.notices.push(notice));
+        known.touches.get_mut(&notice.path).into_iter().for_each(|it| it.add_notice(notice));
     }
     known.touches.values_mut().for_each(Touches::find_others);
     for history in &mut changes.files {
@@ -62,6 +62,7 @@ pub(crate) fn attribute(
             (history.steps[index].by, history.steps[index].event) = (by, event);
         }
     }
+    drop(known);
     excuse_refreshes(record, &mut changes.files);
     changes.files.retain(|history| history.steps.iter().any(|step| step.by != By::Other));
     if let Some(evidence) = evidence.filter(|_| !changes.files.is_empty()) {
@@ -71,7 +72,7 @@ pub(crate) fn attribute(
 }
 
 fn histories(store: &Store, record: &Record) -> Result<Vec<History>> {
-    let mut all = BTreeMap::<PathBuf, (Version, Vec<Step>)>::new();
+    let mut all = Vec::new();
     for (checkpoint, pair) in (1..).zip(record.checkpoints.windows(2)) {
         for (root, (before, after)) in
             record.roots.iter().zip(pair[0].versions.iter().zip(&pair[1].versions))
@@ -81,16 +82,31 @@ fn histories(store: &Store, record: &Record) -> Result<Vec<History>> {
                 before: before.clone(),
                 after: after.clone(),
             };
-            compare(&store.objects, roots, |Difference { path, before, after: version }| {
-                let steps =
-                    &mut all.entry(path).or_insert_with(|| (before, Vec::with_capacity(1))).1;
-                steps.push(Step { checkpoint, version, by: By::Unknown, event: 0 });
-            })?;
+            compare(
+                &store.objects,
+                roots,
+                |Difference { path, before: first, after: version }| {
+                    let steps = vec![Step { checkpoint, version, by: By::Unknown, event: 0 }];
+                    all.push(History {
+                        path: path.as_path().into(),
+                        first,
+                        steps,
+                        is_secret: false,
+                    });
+                },
+            )?;
         }
     }
-    let history =
-        |(path, (first, steps))| History { path: Place(path), first, steps, is_secret: false };
-    Ok(all.into_iter().map(history).collect())
+    all.sort_unstable_by(|a, b| {
+        (&a.path, a.steps[0].checkpoint).cmp(&(&b.path, b.steps[0].checkpoint))
+    });
+    all.dedup_by(|later, kept| {
+        if later.path == kept.path {
+            kept.steps.append(&mut later.steps);
+        }
+        later.steps.is_empty()
+    });
+    Ok(all)
 }
 
 struct Known<'a> {

@@ -26,14 +26,24 @@ pub(super) struct Touch {
 #[derive(Default)]
 pub(super) struct Touches {
     run: Vec<Touch>,
-    pub(super) notices: Vec<Notice>,
+    notices: Vec<Notice>,
     /// When somebody else changed it.
     pub(super) others: Vec<i64>,
 }
 
+/// Most of these lists get one entry, and there are two for each file that changed.
+fn push<T>(list: &mut Vec<T>, entry: T) {
+    list.reserve_exact(usize::from(list.is_empty()));
+    list.push(entry);
+}
+
 impl Touches {
     pub(super) fn add(&mut self, touch: Touch) {
-        self.run.push(touch);
+        push(&mut self.run, touch);
+    }
+
+    pub(super) fn add_notice(&mut self, notice: Notice) {
+        push(&mut self.notices, notice);
     }
 
     /// Notes that its last removal was a rename.
