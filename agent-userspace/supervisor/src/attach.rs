@@ -14,8 +14,9 @@ use rustix::process::Signal;
 
 use crate::connection::Connection;
 use crate::enforcement::{Enforcement, prove, strongest_backend};
+use crate::load::load_policy;
 use crate::request::Request;
-use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
+use crate::supervisor::{Finished, Supervisor, TICK};
 use crate::workload::Workload;
 
 /// A container that is starting waits for us, so we look this often.

@@ -18,11 +18,12 @@ use rustix::process::Signal;
 use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
 use crate::git;
+use crate::load::load_policy;
 use crate::request::Request;
 use crate::shared::hand_in_streams;
 use crate::snapshots::{Saving, Snapshots};
 use crate::ssh::{Plan, Ssh};
-use crate::supervisor::{Finished, Supervisor, TICK, load_policy};
+use crate::supervisor::{Finished, Supervisor, TICK};
 
 /// Names the socket at which a run hears of its own denials.
 pub const SOCKET_VARIABLE: &str = "CERCO_SOCKET";

@@ -13,7 +13,7 @@ use cerco_core::event::{Resource, Rules, Verdict};
 use cerco_core::{Action, Builtin};
 use cerco_enforce::{Backend, NO_PROCESS, Operation};
 use cerco_git::Leftovers;
-use cerco_helper::protocol::{self, AGENT_SOCKET, CERTIFICATES};
+use cerco_helper::protocol;
 use cerco_linux::{Channel, Limits, User, cgroup, confine, procfs};
 use cerco_policy::{Effect, Policy};
 use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart};
@@ -29,7 +29,6 @@ use crate::questions::Asking;
 use crate::request::Request;
 use crate::shared::LeftBehind;
 use crate::snapshots::Snapshots;
-use crate::way_out;
 
 /// How often to look at what gives no sign when it changes.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -62,23 +61,6 @@ pub(crate) struct Supervisor {
     left_behind: Option<LeftBehind>,
     /// Last, since dropping it waits for the processes that the others talk to.
     pub(crate) connection: Connection,
-}
-
-/// Loads the policy, with the run's own files in reach.
-pub(crate) fn load_policy(connection: &Connection, request: &mut Request) -> Result<Arc<Policy>> {
-    request.options.proxies =
-        way_out::add_proxies(&connection.user.environment, &mut request.selection)?;
-    let (setting, folder) = (&mut request.setting, connection.helper.folder());
-    setting.protected.extend(connection.protected());
-    setting.protected.sort();
-    setting.protected.dedup();
-    setting.own_socket = Some(folder.join(AGENT_SOCKET));
-    setting.own_bundle = Some(folder.join(CERTIFICATES));
-    setting.own_binary = std::env::current_exe().ok();
-    let policy =
-        Policy::load(&request.selection, setting).map_err(|it| request.project.locate(it))?;
-    setting.marks = policy.marks().to_vec();
-    Ok(policy.into())
 }
 
 impl Supervisor {

@@ -105,7 +105,9 @@ mod tests {
             );
             assert_ne!(staged(&after("echo >a; git add a")?), staged(&first));
             assert_eq!(has_long_hashes(&folder.path().join(".git")), format == "sha256");
-            assert!((0..first.len()).all(|end| staged(&first[..end]).is_none()));
+            // One that is cut in its checksum may pass for one with shorter hashes.
+            let read = (0..first.len()).filter(|end| staged(&first[..*end]).is_some());
+            assert!(read.min().is_none_or(|end| end > first.len() / 2));
         }
         Ok(())
     }

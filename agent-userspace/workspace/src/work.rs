@@ -10,10 +10,8 @@ use crate::item::{Content, Item, Place, Version, is_folder, same};
 use crate::record::{By, Changes, History, Record};
 use crate::restore::look;
 use crate::run::{Evidence, add_checkpoint, attribute};
+use crate::snapshot::DEFAULT_LIMIT;
 use crate::store::Store;
-
-/// The most that a snapshot holds, unless a run is given another limit.
-pub const DEFAULT_LIMIT: u64 = 4 << 30;
 
 pub struct Work<'a> {
     pub(crate) store: &'a Store,

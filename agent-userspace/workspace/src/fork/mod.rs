@@ -7,6 +7,7 @@ mod copy;
 mod moves;
 mod overlay;
 mod start;
+mod state;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -16,24 +17,14 @@ use cerco_linux::User;
 use cerco_policy::{Selection, Setting};
 pub use moves::Mover;
 pub(crate) use start::complete_start;
+pub use state::Fork;
 
 use crate::access::Top;
 use crate::item::Place;
 use crate::layer::MOVING;
 use crate::record::{Dry, Kind, Record, Root};
 use crate::run::Options;
-use crate::store::{Lock, Store};
-
-pub struct Fork {
-    pub(crate) store: Store,
-    pub(crate) claim: Lock,
-    pub(crate) record: Record,
-    /// The files as the host has them.
-    pub(crate) beneath: Top,
-    parent: Option<Record>,
-    /// Why it is a copy, if it is.
-    refusal: Option<String>,
-}
+use crate::store::Store;
 
 impl Fork {
     /// Mounts it if that can be done, and moves this process there. Call it while there is only one
@@ -93,13 +84,6 @@ impl Fork {
         Ok(if record.has_ended { record } else { self.store.work(record, None)?.record })
     }
 
-    fn dry(&mut self) -> &mut Dry {
-        match &mut self.record.kind {
-            Kind::Dry(dry) => dry,
-            _ => unreachable!("a fork's record is of a dry run"),
-        }
-    }
-
     /// What the user should know before the run starts.
     pub fn notice(&self) -> String {
         match (&self.refusal, self.record.dry().and_then(|dry| dry.copy.as_ref())) {
@@ -126,10 +110,6 @@ impl Fork {
             complete_start(&self.store, &mut self.record, &self.beneath, options.limit)?;
         }
         self.store.write_record(&self.record)
-    }
-
-    fn mounted(&self) -> impl Iterator<Item = &Path> {
-        self.record.roots.iter().filter(|_| self.refusal.is_none()).map(|root| &*root.path)
     }
 
     /// Each overlay, with where it is mounted.

@@ -4,7 +4,8 @@ mod plan;
 mod wishes;
 mod write;
 
+pub use plan::Conflict;
 pub(crate) use plan::{Action, Actions, Planner, look};
-pub use plan::{Conflict, Obstacle};
+pub use wishes::Obstacle;
 pub(crate) use wishes::{Wish, to_apply, to_undo};
 pub(crate) use write::{Writer, draft_name};

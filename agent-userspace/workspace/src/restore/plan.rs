@@ -8,33 +8,12 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::Wish;
+use super::{Obstacle, Wish};
 use crate::access::{Access, child, is_absent, names_in};
 use crate::git::InRepository;
 use crate::item::{Content, Item, Place, Version, is_folder, same};
 use crate::record::Record;
 use crate::snapshot::{describe, read_file};
-
-/// Why a path can't be changed without losing somebody's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
-    ChangedMeanwhile,
-    ChangedSince,
-    /// A folder with somebody's files, or a file where a folder must be.
-    InTheWay,
-    NotRecorded,
-}
-
-impl Obstacle {
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::ChangedMeanwhile => "somebody else changed it too, during the run",
-            Self::ChangedSince => "it has changed since",
-            Self::InTheWay => "it is in the way, and isn't the run's",
-            Self::NotRecorded => "the record has a gap, so nobody knows whether the run changed it",
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Conflict {

@@ -1,8 +1,28 @@
 //! What each path should become, going by its history alone.
 
-use super::Obstacle;
 use crate::item::{Version, same};
 use crate::record::{By, History, Record};
+
+/// Why a path can't be changed without losing somebody's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    ChangedMeanwhile,
+    ChangedSince,
+    /// A folder with somebody's files, or a file where a folder must be.
+    InTheWay,
+    NotRecorded,
+}
+
+impl Obstacle {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::ChangedMeanwhile => "somebody else changed it too, during the run",
+            Self::ChangedSince => "it has changed since",
+            Self::InTheWay => "it is in the way, and isn't the run's",
+            Self::NotRecorded => "the record has a gap, so nobody knows whether the run changed it",
+        }
+    }
+}
 
 pub(crate) struct Wish<'a> {
     pub(crate) history: &'a History,

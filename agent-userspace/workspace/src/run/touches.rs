@@ -85,6 +85,8 @@ struct Owed {
     removals: u64,
     /// How many of the makings may be a rename that replaces the file.
     replacements: u64,
+    /// Whether no removal has been noticed since the run's last.
+    is_removal_unseen: bool,
 }
 
 impl Owed {
@@ -94,7 +96,10 @@ impl Owed {
         match touch.action {
             Action::Write => self.writes += touch.count,
             Action::Create => self.makings += touch.count,
-            Action::Delete => self.removals += touch.count,
+            Action::Delete => {
+                self.removals += touch.count;
+                self.is_removal_unseen = true;
+            }
             _ => {}
         }
         let follows = matches!(
@@ -107,13 +112,17 @@ impl Owed {
     /// False if the run isn't owed this.
     fn take(&mut self, what: Happening) -> bool {
         let take = |count: &mut u64| count.checked_sub(1).map(|less| *count = less).is_some();
+        self.is_removal_unseen &= what != Happening::Removed;
         // The write and the removal with which a rename replaces a file have no notice.
-        if what == Happening::Arrived
-            && self.writes > 0
-            && self.removals > 0
+        let may_replace = what == Happening::Arrived && self.removals > 0;
+        if may_replace
+            && (self.writes > 0 || self.is_removal_unseen)
             && take(&mut self.replacements)
         {
-            (self.writes, self.removals) = (self.writes - 1, self.removals - 1);
+            self.removals -= 1;
+            take(&mut self.makings);
+            // Notices are read late, so somebody's write just before may have been taken for this one.
+            return take(&mut self.writes);
         }
         match what {
             Happening::Written => take(&mut self.writes),
@@ -155,6 +164,7 @@ mod tests {
         assert_eq!(others(&replaced, &[(1, Written), (1, Removed), (1, Made)]), none);
         assert_eq!(others(&replaced, &[(1, Arrived), (1, ArrivedOpen), (9, Written)]), none);
         assert_eq!(others(&replaced, &[(1, Arrived), (2, Written), (3, Removed)]), [2, 3]);
+        assert_eq!(others(&replaced, &[(2, Written), (2, Arrived)]), [2], "read after both");
         assert_eq!(others(&[(1, Create), (1, Write)], &[(2, Found), (3, Written)]), [3]);
     }
 }

@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a measurement that fails is worthless")]
 
 mod guest;
+mod median;
 mod native;
 mod network;
 mod profile;

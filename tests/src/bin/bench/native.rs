@@ -6,6 +6,7 @@ use std::time::Instant;
 use cerco_tests::{Finish, Scene, User};
 use rustix::time::ClockId;
 
+use crate::median::median;
 use crate::rivals::{Bare, Cerco, Guard, Strace};
 use crate::work::{self, many_rules};
 
@@ -25,11 +26,6 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
         ("snapshots", crate::snapshots::measure),
     ];
     measures.iter().filter(|(name, _)| wanted(name)).for_each(|(_, measure)| measure(scene));
-}
-
-pub(crate) fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn start(scene: &Scene) {

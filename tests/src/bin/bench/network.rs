@@ -32,7 +32,7 @@ impl Bench {
                 samples.extend(output.lines().map(|line| line.parse::<f64>().unwrap()));
             }
         }
-        samples.map(crate::native::median)
+        samples.map(crate::median::median)
     }
 
     fn throughput(&self, case: &str, site: &str) {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use cerco_tests::{Finish, Scene, User};
 use rustix::time::ClockId;
 
-use crate::native::median;
+use crate::median::median;
 use crate::rivals::{Cerco, Guard};
 use crate::work;
 
