@@ -44,8 +44,9 @@ impl Model {
     /// Takes `steps` in turn. Questions without tools are asides, such as for a title.
     pub fn scripted(steps: Vec<Step>) -> Self {
         Self::deciding(move |question| {
-            let step = steps.get(question.results).filter(|_| !question.tools.is_empty());
-            step.cloned().unwrap_or_else(Step::finish)
+            let step = steps.get(question.finished()).filter(|_| !question.tools.is_empty());
+            let wait = question.wait().map(|(tool, arguments)| Step::Call(tool, arguments));
+            wait.or_else(|| step.cloned()).unwrap_or_else(Step::finish)
         })
     }
 

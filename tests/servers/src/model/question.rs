@@ -6,6 +6,8 @@ use crate::Seen;
 
 /// Long enough for an emulated guest, in milliseconds.
 const PATIENCE: u32 = 600_000;
+/// How Codex answers after 30 seconds, however long it was told to wait.
+const UNFINISHED: &str = "Process running with session ID ";
 
 /// A wire format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +64,19 @@ impl Question {
             model: request["model"].as_str().unwrap_or(in_path).into(),
             is_streamed: request["stream"] == true || last.starts_with("stream"),
         })
+    }
+
+    /// How many calls have run to their end.
+    pub(super) fn finished(&self) -> usize {
+        self.results - self.messages.to_string().matches(UNFINISHED).count()
+    }
+
+    /// The call that waits for the last command, if it still runs.
+    pub(super) fn wait(&self) -> Option<(&'static str, Value)> {
+        let output = self.messages.as_array()?.last()?["output"].as_str()?;
+        let session: u64 = output.split_once(UNFINISHED)?.1.lines().next()?.parse().ok()?;
+        let arguments = json!({"session_id": session, "chars": "", "yield_time_ms": PATIENCE});
+        Some(("write_stdin", arguments))
     }
 
     pub(super) fn shell_call(&self, command: &str) -> (&'static str, Value) {
