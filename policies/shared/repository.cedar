@@ -24,6 +24,12 @@ when { context.sameRun || found("readable") };
 forbid (principal, action == Action::"create", resource)
 when { found("opening-dotenv") };
 
+@id("dotenv-closed")
+@reason("Somebody else has changed this file during the run, so it may hold a secret now.")
+@severity("low")
+forbid (principal, action == Action::"create", resource)
+when { found("closed-dotenv") };
+
 @id("no-git-credentials")
 @reason("This config holds a token. Programs that open it plainly get a copy with a placeholder.")
 @severity("medium")

@@ -35,6 +35,8 @@ struct OfWorkspace {
     /// What is open to the runs in progress. They all get the same, or one could move a secret to a
     /// name that another may read.
     open_dotenv: BTreeSet<PathBuf>,
+    /// Those of them that one of these runs has seen somebody else change.
+    closed_dotenv: BTreeSet<PathBuf>,
     /// Committed files that a run has edited, as it left them.
     edited_dotenv: BTreeMap<PathBuf, String>,
 }
@@ -132,9 +134,11 @@ impl Memory {
         state.edited_dotenv.retain(|path, left| dotenv::fingerprint(path).as_ref() == Some(left));
         if is_alone || is_dry {
             state.open_dotenv = state.edited_dotenv.keys().cloned().collect();
+            state.closed_dotenv.clear();
         }
-        (found.open_dotenv, found.has_all_dotenv) =
-            (state.open_dotenv.clone(), !is_alone && !is_dry);
+        found.open_dotenv = &state.open_dotenv - &state.closed_dotenv;
+        (found.closed_dotenv, found.has_all_dotenv) =
+            (state.closed_dotenv.clone(), !is_alone && !is_dry);
         let repository = repository.clone();
         if is_dry {
             of_workspace.runs.unlock()?;
@@ -180,6 +184,17 @@ impl Memory {
         })
     }
 
+    /// Notes that an open file has something new in it, which this run didn't put there. False if
+    /// that is what git's index has.
+    pub fn close_dotenv(&self, path: &Path) -> bool {
+        let Repository { own_folder, top, .. } = &self.repository;
+        let may_be_secret = !dotenv::committed(own_folder, top).iter().any(|it| it == path);
+        if may_be_secret {
+            let _ = self.change(|state, _| state.closed_dotenv.insert(path.into()));
+        }
+        may_be_secret
+    }
+
     /// Notes a work tree that the run is making, for later runs to have too.
     pub fn add_worktree(&self, path: &Path) -> io::Result<()> {
         self.change(|state, _| _ = state.worktrees.insert(path.into()))
@@ -199,7 +214,10 @@ impl Memory {
             // People put their own keys in these, perhaps while a run is going.
             let is_personal =
                 |path: &&PathBuf| name(path) == ".env" || name(path).ends_with(".local");
-            let open = state.open_dotenv.iter().filter(|path| !is_personal(path));
+            let open = state
+                .open_dotenv
+                .difference(&state.closed_dotenv)
+                .filter(|path| !is_personal(path));
             state.edited_dotenv =
                 open.filter_map(|it| Some((it.clone(), dotenv::fingerprint(it)?))).collect();
             state

@@ -31,6 +31,9 @@ pub struct Found {
     pub open_dotenv: BTreeSet<PathBuf>,
     /// One that is about to join them. Nothing may be put there meanwhile.
     pub opening_dotenv: Option<PathBuf>,
+    /// Those that were open until somebody else changed them. Nothing may be put there either, since
+    /// they may be open still to that other run.
+    pub closed_dotenv: BTreeSet<PathBuf>,
     /// What the user's settings send git to read or run.
     pub places: BTreeSet<PathBuf>,
     pub configs_with_tokens: BTreeSet<PathBuf>,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use cerco_core::Action;
 use cerco_core::event::Resource;
 use cerco_enforce_seccomp::WithConfigReader;
-use cerco_git::{Credentials, Guard, Memory, Repository};
+use cerco_git::{Credentials, Guard, Look, Memory, Repository};
 use cerco_linux::Channel;
 use cerco_policy::{HostMounts, Policy};
 
@@ -25,6 +25,7 @@ pub(crate) struct Git {
     /// Where the guard asks for an opening.
     pub(crate) openings: Channel,
     pub(crate) memory: Option<Memory>,
+    pub(crate) dotenv: Look,
     /// Of the workspace's work tree.
     pub(crate) top: PathBuf,
 }
@@ -108,6 +109,6 @@ impl Plan {
             Guard::new((&home, &workspace), (repository, tips), (&found, credentials), open).into()
         });
         options.stops_git_calls = guard.is_some() && !setting.git_config_unread;
-        Ok(Git { guard, openings, memory, top })
+        Ok(Git { guard, openings, memory, dotenv: Look::take(&setting.git_found), top })
     }
 }

@@ -11,6 +11,7 @@ mod asking;
 mod attach;
 mod connection;
 pub mod control;
+mod dotenv;
 mod enforcement;
 mod git;
 mod load;

@@ -20,8 +20,9 @@ fn show(path: &Path) -> String {
 impl Supervisor {
     /// Does what is due while the run goes on.
     pub(crate) fn tend_repositories(&mut self) -> Result<()> {
-        let Some(git) = self.git.take_if(|git| git.guard.is_some()) else { return Ok(()) };
-        if cerco_linux::wait_for([&git.openings], Some(Duration::ZERO)) {
+        let Some(mut git) = self.git.take() else { return Ok(()) };
+        self.close_changed_dotenv(&mut git)?;
+        if git.guard.is_some() && cerco_linux::wait_for([&git.openings], Some(Duration::ZERO)) {
             git.openings.serve(|opening, _| Answer::of(self.open(&git, opening)?))?;
         }
         let made = git.guard.as_ref().map(|guard| guard.new_repositories()).unwrap_or_default();

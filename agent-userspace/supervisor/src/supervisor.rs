@@ -264,7 +264,9 @@ impl Supervisor {
         let mut finish = || {
             let _ = self.stop_asking("the run has ended");
             self.connection.helper.ask::<()>(protocol::Request::End)?;
-            self.git = None;
+            if let Some(mut git) = self.git.take() {
+                self.find_changed_dotenv(&mut git);
+            }
             let (checked, moves) = (self.check_repositories(), self.set_aside.take());
             let saved = self.snapshots.as_mut().map(|it| it.session.end(moves));
             let checked = checked.and(self.check());

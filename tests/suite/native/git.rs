@@ -305,3 +305,19 @@ fn bare_and_copied_repositories_are_left_nothing_to_run() {
     scene.cerco(&["stop", "last"]).succeed();
     running.finish();
 }
+
+#[test]
+fn a_committed_dotenv_closes_when_somebody_else_changes_it() {
+    let scene =
+        scene_with(&format!("{PROJECT}; echo A=1 >.env.ci; git add .; git commit -qm More"));
+    let mut actor = scene.actor();
+    assert_eq!(actor.ask("save .env.ci A=2"), "ok");
+    assert!(actor.ask("read .env.test").starts_with("ok"));
+    scene.write(".env.test", "KEY=made-up");
+    eventually("the file closes", || actor.ask("read .env.test") == "EACCES");
+    assert!(actor.ask("read .env.ci").starts_with("ok"), "its own edit closes nothing");
+    assert_eq!(actor.ask("rename .env .env.test"), "EACCES");
+    run(&scene, "cat .env.ci; cat .env.test").exited(1).said("no-dotenv");
+    actor.finish().exited(0);
+    assert_eq!(run(&scene, "cat .env.test").exited(1).stdout, "");
+}

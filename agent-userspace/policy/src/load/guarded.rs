@@ -93,6 +93,7 @@ impl<'a> Guarded<'a> {
             (r#"found("named-places")"#, among(WITHIN, &found.places)?),
             (r#"found("open-dotenv")"#, among(EXACTLY, &found.open_dotenv)?),
             (r#"found("opening-dotenv")"#, among(EXACTLY, &found.opening_dotenv)?),
+            (r#"found("closed-dotenv")"#, among(EXACTLY, &found.closed_dotenv)?),
             (r#"found("configs-with-tokens")"#, with_tokens),
             (ROOTS, roots),
         ];
