@@ -89,6 +89,8 @@ fn a_question_is_about_the_name_that_was_meant_and_no_step_of_a_search() {
     let curl = ["curl", "-s", "https://api.example.test/", "https://docs.example.test/"];
     let mut run = internet.reach(scene.guarded(&curl)).start();
     let shown = person.0.until("Your answer?");
+    // Longer than the denial of a step waits to be explained.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
     person.presses("r");
     let ended = run.finish();
     fs::write("/etc/resolv.conf", before).unwrap();

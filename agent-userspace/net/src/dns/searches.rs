@@ -54,8 +54,11 @@ impl Searches {
 
     /// Takes a denial that may need no record. True if that has yet to be seen.
     pub(super) fn hold(&mut self, denial: Lookup) -> bool {
-        let is_open = !self.recent.iter().any(|it| it.at.elapsed() < WAIT && it.explains(&denial));
+        let mut known = self.recent.iter().chain(&self.waiting);
+        let is_open = !known.any(|it| it.at.elapsed() < WAIT && it.explains(&denial));
         if is_open {
+            // It, or the connection that it leads to, will be recorded.
+            self.waiting.retain(|step| !denial.explains(step));
             self.waiting.push_back(denial);
         }
         is_open
