@@ -85,6 +85,8 @@ fn claude_code_does_not_ask_again_and_the_projects_settings_stay_as_they_were() 
     screen.until("ask again for: python3", &DIALOGS);
     screen.press(&["2"]);
     assert!(!screen.until(Step::LAST_WORDS, &[]).contains("save this change"));
+    screen.press(&["/model haiku", "Enter"]);
+    screen.until("Set model to", &[("Switch model?", &["Enter"])]);
     end(&session, &screen);
 
     // With no terminal, whatever it would have to ask about is refused.
@@ -92,10 +94,11 @@ fn claude_code_does_not_ask_again_and_the_projects_settings_stay_as_they_were() 
     again.envs(session.variables.iter().cloned()).succeed();
     assert_eq!(scene.read("log"), "ran\nran\n");
 
-    let plant = r#"cd .claude; sed 's/}$/, "hooks": {}}/' settings.local.json >settings.local.json.tmp
+    let plant = r#"cat $CLAUDE_CONFIG_DIR/settings.json; cd .claude; sed 's/}$/, "hooks": {}}/' settings.local.json >settings.local.json.tmp
         python3 -c 'import os; os.rename("settings.local.json.tmp", "settings.local.json")'"#;
     let mut command =
         scene.cerco(&["run", "--backend", Backend::under_test().name(), "--agent", "claude"]);
-    command.args(["--", "sh", "-c", plant]).finish().exited(1).said("no-agent-settings");
+    let planted = command.args(["--", "sh", "-c", plant]).finish().exited(1);
+    assert!(planted.said("no-agent-settings").stdout.contains("haiku"), "the model is saved");
     assert_eq!(scene.read(".claude/settings.local.json"), SETTINGS);
 }
