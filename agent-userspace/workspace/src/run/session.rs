@@ -21,6 +21,8 @@ use crate::snapshot::Progress;
 use crate::store::{Lock, Store};
 use crate::work::Work;
 
+/// How long work in the background waits, so that the command's start needn't share a core with it.
+const HEAD_START: Duration = Duration::from_millis(100);
 /// How long nothing must change for a checkpoint to be taken.
 const QUIET: Duration = Duration::from_secs(2);
 /// How often one is tried where changes can't be watched.
@@ -176,6 +178,7 @@ impl Session {
     pub fn follow(&mut self) -> Result<()> {
         let (shared, (stop, stops)) = (Arc::clone(&self.shared), mpsc::channel());
         let thread = std::thread::Builder::new().name("checkpoints".into()).spawn(move || {
+            let _ = stops.recv_timeout(HEAD_START);
             let prepared = shared.complete_start().and_then(|()| shared.store.tidy_if_due());
             prepared.unwrap_or_else(|error| log::debug!("in the store of snapshots: {error:#}"));
             let (mut pause, mut last) = (QUIET / 4, Instant::now());
