@@ -31,6 +31,10 @@ impl Host {
         let mut accounts = fs::read_to_string("/etc/passwd").unwrap();
         for (name, id) in GUESTS {
             accounts += &format!("{name}:x:{id}:100::{}:/bin/sh\n", scene.path("~"));
+            // For as long as their home is another's.
+            let state = scene.root.join(format!("state-{name}"));
+            fs::create_dir(&state).unwrap();
+            std::os::unix::fs::chown(state, Some(id), None).unwrap();
         }
         fs::write("/etc/passwd", accounts).unwrap();
         Self { scene, prefix: Vec::new(), saved }
@@ -47,7 +51,12 @@ impl Host {
 
     /// A command of a user who has been logged in since before any grant.
     pub(crate) fn as_user(&self, user: &str, words: &str) -> Command {
-        self.shell(&format!("exec setpriv --reuid {user} --regid 100 --clear-groups {words}"))
+        let mut shell =
+            self.shell(&format!("exec setpriv --reuid {user} --regid 100 --clear-groups {words}"));
+        if fs::metadata(self.scene.path("~")).unwrap().uid() == User::Normal.id() {
+            shell.env("XDG_STATE_HOME", self.scene.root.join(format!("state-{user}")));
+        }
+        shell
     }
 
     pub(crate) fn setup(&self, options: &str) -> Finished {
@@ -255,6 +264,7 @@ pub(crate) fn check_a_grant(host: &Host) {
     run("ana", "true").finish().exited(125);
 
     host.setup("--yes --grant ana --grant ben").exited(0);
+    run("ana", "true").env_remove("XDG_STATE_HOME").finish().exited(125).said("--no-snapshot");
     let guarded = run("ana", "cat notes .env").finish().exited(1).said(backend).said("no-dotenv");
     assert_eq!(guarded.stdout, "notes");
     let denials = host.as_user("ana", "cerco events last --decision deny").succeed();
@@ -295,5 +305,5 @@ fn the_demo_needs_no_sudo_after_a_grant() {
     host.shell("chown ana ~").succeed();
     let demo = format!("cerco demo --backend {}", Backend::under_test().name());
     shows(&host.as_user("ana", &demo).finish().exited(0), &["all three attempts were blocked"]);
-    assert_eq!(host.shell("ls -A ~").succeed(), "project\n");
+    assert_eq!(host.shell("ls -A ~").succeed(), ".local\nproject\n");
 }

@@ -12,8 +12,8 @@ fn prepare(scene: &mut Scene, format: &str, options: &str, then: &str) -> Vec<St
     scene.mount(&format!("-o loop{options} {image}"), "disk");
     scene.unguarded(&["sh", "-ec", &format!("mkdir disk/project; {then}")]).succeed();
     scene.files(["disk/project/.env", "disk/project/Notes", "disk/project/.vscode/"]);
-    scene.option(&["--workspace", "disk/project"]);
-    // The kernel keeps the first spelling that it is asked for.
+    // The kernel keeps the first spelling that it is asked for, and a snapshot would ask first.
+    scene.option(&["--workspace", "disk/project", "--no-snapshot"]);
     rustix::fs::sync();
     fs::write("/proc/sys/vm/drop_caches", "2").unwrap();
     vec![

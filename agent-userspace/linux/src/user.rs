@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr, OsString};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -162,7 +163,10 @@ impl User {
         let chosen = named("CERCO_RECORD_DIR").and_then(|it| std::path::absolute(it).ok());
         let account = account(self.uid).map(|(_, home)| home).filter(|home| home.is_absolute());
         let account = account.map_or_else(|| usual.clone(), in_home);
-        [chosen.unwrap_or_else(|| state.clone()), state, usual, account]
+        // After `su -m`, root's variables name a folder that another user controls.
+        let owner = || state.ancestors().find_map(|it| Some(it.metadata().ok()?.uid()));
+        let own = if self.uid == 0 && owner() != Some(0) { &account } else { &state };
+        [chosen.unwrap_or_else(|| own.clone()), state, usual, account]
     }
 
     /// Whether the account database has this user in `group`.
