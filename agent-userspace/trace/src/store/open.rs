@@ -70,7 +70,9 @@ pub(crate) fn open_to_read(file: &Path) -> Result<Connection> {
     // SQLite would insist on making a log for it.
     let log = fs::metadata(companion(&real, "-wal"));
     let immutable = u8::from(log.is_err());
-    if log.is_ok_and(|log| log.len() > 0) {
+    // With an empty log the index is only made anew, but that can take a block more than it frees.
+    let is_full = || rustix::fs::statvfs(&real).is_ok_and(|disk| disk.f_bavail < 16);
+    if log.is_ok_and(|log| log.len() > 0 || is_full()) {
         reserve::make_room_for_index(&real);
     }
     let path: String =
