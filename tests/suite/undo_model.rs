@@ -78,7 +78,9 @@ fn trial(seed: u64, options: &[&str]) -> Trial {
             format!("save shared/both {text}"),
             format!("save {text} {text} ; rename {text} shared/both"),
         ];
-        assert_eq!(actor.ask(&ways[random.usize(..2)]), "ok");
+        let way = &ways[random.usize(..2)];
+        println!("{way}");
+        assert_eq!(actor.ask(way), "ok");
     }
     play(&mut run, &mut person, random);
     run.finish().exited(0);

@@ -35,13 +35,46 @@ impl Command {
             stream.set_read_timeout(Some(Duration::from_secs(20))).ok()?;
             std::io::read_to_string(stream).ok()
         };
-        if let Some(facts) = ask().filter(|facts| !facts.is_empty()) {
-            let event = input["hook_event_name"].as_str().unwrap_or("PostToolUse");
-            println!(
-                "{}",
-                json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": facts } })
-            );
+        if let Some(reply) = self.reply(&input, ask) {
+            println!("{reply}");
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// `ask` gives each fact only once.
+    fn reply(&self, input: &Value, ask: impl FnOnce() -> Option<String>) -> Option<Value> {
+        // Of a call that failed, Gemini CLI tells the model the error and nothing else.
+        let error = matches!(self, Self::GeminiCli).then_some(&input["tool_response"]["error"]);
+        let error = error.filter(|error| error.is_object());
+        // Replacing this one would keep it from trying again, so the facts wait for the next call.
+        if error.is_some_and(|error| error["type"] == "sandbox_expansion_required") {
+            return None;
+        }
+        let facts = ask().filter(|facts| !facts.is_empty())?;
+        let event = input["hook_event_name"].as_str().unwrap_or("PostToolUse");
+        Some(match error.map(|error| error["message"].as_str().unwrap_or_default()) {
+            Some(message) => {
+                json!({ "decision": "deny", "reason": format!("{message}\n\n{facts}") })
+            }
+            None => {
+                json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": facts } })
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gemini_cli_hears_of_a_denial_though_its_call_failed() {
+        let failed =
+            |kind| json!({ "tool_response": { "error": { "type": kind, "message": "EACCES" } } });
+        let reply =
+            Command::GeminiCli.reply(&failed("read_content_failure"), || Some("why".into()));
+        assert_eq!(reply, Some(json!({ "decision": "deny", "reason": "EACCES\n\nwhy" })));
+        let unasked = || panic!("the facts would be lost");
+        assert_eq!(Command::GeminiCli.reply(&failed("sandbox_expansion_required"), unasked), None);
     }
 }
