@@ -1,6 +1,6 @@
 //! The descriptor on which the kernel reports stopped system calls and takes their answers.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use libc::{seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -109,6 +109,14 @@ impl Listener {
         if added.is_err() {
             self.finish(id, added);
         }
+    }
+
+    /// The same but slower, with our copy closed first. While we hold a file that the caller has
+    /// written and closed, it can't be run, and watchers aren't told of the write.
+    pub(crate) fn give_away(&self, id: u64, file: OwnedFd, close_on_exec: bool) {
+        let added = self.add(id, file.as_fd(), 0, close_on_exec);
+        drop(file);
+        self.finish(id, added);
     }
 
     /// Gives the caller a copy of `file`, and says under which number. Its call goes on waiting.

@@ -14,8 +14,6 @@ use crate::object::{Birth, FileId, Object};
 pub(crate) struct Memory {
     /// Shared while a name is made, and held alone while one is moved or bound.
     pub(crate) names: RwLock<()>,
-    /// Shared while we hold a copy of a caller's writable file, which would make its exec fail.
-    pub(crate) writers: RwLock<()>,
     pub(crate) loaders: Loaders,
     pub(crate) bound: Mutex<Bound>,
     /// The System V objects that the run has made, by kind and id.

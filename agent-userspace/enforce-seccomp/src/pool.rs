@@ -285,10 +285,11 @@ impl Pool {
                 self.listener.resume(id);
                 hold.release((&self.run, rights, &self.listener), || self.stop.load(SeqCst));
             }
-            Ok(Reply::File { file, writable, close_on_exec }) => {
-                let _writing = writable.then(|| self.run.memory.writers.read());
+            Ok(Reply::File { file, writable: true, close_on_exec }) => {
+                self.listener.give_away(id, file, close_on_exec);
+            }
+            Ok(Reply::File { file, close_on_exec, .. }) => {
                 self.listener.hand_over(id, file.as_fd(), close_on_exec);
-                drop(file);
             }
             Err(Errno::INTR) if interrupted => {
                 if self.run.tree().is_some_and(|tree| tree.traced(tid).is_some()) {

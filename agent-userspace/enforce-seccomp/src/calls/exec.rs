@@ -68,8 +68,6 @@ pub(super) fn exec(call: &Call, start: i32, path: u64, list: u64, flags: i32) ->
         break is_unreadable;
     };
     call.confirm(Ok(()))?;
-    // Waits for any copy that we hold of a file that the run has written and closed.
-    drop(call.run.memory.writers.write());
     Ok(Hold::take(call, stages, is_unreadable)?.map_or(Reply::Resume, Reply::Exec))
 }
 
