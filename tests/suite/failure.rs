@@ -144,6 +144,8 @@ fn a_newer_cerco_runs_beside_an_older_one() {
     let mut older = scene.actor();
     let newer = another_build(&scene);
     let mut run = scene.command(&newer);
+    // It runs as root, so it can't share the user's snapshots.
+    run.env("CERCO_RECORD_DIR", scene.root.join("record"));
     let mut newer = Actor::start(run.args(scene.guarded(&["actor"]).get_args()));
     let older_pid = older.pid();
     assert_eq!(newer.ask(&format!("kill {older_pid} 0")).replace("EACCES", "EPERM"), "EPERM");
