@@ -73,6 +73,11 @@ impl Touches {
                 owed.add(&self.run[..done]);
             }
             self.others.extend((!owed.take(what)).then_some(time));
+            // An event stands for its repeats in the next second, which may come after the finding.
+            let recent = self.run[..done].iter().rev().take_while(|it| it.time >= time - SECOND);
+            for touch in recent.take_while(|_| what == Happening::Found) {
+                owed.add(&[Touch { count: touch.count.saturating_sub(1), ..*touch }]);
+            }
         }
     }
 }
@@ -152,6 +157,17 @@ mod tests {
         touches.notices = notices.iter().map(notice).collect();
         touches.find_others();
         touches.others.iter().map(|time| time / SECOND).collect()
+    }
+
+    #[test]
+    fn a_repeat_is_still_the_runs_after_its_file_is_found_in_a_new_folder() {
+        let mut touches = Touches::default();
+        touches.add(Touch { time: 0, action: Write, count: 2, event: 1, is_move: false });
+        for (tenths, what) in [(1, Found), (5, Written), (30, Written)] {
+            touches.add_notice(Notice { time: tenths * SECOND / 10, path: 0, what });
+        }
+        touches.find_others();
+        assert_eq!(touches.others, [3 * SECOND]);
     }
 
     #[test]
