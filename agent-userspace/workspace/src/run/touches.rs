@@ -10,8 +10,9 @@ use cerco_core::Action;
 use super::notices::{Happening, Notice};
 use crate::item::SECOND;
 
-/// The trace and the notices are timed by different clocks.
-const SKEW: i64 = SECOND / 500;
+/// The trace and the notices are timed by different clocks, and on a busy machine a notice can seem
+/// to come milliseconds before its cause.
+const SKEW: i64 = SECOND / 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Touch {
