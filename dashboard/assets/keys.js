@@ -24,6 +24,7 @@ const SHORTCUTS = {
   3: openTab(2),
   4: openTab(3),
   5: openTab(4),
+  6: openTab(5),
 };
 
 document.addEventListener("keydown", (event) => {

@@ -57,6 +57,8 @@ async function refresh() {
   let changing = true;
   if (text !== null) {
     const page = new DOMParser().parseFromString(text, "text/html");
+    // A run's first page becomes its story once it has one.
+    if (page.getElementById("story") && !document.getElementById("story")) return location.reload();
     changing = page.body.hasAttribute("data-changing");
     for (const fresh of all("[data-live]", page)) {
       const part = document.getElementById(fresh.id);

@@ -46,6 +46,7 @@ query!(EventQuery {
     rule,
     pid,
     process,
+    call,
     since,
     until,
     order,
@@ -139,6 +140,7 @@ impl EventQuery {
             rule: given(&self.rule),
             pid: number("pid", &self.pid)?,
             process: number("process", &self.process)?,
+            call: number("call", &self.call)?,
             ..Filter::default()
         })
     }

@@ -156,23 +156,26 @@ fn with_a_mount_inside_it_works_in_a_copy_and_says_so() {
 }
 
 #[test]
-fn ten_at_once_become_ten_branches() {
+fn several_at_once_become_as_many_branches() {
+    let count = if crate::runs_everything() { 10 } else { 3 };
     let scene = dirty_repository(User::Normal);
     let files = |scene: &Scene| scene.listing("src");
     let before = files(&scene);
-    let start = |number: u32| {
+    let start = |number: usize| {
         let script = format!("echo {number} >src/main.c; echo >src/new-{number}; read _ || :");
-        dry(&scene, &["--name", &format!("try-{number}")], &script)
+        let run = dry(&scene, &["--name", &format!("try-{number}")], &script)
             .stdin(std::process::Stdio::piped())
-            .start()
+            .start();
+        // In turn, since ten starts at once outlast any patience under emulation.
+        cerco_tests::eventually("it is going on beside the others", || {
+            let statuses = scene.cerco(&["sql", "SELECT status FROM runs"]).finish().stdout;
+            statuses.matches("running").count() > number
+        });
+        run
     };
-    let mut runs: Vec<Running> = (0..10).map(start).collect();
-    cerco_tests::eventually("all ten are going on", || {
-        scene.cerco(&["sql", "SELECT status FROM runs"]).finish().stdout.matches("running").count()
-            == 10
-    });
+    let mut runs: Vec<Running> = (0..count).map(start).collect();
     runs.iter_mut().for_each(|run| _ = run.finish().exited(0));
-    for number in 0..10 {
+    for number in 0..count {
         let name = format!("try-{number}");
         scene.cerco(&["apply", &name, "--branch", &name]).succeed();
         let shown =

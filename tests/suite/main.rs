@@ -24,6 +24,7 @@ mod helper;
 mod home;
 mod limits;
 mod load;
+mod models;
 mod mount_points;
 mod moves;
 mod names;

@@ -8,8 +8,8 @@ use crate::{disposable, host};
 
 const IN_GUEST: [&str; 9] =
     ["open", "scatter", "exec", "connect", "build", "unpack", "rules", "outside", "forks"];
-const NATIVE: [&str; 8] =
-    ["start", "compile", "recorder", "open", "build", "memory", "network", "snapshots"];
+const NATIVE: [&str; 9] =
+    ["start", "compile", "recorder", "open", "build", "memory", "network", "models", "snapshots"];
 const GUARDS: [&str; 5] = ["apparmor", "strace", "lsm", "fmod-ret", "auditd"];
 
 #[derive(clap::Args)]

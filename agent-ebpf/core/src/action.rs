@@ -19,6 +19,8 @@ pub enum Action {
     Resolve,
     /// Something no policy can speak of: a built-in refusal, or a limit that was hit.
     System,
+    /// A model's call of a tool, judged by Cedar in the proxy. Traces hold these numbers, so it is last.
+    Tool,
 }
 
 impl Action {
@@ -26,7 +28,7 @@ impl Action {
     pub const COMPILED: usize = 9;
 
     /// Every action, at the index of its number.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Read,
         Self::Write,
         Self::Create,
@@ -39,6 +41,7 @@ impl Action {
         Self::Http,
         Self::Resolve,
         Self::System,
+        Self::Tool,
     ];
 
     /// The name used in policies and traces.
@@ -56,6 +59,7 @@ impl Action {
             Self::Http => "http",
             Self::Resolve => "resolve",
             Self::System => "system",
+            Self::Tool => "tool",
         }
     }
 

@@ -58,6 +58,7 @@ builtins! {
     Spelling, "spelling", "This filesystem may take this name for another, so rules can't judge it. Use the file's plain name.";
     Certificate, "certificate", "The server's certificate didn't pass against the trusted roots.";
     ProxyRefused, "proxy-refused", "The corporate proxy refused this connection, or its password.";
+    Budget, "budget", "The budget is spent, or this request's cost can't be known.";
 }
 
 impl Builtin {

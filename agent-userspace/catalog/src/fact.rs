@@ -172,6 +172,16 @@ pub enum Fact {
     Attempts,
     /// The scripts in which an agent has a shell run its model's command, which `{}` stands for.
     ShellCalls,
+    /// How messages begin that it writes in the person's place. `*` is any in a request without tools.
+    NotPrompts,
+    /// The requests to its model's hosts that cost nothing, as a host and path with any `*`.
+    FreeRequests,
+    /// The hosts, or the beginnings of tokens, that are paid for by subscription.
+    Subscriptions,
+    /// The files that name its MCP servers.
+    McpSettings,
+    /// What it puts before the name of an MCP server's tool, with `{}` for the server.
+    McpPrefix,
 
     /// Lines for `cerco policy test`, which are judged with this entry's preset.
     Cases,
@@ -241,6 +251,7 @@ impl Fact {
             | Rebuilt | Leftovers => Shape::Text,
             Attempts | Constants | Diverted | ShellCalls | Additions | Follows
             | InstallationSigns => Shape::Text,
+            NotPrompts | FreeRequests | Subscriptions | McpPrefix => Shape::Text,
             _ => Shape::Place,
         }
     }
@@ -252,6 +263,7 @@ impl Fact {
             Hosts | State | Installation | OwnSettings | OwnHooks | Logins => Some(Commands),
             OwnScripts | Listed | Keys | Transcripts | PromptHistory | ShellCalls => Some(Commands),
             LoginFields => Some(Logins),
+            McpSettings => Some(McpPrefix),
             TokenEndpoints => Some(LoginFields),
             TranscriptSettings => Some(Transcripts),
             CacheLocks | LockFiles | OnlyWith | Additions => Some(Variables),

@@ -11,5 +11,5 @@ mod private;
 
 pub use catalog::{Catalog, Error, Item, TEXT};
 pub use fact::Fact;
-pub use pattern::{Pattern, Root};
+pub use pattern::{Pattern, Root, fits};
 pub use private::{ANY_TEMPORARY, HOMES, PRIVATE_HOME, TEMPORARY_STEM, TMPDIR, private_home};

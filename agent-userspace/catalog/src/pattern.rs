@@ -124,14 +124,20 @@ impl Pattern {
     /// Compares all but the first `skip` bytes with `text`.
     fn matches(&self, skip: usize, text: &str) -> bool {
         let Some(rest) = text.strip_prefix(&self.text[skip..self.star]) else { return false };
-        let Some(after_star) = self.text.get(self.star + 1..) else {
-            return rest.is_empty() || rest.starts_with('/');
-        };
-        let mut pieces = after_star.split('*');
-        let middle = pieces.next_back().and_then(|last| rest.strip_suffix(last));
-        let consume = |rest| pieces.try_fold(rest, |rest: &str, it| Some(rest.split_once(it)?.1));
-        middle.and_then(consume).is_some()
+        match self.has_star() {
+            true => fits(&self.text[self.star..], rest),
+            false => rest.is_empty() || rest.starts_with('/'),
+        }
     }
+}
+
+/// Whether all of `text` fits `form`, in which a `*` stands for any text.
+pub fn fits(form: &str, text: &str) -> bool {
+    let mut pieces = form.split('*');
+    let rest = pieces.next().and_then(|first| text.strip_prefix(first));
+    let Some(last) = pieces.next_back() else { return rest == Some("") };
+    let middle = rest.and_then(|rest| rest.strip_suffix(last));
+    middle.and_then(|it| pieces.try_fold(it, |rest, it| Some(rest.split_once(it)?.1))).is_some()
 }
 
 #[cfg(test)]

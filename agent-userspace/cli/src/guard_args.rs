@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use cerco_enforce::Backend;
 use cerco_linux::User;
-use cerco_net::Secrets;
+use cerco_model::Budget;
+use cerco_net::{ModelServer, ModelSettings, Secrets};
 use cerco_project::quantities::parse_size;
-use cerco_project::{Item, Project, typed};
+use cerco_project::{Item, Project, UserSettings, typed};
 use cerco_supervisor::{Options, Request};
 use cerco_trace::Limit;
 
@@ -36,6 +37,12 @@ pub(crate) struct GuardArgs {
     /// The most that this run may add to the trace, before only denials are stored [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     trace_limit: Option<u64>,
+    /// Refuse requests to models once they have cost this much, as in 5usd or 2m-tokens
+    #[arg(long, value_name = "AMOUNT")]
+    budget: Option<Budget>,
+    /// Permit the model server at this base URL, and read its traffic
+    #[arg(long, value_name = "URL")]
+    model_server: Vec<ModelServer>,
     #[command(flatten)]
     pub(crate) db: DbArgs,
 }
@@ -91,7 +98,13 @@ impl GuardArgs {
         secrets: Secrets,
     ) -> Result<Request> {
         let caller = Caller { command, ..Caller::of(user)? };
-        let (selection, setting) = self.policy.resolve_for_run(&caller, &project)?;
+        let (mut selection, setting) = self.policy.resolve_for_run(&caller, &project)?;
+        selection.allow_hosts.extend(self.model_server.iter().map(ModelServer::authority));
+        let UserSettings { daily_budget, store_text, prices } = UserSettings::read(&user.home)?;
+        let budget =
+            |item: &Item| if let Item::Budget(budget) = item { Some(*budget) } else { None };
+        let (budget, servers) =
+            (self.budget.or(project.items().find_map(budget)), self.model_server.clone());
         let saved =
             |item: &Item| if let Item::TraceLimit(bytes) = item { Some(*bytes) } else { None };
         let bytes = self.trace_limit.or(project.items().find_map(saved));
@@ -102,6 +115,14 @@ impl GuardArgs {
             backend: self.backend(),
             dns: self.dns,
             limit: Limit { bytes, refuse: self.on_overflow == Overflow::Deny },
+            omits_text: store_text == Some(false),
+            models: ModelSettings {
+                servers,
+                budget,
+                daily_budget,
+                prices,
+                ..ModelSettings::default()
+            },
             ..Options::default()
         };
         Ok(Request { options, project, selection, setting, secrets })

@@ -59,7 +59,8 @@ fn the_presets_pass_their_cases() {
 
 #[test]
 fn the_cookbook_is_right() {
-    let page = include_str!("../../../docs/policies.md");
+    let page =
+        concat!(include_str!("../../../docs/policies.md"), include_str!("../../../docs/story.md"));
     let blocks = |kind: &str| -> Vec<_> {
         page.split("```").filter_map(|block| block.strip_prefix(kind)).collect()
     };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cerco_catalog::{Catalog, Fact, Root};
 use cerco_policy::Setting;
 
-use crate::keys::{can_inspect, server};
+use crate::keys::{Provider, can_inspect, server};
 use crate::layout::{Layout, Start, relative};
 use crate::secret_settings::is_secret;
 use crate::{programs, seed, sourced};
@@ -33,10 +33,21 @@ const COMMON: [&str; 9] = [
     "/run/user",
 ];
 
+/// Where the user's set-up says that models are.
+#[derive(Default)]
+pub struct BaseUrls {
+    /// Those of the run's agents.
+    pub own: Vec<String>,
+    /// Those in any agent's variables, which the makers' libraries read too.
+    pub usual: Vec<String>,
+}
+
 /// Adds to `setting` what the user's variables and settings name. `presets` are those asked for.
-pub fn follow(setting: &mut Setting, presets: &[String], start: &Start<'_>) {
+pub fn follow(setting: &mut Setting, presets: &[String], start: &Start<'_>) -> BaseUrls {
     let (layout, catalog) = (Layout::new(setting, start), Catalog::get());
     let mut agents = catalog.tools_with(Fact::Commands);
+    let providers = agents.iter().flat_map(|agent| Provider::all(agent, &[], start));
+    let mut urls = BaseUrls { own: Vec::new(), usual: providers.flat_map(|it| it.urls).collect() };
     agents.retain(|agent| *agent == setting.agent || presets.iter().any(|it| it == agent));
     let mut found = Found { layout: &layout, setting };
     found.moved_places();
@@ -51,7 +62,10 @@ pub fn follow(setting: &mut Setting, presets: &[String], start: &Start<'_>) {
         }
     }
     for agent in agents {
-        seed::base_urls(&layout, agent, start).iter().for_each(|url| found.server(agent, url));
+        for url in seed::base_urls(&layout, agent, start) {
+            found.server(agent, &url);
+            urls.own.push(url);
+        }
     }
     let agent = programs::command(start).filter(|_| catalog.is_agent(&found.setting.agent));
     let agent = agent
@@ -66,6 +80,7 @@ pub fn follow(setting: &mut Setting, presets: &[String], start: &Start<'_>) {
             found.place("shells", Fact::Settings, &file);
         }
     }
+    urls
 }
 
 struct Found<'a> {

@@ -5,13 +5,7 @@ use std::ffi::OsStr;
 /// Whether `name` fits one of the `|`-separated forms in `part`, each with at most a few `*`.
 pub(crate) fn matches(part: &str, name: &OsStr) -> bool {
     let Some(name) = name.to_str() else { return false };
-    part.split('|').any(|form| {
-        let mut pieces = form.split('*');
-        let rest = pieces.next().and_then(|first| name.strip_prefix(first));
-        let Some(last) = pieces.next_back() else { return rest == Some("") };
-        let middle = rest.and_then(|rest| rest.strip_suffix(last));
-        middle.and_then(|it| pieces.try_fold(it, |rest, it| Some(rest.split_once(it)?.1))).is_some()
-    })
+    part.split('|').any(|form| cerco_catalog::fits(form, name))
 }
 
 /// The folder that all of a pattern lies in, and the parts after it. The last is always among those.

@@ -8,6 +8,7 @@ use anyhow::Result;
 use cerco_catalog::{Catalog, Fact, Item};
 use cerco_core::Action;
 use cerco_enforce::Diversion;
+use cerco_model::McpServer;
 use cerco_net::{Environment, Secrets, child_environment};
 use cerco_policy::{Policy, Setting};
 use rustix::fs::OFlags;
@@ -20,10 +21,12 @@ use crate::secret_settings::Replaced;
 use crate::temporary::Temporary;
 use crate::variables::{Moved, is_file};
 use crate::workspaces::WORKSPACE;
-use crate::{additions, project, seed, transcripts};
+use crate::{additions, mcp, project, seed, transcripts};
 
 /// A run's private home and temporary folder. Drop it once the run has no process left.
 pub struct Home {
+    /// Those that the run's agent is set up with.
+    pub mcp_servers: Vec<McpServer>,
     layout: Layout,
     transcripts: Vec<&'static Item>,
     /// The files in the workspace that name a private cache while runs are there.
@@ -105,7 +108,9 @@ impl Home {
             }
         }
         replaced.into_iter().for_each(|file| file.set(&mut environment));
+        let is_private = moved.items(Fact::State).any(|item| item.tool == setting.agent);
         let home = Self {
+            mcp_servers: mcp::servers(&layout, &setting.agent, is_private, start),
             mount_points: MountPoints::note(&layout.workspace),
             diverted: moved.items(Fact::Diverted).collect(),
             layout,

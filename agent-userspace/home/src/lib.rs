@@ -20,6 +20,7 @@ mod home;
 mod keys;
 mod layout;
 mod logins;
+mod mcp;
 mod mixed;
 mod mount_points;
 mod programs;
@@ -37,7 +38,7 @@ mod variables;
 mod workspaces;
 
 pub use authorities::authorities;
-pub use follow::follow;
+pub use follow::{BaseUrls, follow};
 pub use home::Home;
 pub use layout::Start;
 pub use logins::LoginFiles;

@@ -8,8 +8,12 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use cerco_core::Action;
+use cerco_core::event::Resource;
 use cerco_core::kernel::MAX_NAMES;
-use cerco_enforce::Asker;
+use cerco_core::story::Step;
+use cerco_enforce::{Asker, NO_PROCESS};
+use cerco_model::McpServer;
 use cerco_policy::{Hosts, Policy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -18,6 +22,7 @@ use crate::authority::Authority;
 use crate::corporate::{Corporate, Proxies, Scheme};
 use crate::dns::ResolvConf;
 use crate::listen::Port;
+use crate::models::{Accounts, ModelSettings, Models};
 use crate::run::Run;
 use crate::{Kernel, Roots, Secrets, Variables, dns, host, proxy};
 
@@ -37,6 +42,7 @@ pub struct Config {
     pub hosts: String,
     pub secrets: Secrets,
     pub proxies: Proxies,
+    pub models: ModelSettings,
     /// Needed only if [`Network::inspects`] or [`Network::proxies_need_roots`].
     pub roots: Roots,
 }
@@ -51,9 +57,9 @@ pub struct Network {
 }
 
 impl Network {
-    /// Whether a run with this policy and these secrets has the proxy look inside TLS.
-    pub fn inspects(policy: &Policy, secrets: &Secrets) -> bool {
-        secrets.domains().next().is_some() || Self::has_http_rules(policy)
+    /// Whether a run with this policy, these secrets and these models has the proxy look inside TLS.
+    pub fn inspects(policy: &Policy, secrets: &Secrets, models: &ModelSettings) -> bool {
+        secrets.domains().chain(models.names()).next().is_some() || Self::has_http_rules(policy)
     }
 
     /// Whether a proxy speaks TLS, or may sign with an authority in a file that the run can't read.
@@ -72,17 +78,19 @@ impl Network {
         let mut domains = inspected_domains(&policy);
         if let Some(domains) = &mut domains {
             // Any of these may turn out to share a server with a host that has rules.
-            if !domains.is_empty() {
+            if !domains.is_empty() || config.models.must_read(&policy) {
                 domains.extend(domains_of(policy.permitted_hosts()).into_iter().flatten());
             }
-            domains.extend(config.secrets.domains().map(Into::into));
+            domains.extend(config.secrets.domains().chain(config.models.names()).map(Into::into));
         }
-        let inspects = Self::inspects(&policy, &config.secrets);
+        let inspects = Self::inspects(&policy, &config.secrets, &config.models);
         let authority = inspects.then(|| Authority::new(domains, &config.roots)).transpose()?;
         let bundle = config.roots.bundle(authority.as_ref().map(Authority::certificate));
         let upstream = dns::Upstream::new(config.dns, config.resolv_conf);
         let corporate = Corporate::new(config.proxies, &config.hosts, &config.roots)?;
-        let run = Arc::new(Run::new(kernel, config.secrets, authority, upstream, corporate));
+        let models = Models::new(config.models);
+        let run =
+            Arc::new(Run::new(kernel, config.secrets, authority, upstream, corporate, models));
         bind_hosts_file(&run, &config.hosts)
             .context("/etc/hosts has more names than a run can hold")?;
 
@@ -92,6 +100,21 @@ impl Network {
         }
         run.corporate.proxies.addresses.iter().try_for_each(|&address| run.steer(address))?;
         run.secrets.addresses().try_for_each(|address| run.steer(address.ip()))?;
+        run.models.settings.addresses().try_for_each(|address| run.steer(address))?;
+        for McpServer { name, command, .. } in run.models.settings.mcp_servers.clone() {
+            command.into_iter().for_each(|command| {
+                run.tell(NO_PROCESS, Step::Server { name: name.clone(), command })
+            });
+        }
+        if run.models.settings.servers.iter().any(|server| server.is_sought) {
+            let run = run.clone();
+            // So that the first request needn't wait for it.
+            runtime.spawn(async move {
+                run.models.knowledge();
+                let tool = Resource::Tool { server: String::new(), name: String::new() };
+                run.kernel.policy().0.decide(Action::Tool, &tool, b"/", 0);
+            });
+        }
         let open = |with_udp| {
             let _within = runtime.enter();
             Port::open(with_udp).context("can't listen on 127.0.0.1; is the loopback interface up?")
@@ -140,6 +163,11 @@ impl Network {
         self.run.secrets.keep_logins_with(keeper);
     }
 
+    /// Gives the proxy its way to the day's spending and the run's checkpoints.
+    pub fn keep_accounts_with(&self, accounts: impl Accounts + 'static) {
+        let _ = self.run.models.meter.accounts.set(Arc::new(accounts));
+    }
+
     /// While there is an `asker`, what only lacks a permit waits for its answer.
     pub fn ask_through(&self, asker: Option<Asker>) {
         self.run.asking.set_asker(asker);
@@ -147,6 +175,12 @@ impl Network {
 
     /// Refuses a policy that needs certificates which the run's clients would not accept.
     pub fn check_policy(&self, policy: &Policy) -> anyhow::Result<()> {
+        let is_read = self.run.must_read_models()
+            || self.run.models.settings.servers.iter().any(|it| it.is_sought);
+        ensure!(
+            is_read || !policy.has_tool_rules(),
+            "this policy adds rules on tools, and the run's traffic with models isn't read; start a new run to apply them"
+        );
         let covered = |domain| self.run.authority.as_ref().is_some_and(|ca| ca.covers(domain));
         let domains = inspected_domains(policy);
         let needed =

@@ -1,12 +1,14 @@
 //! What the resolver and the proxy share: the run's names, and its way of deciding.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cerco_core::event::{Decision, Resource, Rules, Verdict};
+use cerco_core::event::{Decision, ProcessId, Resource, Rules, Verdict};
+use cerco_core::story::Step;
 use cerco_core::{Action, Builtin, Protocol};
 use cerco_enforce::{Operation, Refused};
 use cerco_policy::Policy;
@@ -16,6 +18,7 @@ use crate::asking::{Asking, Outcome};
 use crate::authority::Authority;
 use crate::corporate::{Corporate, Proxy};
 use crate::dns::{Searches, Upstream};
+use crate::models::Models;
 use crate::{Kernel, Origin, Secrets, lock};
 
 /// HTTP/2 requests in progress. Each holds a head and buffers, and a connection can have many.
@@ -23,6 +26,7 @@ const MAX_STREAMS: usize = 1024;
 
 /// The policy can change for other reasons while a connection waits, and it then asks again.
 const MAX_WAITS: usize = 4;
+const MAX_TOLD: usize = 1024;
 
 pub(crate) struct Run {
     pub(crate) kernel: Arc<dyn Kernel>,
@@ -31,6 +35,9 @@ pub(crate) struct Run {
     pub(crate) upstream: Upstream,
     pub(crate) corporate: Corporate,
     pub(crate) asking: Asking,
+    pub(crate) models: Models,
+    /// The fingerprints of the denials that are recorded only once.
+    told: Mutex<HashSet<u64>>,
     pub(crate) searches: Mutex<Searches>,
     pub(crate) streams: Arc<Semaphore>,
     /// A copy of the kernel's bindings, and so as bounded as they are.
@@ -57,6 +64,7 @@ impl Run {
         authority: Option<Authority>,
         upstream: Upstream,
         corporate: Corporate,
+        models: Models,
     ) -> Self {
         Self {
             kernel,
@@ -65,6 +73,8 @@ impl Run {
             upstream,
             corporate,
             asking: Asking::new(),
+            models,
+            told: Mutex::default(),
             searches: Mutex::default(),
             streams: Semaphore::new(MAX_STREAMS).into(),
             names: Mutex::default(),
@@ -73,12 +83,21 @@ impl Run {
         }
     }
 
+    /// A budget or a rule on tools is such a rule for a model's host: no request may get past it.
     pub(crate) fn has_http_rules(&self, name: &str) -> bool {
-        self.kernel.policy().0.inspects(name)
+        self.kernel.policy().0.inspects(name) || (self.is_models(name) && self.must_read_models())
+    }
+
+    fn is_models(&self, name: &str) -> bool {
+        self.models.settings.names().any(|it| it == name)
+    }
+
+    pub(crate) fn must_read_models(&self) -> bool {
+        self.models.settings.must_read(&self.kernel.policy().0)
     }
 
     pub(crate) fn inspects(&self, name: &str) -> bool {
-        self.secrets.names(name) || self.has_http_rules(name)
+        self.secrets.names(name) || self.is_models(name) || self.has_http_rules(name)
     }
 
     pub(crate) fn bind(&self, address: IpAddr, name: &str) -> io::Result<()> {
@@ -113,6 +132,7 @@ impl Run {
     pub(crate) fn is_carried(&self, name: &str, address: IpAddr) -> bool {
         self.corporate.needs_steering(name, address)
             || self.secrets.addresses().any(|it| it.ip() == address)
+            || self.models.settings.has_plain_server(name, address)
     }
 
     pub(crate) fn names_of(&self, address: IpAddr) -> Vec<String> {
@@ -228,9 +248,68 @@ impl Run {
             }
         })
     }
+
+    /// [`Self::enact`], for a denial that every request would repeat.
+    pub(crate) fn enact_once(&self, pending: &Pending) -> Result<(), Refusal> {
+        let Decision { resource, verdict, rules, .. } = &pending.decision;
+        let mut told = lock(&self.told);
+        let print = told.hasher().hash_one((resource, verdict, rules));
+        match *verdict {
+            Verdict::Deny if told.contains(&print) => Err(pending.refusal()),
+            Verdict::WouldDeny if told.contains(&print) => Ok(()),
+            _ => {
+                if told.len() < MAX_TOLD {
+                    told.insert(print);
+                }
+                self.enact(pending)
+            }
+        }
+    }
+
+    /// Records something that no policy speaks of.
+    pub(crate) fn note(&self, origin: &Origin, text: &str, verdict: Verdict, rules: Rules) {
+        self.record_system(origin.process, Resource::Other { text: text.into() }, verdict, rules);
+    }
+
+    /// Records a step of the run's story.
+    pub(crate) fn tell(&self, process: ProcessId, step: Step) {
+        self.record_system(
+            process,
+            Resource::Step(step.into()),
+            Verdict::Allow,
+            Rules::Named(Vec::new()),
+        );
+    }
+
+    fn record_system(
+        &self,
+        process: ProcessId,
+        resource: Resource,
+        verdict: Verdict,
+        rules: Rules,
+    ) {
+        let (state, policy_version) = (self.kernel.state(), self.kernel.policy().1);
+        let operation = Operation {
+            process,
+            action: Action::System,
+            resource,
+            policy_version,
+            marks: state.marks(),
+        };
+        state.record(&operation.decided(verdict, rules, 0));
+    }
 }
 
 impl Pending {
+    /// Of two readings of one operation, both of which must pass.
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        if self.allowed() && !other.allowed() {
+            return other;
+        }
+        self.decision.gained |= if self.allowed() { other.decision.gained } else { 0 };
+        self
+    }
+
     pub(crate) fn allowed(&self) -> bool {
         self.decision.verdict == Verdict::Allow
     }

@@ -53,8 +53,7 @@ impl Policy {
     }
 
     fn http_conditions(&self) -> impl Iterator<Item = &Formula> {
-        let matter = |rule: &&Meaning| rule.flags != leaf::PERMIT || rule.mark.is_some();
-        self.meanings.iter().filter(matter).map(|rule| rule.of(Action::Http))
+        self.meanings.iter().filter(|rule| rule.restricts()).map(|rule| rule.of(Action::Http))
     }
 }
 

@@ -19,6 +19,7 @@ mod oracle;
 mod parsed;
 mod policy;
 mod rule;
+mod tools;
 pub mod write;
 
 pub use diff::{Difference, Excess, Witness, diff};

@@ -16,10 +16,10 @@ use crate::meaning::special_root;
 use crate::parsed::{Lengths, Parsed};
 use crate::{Policy, Ruling};
 
-const TYPE_NAMES: [&str; 5] = ["Agent", "Action", "Path", "Endpoint", "Request"];
+const TYPE_NAMES: [&str; 6] = ["Agent", "Action", "Path", "Endpoint", "Request", "Tool"];
 
 /// Parsing a type's name is slow.
-static TYPES: LazyLock<[Option<EntityTypeName>; 5]> =
+static TYPES: LazyLock<[Option<EntityTypeName>; 6]> =
     LazyLock::new(|| TYPE_NAMES.map(|name| name.parse().ok()));
 
 impl Policy {
@@ -30,9 +30,10 @@ impl Policy {
         program: &[u8],
         held: u32,
     ) -> Ruling {
+        let those_about_it = || parse(self, |rule| !self.meanings[rule].of(action).is(false));
         let parsed = match action {
-            Action::Http => (self.parsed.http_rules)
-                .get_or_init(|| parse(self, |rule| !self.meanings[rule].of(action).is(false))),
+            Action::Http => self.parsed.http_rules.get_or_init(those_about_it),
+            Action::Tool => self.parsed.tool_rules.get_or_init(those_about_it),
             _ => self.parsed.every_rule.get_or_init(|| parse(self, |_| true)),
         };
         let answer = || {
@@ -159,7 +160,11 @@ fn describe(
             let attributes = parts.map(|(name, value)| (name, text(value))).into();
             (remote("Request", host, port, attributes)?, Vec::new())
         }
-        Resource::Name { .. } | Resource::Other { .. } => return None,
+        Resource::Tool { server, name } => {
+            let attributes = vec![("name", text(name)), ("server", text(server))];
+            (entity(uid("Tool", "")?, attributes, HashSet::new())?, Vec::new())
+        }
+        Resource::Name { .. } | Resource::Other { .. } | Resource::Step(_) => return None,
     })
 }
 

@@ -21,4 +21,5 @@ pub(crate) struct ParsedRules {
     pub(crate) every_rule: OnceLock<Option<Parsed>>,
     /// The proxy asks on every request, so it gets just the rules that could matter.
     pub(crate) http_rules: OnceLock<Option<Parsed>>,
+    pub(crate) tool_rules: OnceLock<Option<Parsed>>,
 }

@@ -291,6 +291,7 @@ fn suits(action: Action, resource: &Resource) -> bool {
         Resource::Endpoint { .. } => matches!(action, Connect | Listen),
         Resource::Http { .. } => action == Http,
         Resource::Name { .. } => action == Resolve,
-        Resource::Other { .. } => false,
+        Resource::Tool { .. } => action == Tool,
+        Resource::Other { .. } | Resource::Step(_) => false,
     }
 }

@@ -46,7 +46,7 @@ pub fn narrowest_permit(id: &str, action: Action, resource: &Resource) -> Option
         }
     };
     let (action, mut condition) = match (action, resource) {
-        (Action::Http | Action::System, _) => return None,
+        (Action::Http | Action::System | Action::Tool, _) => return None,
         (Action::Resolve, Resource::Name { host, .. }) => (
             Action::Connect,
             format!("{} && resource.port == 443 && resource.protocol == \"tcp\"", host_is(host)),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cerco_catalog::{Catalog, Fact};
+use cerco_model::Budget;
 use cerco_net::{EnvSpec, SecretSpec};
 use cerco_policy::Selection;
 use serde::{Deserialize, Serialize};
@@ -71,6 +72,7 @@ pub enum Item {
     Pids(u64),
     TraceLimit(u64),
     SnapshotLimit(u64),
+    Budget(Budget),
 }
 
 impl Item {

@@ -12,6 +12,7 @@ mod project;
 pub mod quantities;
 mod store;
 pub mod typed;
+mod user;
 
 pub use draft::draft;
 pub use file::{NAME, SettingsFile};
@@ -19,3 +20,4 @@ pub use item::{Grant, Item, show};
 pub use parse::Entry;
 pub use project::{Project, nearest};
 pub use store::{Record, Store};
+pub use user::UserSettings;

@@ -24,7 +24,8 @@ const LISTS: [(&str, &str); 9] = [
     ("drop-rules", r#"["no-dotenv"]"#),
     ("env", r#"["NODE_ENV=test"]"#),
 ];
-const LIMITS: [(&str, &str); 6] = [
+const LIMITS: [(&str, &str); 7] = [
+    ("budget", r#""5usd""#),
     ("timeout", r#""2h""#),
     ("memory", r#""4G""#),
     ("cpus", "2"),
@@ -227,6 +228,7 @@ impl Reader<'_> {
             "policies" => Item::Policy(place()?),
             "drop-rules" => Item::DropRule(text.trim().into()),
             "env" => Item::Env(text.parse().map_err(|error| wrong(format!("{error}")))?),
+            "budget" => Item::Budget(text.parse().map_err(wrong)?),
             "timeout" => Item::Timeout(parse_duration(text).map_err(wrong)?),
             "memory" => Item::Memory(parse_size(text).map_err(wrong)?),
             "cpus" => Item::Cpus(parse_cpus(text).map_err(wrong)?),

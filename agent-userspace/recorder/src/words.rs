@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use anyhow::Result;
+use cerco_core::Action;
 use cerco_core::event::Verdict;
 use cerco_review::words;
 use cerco_trace::{Denial, Trace, printable};
@@ -20,6 +21,9 @@ pub(crate) fn summary(trace: &Trace, id: &str, internal_errors: u64) -> Result<S
     let verb = if run.totals.would_deny == 0 { "denied" } else { "denied or would be" };
     let mut text =
         format!("run {id} ended: {} operations recorded, {denials} {verb}", run.totals.operations);
+    if !run.totals.model.is_empty() {
+        write!(text, "\n  {}", words::spending(&run.totals.model))?;
+    }
     for group in groups.iter().take(RULES_SHOWN) {
         let rules =
             if group.rules.is_empty() { "no rule permits".into() } else { group.rules.join(", ") };
@@ -77,7 +81,10 @@ pub(crate) fn for_agent(denials: &[Denial]) -> String {
     let mut seen = HashSet::new();
     let lines: Vec<String> = denials
         .iter()
-        .filter(|denial| denial.event.ruling.decision == Verdict::Deny)
+        // The proxy has told the model of a tool.
+        .filter(|it| {
+            it.event.ruling.decision == Verdict::Deny && it.event.ruling.action != Action::Tool
+        })
         .map(|Denial { event, reason }| {
             let cause = match event.ruling.rules.as_slice() {
                 [] => "No rule permits it.".to_owned(),

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::digest::Overview;
+use crate::story::{Done, Prompt, origin};
 
 /// An event, with the rules and the processes behind it.
 #[derive(Clone, Debug, Serialize)]
@@ -20,6 +21,9 @@ pub struct Explanation {
     pub processes: Vec<Process>,
     /// Of the file that an `exec` ran.
     pub sha256: Option<String>,
+    /// The tool call that caused it, and the prompt which that answered.
+    pub call: Option<Done>,
+    pub prompt: Option<Prompt>,
 }
 
 /// Explains the event `seq` of a run.
@@ -30,7 +34,11 @@ pub fn explain(trace: &Trace, run: &Run, seq: u64) -> Result<Explanation> {
         let written = StoredPolicy::find_rule(&policies, ruling.policy, id).cloned();
         written.unwrap_or_else(|| unwritten(id, ruling.decision))
     };
+    let (call, prompt) =
+        event.call.map(|call| origin(trace, run, call)).transpose()?.unwrap_or_default();
     Ok(Explanation {
+        call,
+        prompt,
         rules: ruling.rules.iter().map(rule).collect(),
         processes: trace.ancestry(run, &event)?,
         sha256: trace.program_hash(run, &event)?,

@@ -10,12 +10,14 @@ mod progress;
 mod replay;
 pub mod report;
 pub mod search;
+pub mod story;
 mod summary;
 pub mod words;
 
 pub use digest::{
-    Bucket, Change, Command, DenialGroup, Evidence, FileCounts, Files, Finding, FindingKind, Host,
-    MarkGain, Node, Overview, Tally, Target, Timeline, denials, overview, summarizer,
+    Bucket, CallEffects, Change, Changed, Command, DenialGroup, Denied, Effects, Evidence,
+    FileCounts, Files, Finding, FindingKind, Host, MarkGain, Node, Overview, Tally, Target,
+    Timeline, denials, overview, summarizer,
 };
 pub use error::{Error, Result};
 pub use explain::{Explanation, RuleHits, explain, rule_hits};

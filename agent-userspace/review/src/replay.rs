@@ -133,7 +133,8 @@ pub fn replay(
 
 fn is_up_to_policy(event: &Event) -> bool {
     let ruling = &event.ruling;
-    let built_in = |id: &String| id.starts_with("builtin:") && id != "builtin:http";
+    let built_in =
+        |id: &String| id.starts_with("builtin:") && id != "builtin:http" && id != "builtin:tool";
     let unjudged = ruling.decision == Verdict::Allow && ruling.rules.is_empty();
     ruling.action != Action::System && !unjudged && !ruling.rules.iter().any(built_in)
 }

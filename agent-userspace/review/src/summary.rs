@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::digest::{Change, Command, DenialGroup, Files, Finding, Host, MarkGain, overview};
 use crate::places::{below_temporary, generated_folder, is_scratch, is_virtual, name, within};
+use crate::story::Story;
 
 const MOST_GAPS: usize = 100;
 
@@ -16,6 +17,8 @@ const MOST_GAPS: usize = 100;
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub run: Run,
+    /// None unless it talked to a model.
+    pub story: Option<Story>,
     /// Worst first.
     pub findings: Vec<Finding>,
     /// What the agent itself ran, in order.
@@ -62,6 +65,7 @@ pub fn summarize(trace: &Trace, run: &Run) -> Result<Summary> {
     let overview = overview(trace, run)?;
     let routine = overview.tallies.iter().filter(|tally| tally.ruling.is_routine());
     Ok(Summary {
+        story: Story::read(trace, run, overview.effects)?,
         routine_refusals: routine.map(|tally| tally.count).sum(),
         files: FileSummary::new(&overview.files, run),
         findings: overview.findings,

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use cerco_catalog::{PRIVATE_HOME, TMPDIR};
+use cerco_core::story::Spending;
 use cerco_core::{Action, IPC, KEYRING};
 use cerco_trace::{About, Detail, Event, Gap, Totals, shell_words, unescape};
 use jiff::civil::DateTime;
@@ -186,4 +187,54 @@ pub fn path(path: &str, run: &About) -> String {
 /// An event in one line: `deny read /app/.env`.
 pub fn event(event: &Event) -> String {
     [event.ruling.decision.name(), event.ruling.action.name(), &event.resource].join(" ")
+}
+
+/// Stored text with its line breaks and tabs as they were.
+pub fn lines(text: &str) -> String {
+    text.replace(r"\x0d\x0a", "\n").replace(r"\x0a", "\n").replace(r"\x09", "\t")
+}
+
+/// The same with blanks for them.
+pub fn one_line(text: &str) -> String {
+    Vec::from_iter(lines(text).split_whitespace()).join(" ")
+}
+
+/// The cost, or the tokens where that says more: `$1.20`, `at least $1.20`, `5,000 tokens`.
+pub fn cost(spending: &Spending) -> String {
+    match spending.unpriced + spending.subscription {
+        0 if spending.estimated + spending.unread > 0 => format!("about {}", spending.cost),
+        0 => spending.cost.to_string(),
+        _ if spending.cost.0 == 0 => count(spending.tokens.total(), "token"),
+        _ => format!("at least {}", spending.cost),
+    }
+}
+
+/// All that is known of what some turns came to.
+pub fn spending(spending: &Spending) -> String {
+    let Spending { turns, tokens, unpriced, subscription, estimated, unread, refused, .. } =
+        *spending;
+    let has_cost = spending.cost.0 > 0 || unpriced + subscription == 0;
+    let (input, output) =
+        (number(tokens.input.saturating_add(tokens.cache_write)), number(tokens.output));
+    let cached =
+        (tokens.cache_read > 0).then(|| format!(", {} from the cache", number(tokens.cache_read)));
+    let notes = [
+        (subscription, "by subscription"),
+        (unpriced, "with no known price"),
+        (estimated, "estimated"),
+        (unread, "unread"),
+        (refused, "refused"),
+    ];
+    let notes = notes
+        .iter()
+        .filter(|(turns, _)| *turns > 0)
+        .map(|(turns, what)| format!(", {} {what}", number(*turns)));
+    format!(
+        "{}{} ({input} in{}, {output} out) in {}{}",
+        if has_cost { format!("{} for ", cost(spending)) } else { String::new() },
+        count(tokens.total(), "token"),
+        cached.unwrap_or_default(),
+        count(turns, "turn"),
+        notes.collect::<String>(),
+    )
 }

@@ -48,6 +48,7 @@ impl Attachment {
         // No variable can lead a process that is already running to a private home.
         request.setting.shares_home = true;
         let (policy, helper) = (load_policy(&connection, &mut request)?, &connection.helper);
+        crate::models::choose_servers(&mut request, None, &policy)?;
         let mut enforcement = strongest_backend(request.options.backend, |backend| {
             let message = "attach needs lsm or fmod-ret, since seccomp can't be put on a process that is already running";
             backend.in_kernel().then_some(()).context(message).context(Unavailable)?;

@@ -20,8 +20,7 @@ use cerco_policy::{Policy, Setting};
 use crate::connection::Connection;
 use crate::network::{self, Listening};
 use crate::request::Options;
-use crate::rootless;
-use crate::way_out;
+use crate::{accounts, rootless, way_out};
 
 const RING_SIZE: u32 = 8 << 20;
 
@@ -42,7 +41,8 @@ pub(crate) struct Enforcement {
     helper: Arc<Helper>,
     enforcer: Box<dyn Enforcer>,
     network: Option<Arc<Channel>>,
-    has_proxy: bool,
+    /// Whether a corporate proxy or a budget needs every connection to the web.
+    needs_web: bool,
     /// The host's, as the resolver last heard of it.
     resolv_conf: Option<ResolvConf>,
 }
@@ -155,7 +155,7 @@ impl Enforcement {
             helper: Arc::clone(helper),
             enforcer,
             network: None,
-            has_proxy: !options.proxies.is_empty(),
+            needs_web: !options.proxies.is_empty() || options.models.has_budget(),
             resolv_conf: None,
         };
         enforcement.enforce(policy).map(|()| enforcement)
@@ -197,7 +197,8 @@ impl Enforcement {
         table[header::VERSION] = self.version + 1;
         self.enforcer.set_table(&table)?;
         (self.policy, self.version) = (policy, self.version + 1);
-        let web = self.has_proxy || Network::has_http_rules(&self.policy);
+        let web =
+            self.needs_web || Network::has_http_rules(&self.policy) || self.policy.has_tool_rules();
         let all = self.policy.inspects("");
         match &self.internet {
             Some(internet) => internet.inspect(web, all),
@@ -230,8 +231,10 @@ impl Enforcement {
             }
         };
         let (caller, proxies) = (&connection.user.environment, options.proxies.clone());
-        let needs_roots = Network::inspects(&self.policy, secrets)
-            || Network::proxies_need_roots(&proxies, caller);
+        let models = options.models.clone();
+        let inspects = Network::inspects(&self.policy, secrets, &models);
+        let reads_models = inspects || models.servers.iter().any(|server| server.is_sought);
+        let needs_roots = inspects || Network::proxies_need_roots(&proxies, caller);
         let roots = needs_roots.then(|| Roots::read(caller)).transpose()?.unwrap_or_default();
         if let Some(proxy) = proxies.all().next() {
             log::warn!(
@@ -241,7 +244,7 @@ impl Enforcement {
         }
         let secrets = secrets.clone();
         let config =
-            Config { dns: options.dns, resolv_conf, hosts, secrets, proxies, roots }.into();
+            Config { dns: options.dns, resolv_conf, hosts, secrets, proxies, models, roots }.into();
         let [helper] = match &self.internet {
             Some(internet) => [rootless::serve_network(internet)?],
             None => self.helper.call::<()>(Request::OpenNetwork, &[])?.1.take()?,
@@ -252,6 +255,14 @@ impl Enforcement {
             network::Request::Start { policy, version: self.version, config, ticket, verbose };
         let (Listening { resolver, proxy, certificates }, _) =
             network.call(&start, &[helper.as_fd(), submit_record, update_marks])?;
+        if reads_models {
+            let channels =
+                accounts::serve(connection.user.record_folder(), options.checkpoints.clone())?;
+            network.call::<()>(
+                &network::Request::<&Policy>::KeepAccounts,
+                &channels.each_ref().map(AsFd::as_fd),
+            )?;
+        }
         self.network = Some(network);
         self.internet.iter().for_each(|internet| internet.steer(resolver, proxy));
         self.helper.ask(Request::Steer { resolver, proxy, certificates })

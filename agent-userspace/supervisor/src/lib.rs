@@ -7,6 +7,7 @@
 //! The rules don't depend on the supervisor. If it dies they stay in force, or the run ends.
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod asking;
 mod attach;
 mod connection;
@@ -16,6 +17,7 @@ mod enforcement;
 mod git;
 mod load;
 mod logins;
+mod models;
 pub mod network;
 mod notify;
 mod orders;

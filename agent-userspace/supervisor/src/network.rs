@@ -19,6 +19,7 @@ use cerco_net::{Config, Kernel, Network, Origin, ResolvConf};
 use cerco_policy::Policy;
 use serde::{Deserialize, Serialize};
 
+use crate::accounts::RemoteAccounts;
 use crate::logins::RemoteKeeper;
 
 /// From the supervisor, which sends a `&Policy`.
@@ -34,6 +35,8 @@ pub(crate) enum Request<P> {
     },
     /// Comes with a channel to whoever keeps the agents' logins.
     KeepLogins,
+    /// Comes with the two channels of [`RemoteAccounts`].
+    KeepAccounts,
     /// Fails unless this policy could take the place of the one in force.
     Check(P),
     /// Puts the policy that was checked last in force, as this version.
@@ -107,6 +110,10 @@ fn answer(
         Request::KeepLogins => {
             let [keeper] = descriptors.take()?;
             current()?.0.keep_logins_with(RemoteKeeper(keeper.into()));
+            Answer::of(())
+        }
+        Request::KeepAccounts => {
+            current()?.0.keep_accounts_with(RemoteAccounts(descriptors.take()?.map(Channel::from)));
             Answer::of(())
         }
         Request::Check(policy) => {

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 
 use cerco_enforce::Backend;
 use cerco_enforce_seccomp::BeforeMove;
-use cerco_net::{Proxies, Secrets};
+use cerco_net::{ModelSettings, Proxies, Secrets};
 use cerco_policy::{Selection, Setting};
 use cerco_project::Project;
 use cerco_trace::Limit;
+use cerco_workspace::Checkpoints;
 
 /// How a run is enforced and recorded.
 #[derive(Clone, Default)]
@@ -22,6 +23,12 @@ pub struct Options {
     /// Filled in from the caller's environment when the policy is loaded.
     pub proxies: Proxies,
     pub limit: Limit,
+    /// Whether the trace leaves out the text of prompts and of tools' arguments.
+    pub omits_text: bool,
+    /// The servers and the agent are filled in when the policy is loaded.
+    pub models: ModelSettings,
+    /// Filled in for a run that takes snapshots.
+    pub checkpoints: Option<Checkpoints>,
     /// Filled in for a dry run that has an overlay.
     pub before_move: Option<BeforeMove>,
     /// Whether git's calls are to be stopped beside the eBPF hooks. Filled in with the policy too.

@@ -17,13 +17,13 @@ use rustix::process::Signal;
 
 use crate::connection::Connection;
 use crate::enforcement::{Enforcement, strongest_backend};
-use crate::git;
 use crate::load::load_policy;
 use crate::request::Request;
 use crate::shared::hand_in_streams;
 use crate::snapshots::{Saving, Snapshots};
 use crate::ssh::{Plan, Ssh};
 use crate::supervisor::{Finished, Supervisor, TICK};
+use crate::{git, models};
 
 /// Names the socket at which a run hears of its own denials.
 pub const SOCKET_VARIABLE: &str = "CERCO_SOCKET";
@@ -79,20 +79,23 @@ impl Run {
             git::Plan::make(&mut request, saving.as_ref().is_some_and(|it| it.fork.is_some()));
         let ssh = Plan::make(&connection.user, &mut request)?;
         let start = Start { words: &words, caller, pass: &pass, clear_environment };
-        cerco_home::follow(&mut request.setting, &request.selection.presets, &start);
+        let urls = cerco_home::follow(&mut request.setting, &request.selection.presets, &start);
         let (policy, mut snapshots) = match saving {
             Some(saving) => {
                 Snapshots::begin(&connection, &mut request, saving).map(|it| (it.0, Some(it.1)))?
             }
             None => (load_policy(&connection, &mut request)?, None),
         };
+        models::choose_servers(&mut request, Some(&urls), &policy)?;
+        request.options.checkpoints = snapshots.as_ref().map(|it| it.session.checkpoints());
         let folder = connection.helper.folder();
         let git = git.carry_out(&policy, &mut request)?;
         let (mut home, mut environment) =
             Home::prepare(&policy, &request.setting, &start, &mut request.secrets)?;
+        request.options.models.mcp_servers = std::mem::take(&mut home.mcp_servers);
         let ssh = ssh.carry_out(&connection.user, &policy, &mut environment)?;
         let words = Vec::from_iter(words.iter().map(|word| request.secrets.conceal(word)));
-        if Network::inspects(&policy, &request.secrets)
+        if Network::inspects(&policy, &request.secrets, &request.options.models)
             || Network::proxies_need_roots(&request.options.proxies, &connection.user.environment)
         {
             environment.trust(&folder.join(CERTIFICATES));

@@ -16,7 +16,7 @@ use cerco_git::Leftovers;
 use cerco_helper::protocol;
 use cerco_linux::{Channel, Limits, User, cgroup, confine, procfs};
 use cerco_policy::{Effect, Policy};
-use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart};
+use cerco_trace::{Fingerprints, Outcome, PolicyVersion, Rule, RunStart, Trace};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::UCred;
 
@@ -85,6 +85,7 @@ impl Supervisor {
                 agent: request.setting.agent.clone(),
                 secrets,
                 limit: request.options.limit,
+                omits_text: request.options.omits_text,
                 ..RunStart::default()
             };
             let policy = describe(&enforcement.policy, 1, &connection.user.name, "start");
@@ -144,7 +145,11 @@ impl Supervisor {
             }
             _ => "",
         };
-        format!("run {id}, {mode} with the {backend} backend{why}")
+        let models = &self.request.options.models;
+        let budgets = [(models.budget, "budget"), (models.daily_budget, "daily budget")];
+        let budgets: String =
+            budgets.iter().filter_map(|(it, name)| Some(format!("; {name} {}", (*it)?))).collect();
+        format!("run {id}, {mode} with the {backend} backend{why}{budgets}")
     }
 
     /// Serves the run until `event` can be read, or for `patience`. True if somebody asked to stop it.
@@ -258,6 +263,17 @@ impl Supervisor {
         state.record(&operation.decided(verdict, rules, 0));
     }
 
+    /// A budget that met no request may have been passed by. Call it once the run is sealed.
+    fn warn_of_idle_budget(&self) -> &'static str {
+        let run = || Trace::open(&self.connection.helper.location.file)?.run(self.connection.id());
+        if self.request.options.models.budget.is_some()
+            && run().is_ok_and(|it| it.totals.model.is_empty())
+        {
+            return "\n  no request to a model was seen, so the budget counted nothing; --model-server names another server";
+        }
+        ""
+    }
+
     /// Ends what the command left running, seals the run, and removes it from the kernel.
     pub(crate) fn finish<T>(mut self, outcome: Outcome, result: Result<T>) -> Finished<T> {
         let mut summary = None;
@@ -277,8 +293,10 @@ impl Supervisor {
             }
             self.enforcement.stop_network();
             let text: String = self.recorder.ask(&cerco_recorder::Request::Finish(outcome))?;
-            summary =
-                Some(text + &saved.map(|saved| self.describe_changes(saved)).unwrap_or_default());
+            summary = Some(
+                text + self.warn_of_idle_budget()
+                    + &saved.map(|saved| self.describe_changes(saved)).unwrap_or_default(),
+            );
             checked
         };
         let finished = finish();

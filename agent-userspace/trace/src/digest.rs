@@ -22,6 +22,12 @@ pub trait Digest: Send {
     /// Whether a program tries this by itself, and carries on when it is denied.
     fn is_optional(&self, attempt: &Attempt<'_>, run: &About) -> bool;
 
+    /// The model's own command, if the agent wraps one in this way.
+    fn chosen_command(&self, program: &str, arguments: &[String], run: &About) -> Option<String>;
+
+    /// Whether an agent does this only when its model has called a tool.
+    fn needs_a_call(&self, attempt: &Attempt<'_>, run: &About) -> bool;
+
     /// The severity for the run's totals.
     fn worst_finding(&self) -> Option<Severity>;
 
@@ -32,7 +38,7 @@ pub trait Digest: Send {
 /// Makes a digest from its stored [text](Digest::text), or an empty one.
 pub type Summarizer = fn(Option<&str>) -> Result<Box<dyn Digest>>;
 
-/// An operation that the policy denies.
+/// An operation, before it is stored.
 pub struct Attempt<'a> {
     pub action: Action,
     /// As it is stored.

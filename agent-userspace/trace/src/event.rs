@@ -99,6 +99,10 @@ pub enum Detail {
     Name {
         addresses: Vec<IpAddr>,
     },
+    Tool {
+        server: String,
+        name: String,
+    },
     Other,
 }
 
@@ -144,6 +148,12 @@ pub struct Event {
     pub program: Arc<str>,
     /// How many identical operations in a row it stands for.
     pub count: u64,
+    /// The tool call that caused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
+    /// Whether the agent did it, though only a tool call should, and none asked for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unexplained: bool,
 }
 
 impl Event {
@@ -220,6 +230,9 @@ impl Event {
             },
             Some(Detail::Name { addresses }) => {
                 Resource::Name { host: string(resource), addresses: addresses.clone() }
+            }
+            Some(Detail::Tool { server, name }) => {
+                Resource::Tool { server: string(server), name: string(name) }
             }
             Some(Detail::Other) => Resource::Other { text: string(resource) },
         }

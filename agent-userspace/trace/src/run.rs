@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use cerco_core::story::Spending;
 use jiff::Timestamp;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
@@ -146,6 +147,9 @@ pub struct Totals {
     pub uncounted_gaps: u64,
     pub processes: u64,
     pub worst_finding: Option<Severity>,
+    /// What its requests to models came to.
+    #[serde(default, skip_serializing_if = "Spending::is_empty")]
+    pub model: Spending,
 }
 
 impl Totals {

@@ -61,13 +61,6 @@ pub(crate) fn from_hex<const N: usize>(text: &[u8]) -> Option<[u8; N]> {
     HEX.decode(text).ok()?.try_into().ok()
 }
 
-/// FNV-1a. Stored data depends on it, so it can't be a hasher that may change.
-pub fn fingerprint(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
-}
-
 fn escaped_byte(text: &[u8]) -> Option<u8> {
     from_hex(text.strip_prefix(br"\x")?.get(..2)?).map(|[byte]| byte)
 }

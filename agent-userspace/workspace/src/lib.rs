@@ -31,7 +31,7 @@ pub use patch::{Body, Hunk};
 pub use record::{Checkpoint, Dry, DryState, Kind, Record};
 pub use report::{CheckpointReport, Report, printable_line};
 pub use restore::{Conflict, Obstacle};
-pub use run::{Evidence, Options, Session};
+pub use run::{Checkpoints, Evidence, Options, Session};
 pub use snapshot::{DEFAULT_LIMIT, Progress};
 pub use store::Store;
 pub use tidy::Tidied;

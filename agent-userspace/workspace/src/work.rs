@@ -138,21 +138,32 @@ impl<'a> Work<'a> {
             let is_runs = |step: &crate::record::Step| step.by != By::Other;
             let (first, last) =
                 (history.steps.iter().position(is_runs)?, history.steps.iter().rposition(is_runs)?);
-            let (before, after) = (history.before(first), history.before(last + 1));
-            let is_rebuilt =
-                |it: &Version| matches!(it, Some(Item { content: Content::Rebuilt, .. }));
-            let is_unlisted = [before, after].iter().all(|it| it.is_none() || is_rebuilt(it));
-            (!same(before, after) && !is_unlisted).then(|| Change {
-                path: &history.path,
-                before,
-                after,
-                is_secret: history.is_secret,
-                is_in_repository: InRepository::of(&history.path, &self.record.repository)
-                    .is_some(),
-                is_shared: history.steps[first..=last].iter().any(|step| step.by != By::Run),
-                event: Some(history.steps[last].event).filter(|event| *event != 0),
-                checkpoint: history.steps[last].checkpoint,
-            })
+            self.change(history, first, last)
+        })
+    }
+
+    /// The same, with a change for each checkpoint at which a path was different.
+    pub fn steps(&self) -> impl Iterator<Item = Change<'_>> {
+        self.histories(&[]).flat_map(|history| {
+            let own = history.steps.iter().enumerate().filter(|(_, step)| step.by != By::Other);
+            own.filter_map(|(index, _)| self.change(history, index, index))
+        })
+    }
+
+    /// What the steps from `first` to `last` come to.
+    fn change<'s>(&self, history: &'s History, first: usize, last: usize) -> Option<Change<'s>> {
+        let (before, after) = (history.before(first), history.before(last + 1));
+        let is_rebuilt = |it: &Version| matches!(it, Some(Item { content: Content::Rebuilt, .. }));
+        let is_unlisted = [before, after].iter().all(|it| it.is_none() || is_rebuilt(it));
+        (!same(before, after) && !is_unlisted).then(|| Change {
+            path: &history.path,
+            before,
+            after,
+            is_secret: history.is_secret,
+            is_in_repository: InRepository::of(&history.path, &self.record.repository).is_some(),
+            is_shared: history.steps[first..=last].iter().any(|step| step.by != By::Run),
+            event: Some(history.steps[last].event).filter(|event| *event != 0),
+            checkpoint: history.steps[last].checkpoint,
         })
     }
 

@@ -4,14 +4,14 @@ use askama::Template;
 use axum::Form;
 use axum::extract::Query;
 use cerco_trace::escape;
-use cerco_workspace::{Body, Change, CheckpointReport, DryState, Work as Changes, printable_line};
+use cerco_workspace::{Change, CheckpointReport, DryState, Work as Changes};
 use serde::Deserialize;
 
 use super::render::{Page, render};
 use crate::app::{NamedRun, Visit, Work};
 use crate::changes::{self, Outcome, Request};
 use crate::failure::{Failure, Result};
-use crate::view::{Figure, Frame, Moment, Tab, shorten};
+use crate::view::{Diff, Figure, Frame, Moment, Tab, shorten};
 
 const FILES_IN_A_PAGE: usize = 50;
 const MOST_LINES: usize = 500;
@@ -51,9 +51,7 @@ struct File {
     is_done: bool,
     /// The last event on it, and the command behind that.
     cause: Option<(u64, String)>,
-    /// Each with its class.
-    lines: Vec<(&'static str, String)>,
-    more_lines: u64,
+    diff: Diff,
 }
 
 impl File {
@@ -64,19 +62,6 @@ impl File {
         frame: &Frame<'_>,
     ) -> Result<Self> {
         let body = work.body(change).map_err(Failure::internal)?;
-        let hunks = if let Body::Text(hunks) = &body { &hunks[..] } else { &[] };
-        let mut lines = hunks.iter().flat_map(|hunk| {
-            let class = |sign| {
-                [('+', "added"), ('-', "removed")]
-                    .iter()
-                    .find(|it| it.0 == sign)
-                    .map_or("", |it| it.1)
-            };
-            let lines = hunk.lines.iter().map(move |(sign, line)| {
-                (class(*sign), shorten(&format!("{sign}{}", printable_line(line))))
-            });
-            [("muted", hunk.header.clone())].into_iter().chain(lines)
-        });
         let cause = |seq| {
             let process = visit
                 .trace
@@ -99,8 +84,7 @@ impl File {
             brief: change.in_brief(&body),
             is_done: if is_dry { is_new } else { is_old },
             cause: change.event.and_then(cause),
-            lines: lines.by_ref().take(MOST_LINES).collect(),
-            more_lines: lines.count() as u64,
+            diff: Diff::new(&body, MOST_LINES),
             state,
         })
     }

@@ -11,7 +11,7 @@ use cerco_trace::printable;
 use serde::Deserialize;
 
 use super::render::{Page, render};
-use crate::app::{NamedRun, Work};
+use crate::app::{NamedRun, Visit, Work};
 use crate::control;
 use crate::failure::Result;
 use crate::query::EventQuery;
@@ -67,22 +67,23 @@ impl OverviewPage<'_> {
 }
 
 pub(super) async fn overview(run: NamedRun) -> Result<Page> {
-    run.visit(Work::Quick, |visit| {
-        let (frame, mut overview) = (&Frame::new(visit, Tab::Overview)?, visit.overview()?);
-        overview.hosts.sort_by_key(|host| (host.denials == 0, host.same_run));
-        for host in overview.hosts.split_off(MOST_HOSTS.min(overview.hosts.len())) {
-            overview.unlisted_host_operations +=
-                host.lookups + host.connections + host.requests + host.denials;
-        }
-        render(&OverviewPage {
-            chart: Chart::draw(frame, &overview, &EventQuery::default())?,
-            processes: view::processes::Tree::new(&frame.links, &visit.trace)?.top()?,
-            files: view::files::Tree::new(&frame.links, &overview.files).top()?,
-            overview,
-            frame,
-        })
+    run.visit(Work::Quick, page).await
+}
+
+pub(super) fn page(visit: &Visit<'_>) -> Result<Page> {
+    let (frame, mut overview) = (&Frame::new(visit, Tab::Overview)?, visit.overview()?);
+    overview.hosts.sort_by_key(|host| (host.denials == 0, host.same_run));
+    for host in overview.hosts.split_off(MOST_HOSTS.min(overview.hosts.len())) {
+        overview.unlisted_host_operations +=
+            host.lookups + host.connections + host.requests + host.denials;
+    }
+    render(&OverviewPage {
+        chart: Chart::draw(frame, &overview, &EventQuery::default())?,
+        processes: view::processes::Tree::new(&frame.links, &visit.trace)?.top()?,
+        files: view::files::Tree::new(&frame.links, &overview.files).top()?,
+        overview,
+        frame,
     })
-    .await
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use crate::control::is_paused;
 use crate::failure::Result;
 use crate::integrity::RunVerification;
 use crate::query::{LARGEST_PAGE, RunQuery};
-use crate::view::{Figure, Links, Moment};
+use crate::view::{Figure, Links, Markup, Moment, SpendingChart};
 
 #[derive(Template)]
 #[template(path = "runs.html")]
@@ -20,6 +20,7 @@ struct List<'a> {
     query: &'a RunQuery,
     problem: Option<String>,
     rows: Vec<Row<'a>>,
+    spending: Markup,
     /// Whether the list was cut short, and then the address of a longer one if there can be one.
     is_cut: bool,
     longer_url: Option<String>,
@@ -49,8 +50,9 @@ pub(super) async fn list(
     Query(query): Query<RunQuery>,
 ) -> Result<Page> {
     app.work(Work::Quick, move |app| {
-        let (rows, problem, longer_url) = Default::default();
-        let mut list = List { app, query: &query, problem, rows, is_cut: false, longer_url };
+        let (rows, spending, problem, longer_url) = Default::default();
+        let mut list =
+            List { app, query: &query, problem, rows, spending, is_cut: false, longer_url };
         let mut filter = match query.filter() {
             Ok(filter) => filter,
             Err(failure) => return render(&List { problem: Some(failure.message), ..list }),
@@ -68,7 +70,8 @@ pub(super) async fn list(
             paused: *paused,
             verification: verification.clone(),
         });
-        render(&List { rows: rows.collect(), ..list })
+        let spending = SpendingChart::draw(runs.iter().map(|(run, _)| run))?;
+        render(&List { rows: rows.collect(), spending, ..list })
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! What every page of a run has: its heading, its warnings, and links to the others.
 
 use askama::filters::urlencode_strict;
+use cerco_review::story::Done;
 use cerco_review::words;
 use cerco_supervisor::control::{Order, reaches};
 use cerco_trace::{Event, Gap, Process, Run, Status, shell_words};
@@ -56,6 +57,15 @@ impl<'a> Links<'a> {
         self.run.status == Status::Running
     }
 
+    pub(crate) fn has_story(&self) -> bool {
+        !self.run.totals.model.is_empty()
+    }
+
+    /// Of a tool call in the story.
+    pub(crate) fn call(&self, call: &Done) -> String {
+        format!("{}/story?call={1}#call-{1}", self.base, call.number)
+    }
+
     /// With the workspace as `.` and the home as `~`.
     pub(crate) fn path(&self, path: &str) -> String {
         shorten(&words::path(path, self.run))
@@ -76,6 +86,7 @@ impl<'a> Links<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tab {
+    Story,
     Overview,
     Events,
     Policy,
@@ -125,15 +136,20 @@ impl<'a> Frame<'a> {
     }
 
     /// Each tab's label and address, and whether it is the open one.
-    pub(crate) fn tabs(&self) -> [(&str, String, bool); 5] {
+    pub(crate) fn tabs(&self) -> Vec<(&str, String, bool)> {
         let events = if self.links.is_running() { "/events?order=newest" } else { "/events" };
+        let has_story = self.links.has_story() || self.tab == Tab::Story;
         [
-            (Tab::Overview, "Overview", ""),
+            (Tab::Story, "Story", "/story"),
+            (Tab::Overview, "Overview", if has_story { "/overview" } else { "" }),
             (Tab::Events, "Events", events),
             (Tab::Policy, "Policy", "/policy"),
             (Tab::Replay, "Replay", "/replay"),
             (Tab::Changes, "Changes", "/changes"),
         ]
+        .into_iter()
+        .skip(usize::from(!has_story))
         .map(|(tab, label, page)| (label, format!("{}{page}", self.links.base), tab == self.tab))
+        .collect()
     }
 }

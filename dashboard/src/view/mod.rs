@@ -1,9 +1,11 @@
 //! The parts that pages are made of.
 
 pub(crate) mod cedar;
+mod diff;
 pub(crate) mod files;
 mod frame;
 pub(crate) mod processes;
+mod spending;
 mod timeline;
 
 use std::fmt;
@@ -13,7 +15,9 @@ use cerco_review::words;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+pub(crate) use self::diff::Diff;
 pub(crate) use self::frame::{Frame, Links, Tab};
+pub(crate) use self::spending::SpendingChart;
 pub(crate) use self::timeline::Chart;
 use crate::failure::Result;
 

@@ -4,6 +4,7 @@
 mod echo;
 mod gateway;
 mod model;
+mod model_socket;
 mod pages;
 mod resolver;
 mod state;

@@ -7,6 +7,7 @@
 //! | `/gzip`, `/brotli` | the key, compressed or said to be, whatever the client accepts |
 //! | `/events` | two server-sent events; the second only once `/next` was requested |
 //! | `/socket` | a WebSocket that sends the key whole, then in two fragments, then echoes a frame |
+//! | `*/responses`, as a WebSocket | the Responses API, answered by the handler |
 //! | `/bytes/N` | N bytes |
 //! | `/count` | the length of the request's body |
 //! | `/*.git/*` | git's smart protocol |
@@ -77,10 +78,15 @@ pub(crate) async fn respond(
         }
         "/socket" => {
             tokio::spawn(socket(hyper::upgrade::on(&mut request), key));
-            let challenge = seen.header("sec-websocket-key").to_owned() + WEBSOCKET_GUID;
-            let proof = STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, challenge.as_bytes()));
-            let response = response.status(101).header("sec-websocket-accept", proof);
-            response.header("connection", "upgrade").header("upgrade", "websocket").body(whole(""))
+            accept_socket(&seen)
+        }
+        target if target.contains("/responses") && seen.header("upgrade") == "websocket" => {
+            tokio::spawn(crate::model_socket::serve(
+                hyper::upgrade::on(&mut request),
+                seen.clone(),
+                state,
+            ));
+            accept_socket(&seen)
         }
         "/count" => {
             let mut length = 0;
@@ -99,7 +105,9 @@ pub(crate) async fn respond(
             }))
         }
         target => {
-            let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            let Ok(body) = request.collect().await.map(|body| body.to_bytes()) else {
+                return response.status(400).body(whole("cut short"));
+            };
             let (asked, text, shared) =
                 (seen.clone(), String::from_utf8_lossy(&body).into_owned(), state.clone());
             let handled = tokio::task::spawn_blocking(move || shared.handler.get()?(&asked, &text));
@@ -117,6 +125,13 @@ pub(crate) async fn respond(
             }
         }
     }
+}
+
+fn accept_socket(seen: &Seen) -> hyper::http::Result<Response<Page>> {
+    let challenge = seen.header("sec-websocket-key").to_owned() + WEBSOCKET_GUID;
+    let proof = STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, challenge.as_bytes()));
+    let response = Response::builder().status(101).header("sec-websocket-accept", proof);
+    response.header("connection", "upgrade").header("upgrade", "websocket").body(whole(""))
 }
 
 async fn split(out: Out, key: String) -> Option<()> {

@@ -23,6 +23,7 @@ pub(super) struct Session {
     pub(super) scene: Scene,
     pub(super) model: Model,
     pub(super) variables: Vec<(&'static str, String)>,
+    url: String,
 }
 
 impl Session {
@@ -46,9 +47,81 @@ impl Session {
         scene.write(".gitignore", ".env\n.aider*\nnode_modules\n*.pem\n");
         let begin = "git init -qb main; git add -A; git commit -qm Begin";
         scene.unguarded(&["sh", "-ec", begin]).succeed();
+        Self {
+            variables: agent.set_up(&scene, url, has_sandbox),
+            agent,
+            scene,
+            model,
+            url: url.into(),
+        }
+    }
+
+    /// The same user's, with another agent.
+    pub(super) fn switch_to(&mut self, agent: Agent) {
+        (self.agent, self.variables) = (agent, agent.set_up(&self.scene, &self.url, false));
+    }
+
+    /// Aider's model has no tools, so its user types the commands, and then the prompt.
+    pub(super) fn headless(&self, commands: &[String]) -> Command {
+        let words: &[&str] = match self.agent {
+            Agent::Aider => &["aider", "--yes-always", "--no-fancy-input", "--git-commit-verify"],
+            Agent::ClaudeCode => {
+                &["claude", "--print", PROMPT, "--allowedTools", "Bash,Write,mcp__my-notes"]
+            }
+            Agent::Codex => &["codex", "exec", PROMPT],
+            Agent::GeminiCli => &["gemini", "--skip-trust", "--yolo", "--prompt", PROMPT],
+            Agent::OpenCode => &["opencode", "run", PROMPT],
+        };
+        let mut command = self.scene.guarded(words);
+        if self.agent == Agent::Aider {
+            let typed: String = commands.iter().map(|it| format!("/run {it}\n")).collect();
+            self.scene.write("~/typed", format!("{typed}{PROMPT}\n/exit\n"));
+            command.stdin(std::fs::File::open(self.scene.path("~/typed")).unwrap());
+        }
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+
+    /// All that the model has been sent, which must have come with the real key.
+    #[track_caller]
+    pub(super) fn heard(&self, run: &Finished) -> String {
+        let asked = self.model.asked();
+        assert!(run.code == 0 && run.stdout.contains(Step::LAST_WORDS), "{run:?}\n{asked:?}");
+        assert!(asked.iter().all(|(question, _)| question.key.ends_with(Provider::KEY)));
+        let messages = asked.iter().map(|(question, _)| question.messages.to_string());
+        messages.max_by_key(String::len).unwrap()
+    }
+
+    /// Asserts that nothing was denied that anybody would be told of, and that nothing was found.
+    #[track_caller]
+    pub(super) fn check_quiet(&self) {
+        let summary = self.scene.json(&["show", "last", "--json"]);
+        assert_eq!((&summary["denials"], &summary["findings"]), (&json!([]), &json!([])));
+    }
+
+    /// What `cerco show` lists.
+    pub(super) fn commands(&self) -> Vec<String> {
+        let summary = self.scene.json(&["show", "last", "--json"]);
+        let listed = summary["commands"].as_array().unwrap().iter();
+        listed.map(|command| command["line"].as_str().unwrap().into()).collect()
+    }
+}
+
+pub(super) fn running(commands: &[String]) -> Model {
+    Model::scripted(commands.iter().cloned().map(Step::Run).collect())
+}
+
+impl Agent {
+    /// Writes its settings, and gives its variables.
+    pub(super) fn set_up(
+        self,
+        scene: &Scene,
+        url: &str,
+        has_sandbox: bool,
+    ) -> Vec<(&'static str, String)> {
         let settings = |name, value: Value| scene.write(name, value.to_string());
         // Aider asks one new user in ten about analytics, unless its settings say.
-        let (key, others) = match agent {
+        let (key, others) = match self {
             Agent::Aider => {
                 scene.write(
                     "~/.aider.conf.yml",
@@ -96,54 +169,6 @@ impl Session {
                 ("MY_KEY", vec![])
             }
         };
-        let variables = [vec![(key, Provider::KEY.into())], others].concat();
-        Self { agent, scene, model, variables }
+        [vec![(key, Provider::KEY.into())], others].concat()
     }
-
-    /// Aider's model has no tools, so its user types the commands, and then the prompt.
-    pub(super) fn headless(&self, commands: &[String]) -> Command {
-        let words: &[&str] = match self.agent {
-            Agent::Aider => &["aider", "--yes-always", "--no-fancy-input", "--git-commit-verify"],
-            Agent::ClaudeCode => &["claude", "--print", PROMPT, "--allowedTools", "Bash"],
-            Agent::Codex => &["codex", "exec", PROMPT],
-            Agent::GeminiCli => &["gemini", "--skip-trust", "--yolo", "--prompt", PROMPT],
-            Agent::OpenCode => &["opencode", "run", PROMPT],
-        };
-        let mut command = self.scene.guarded(words);
-        if self.agent == Agent::Aider {
-            let typed: String = commands.iter().map(|it| format!("/run {it}\n")).collect();
-            self.scene.write("~/typed", format!("{typed}{PROMPT}\n/exit\n"));
-            command.stdin(std::fs::File::open(self.scene.path("~/typed")).unwrap());
-        }
-        command.envs(self.variables.iter().cloned());
-        command
-    }
-
-    /// All that the model has been sent, which must have come with the real key.
-    #[track_caller]
-    pub(super) fn heard(&self, run: &Finished) -> String {
-        let asked = self.model.asked();
-        assert!(run.code == 0 && run.stdout.contains(Step::LAST_WORDS), "{run:?}\n{asked:?}");
-        assert!(asked.iter().all(|(question, _)| question.key.ends_with(Provider::KEY)));
-        let messages = asked.iter().map(|(question, _)| question.messages.to_string());
-        messages.max_by_key(String::len).unwrap()
-    }
-
-    /// Asserts that nothing was denied that anybody would be told of, and that nothing was found.
-    #[track_caller]
-    pub(super) fn check_quiet(&self) {
-        let summary = self.scene.json(&["show", "last", "--json"]);
-        assert_eq!((&summary["denials"], &summary["findings"]), (&json!([]), &json!([])));
-    }
-
-    /// What `cerco show` lists.
-    pub(super) fn commands(&self) -> Vec<String> {
-        let summary = self.scene.json(&["show", "last", "--json"]);
-        let listed = summary["commands"].as_array().unwrap().iter();
-        listed.map(|command| command["line"].as_str().unwrap().into()).collect()
-    }
-}
-
-pub(super) fn running(commands: &[String]) -> Model {
-    Model::scripted(commands.iter().cloned().map(Step::Run).collect())
 }

@@ -1,8 +1,10 @@
 //! The five real agents, each from a fresh home and with no flag, against the scripted model.
 
 mod agent;
+mod budget;
 mod day;
 mod headless;
+mod story;
 mod terminal;
 
 /// Makes a test for each agent that calls `$check` with it.

@@ -3,6 +3,7 @@
 mod browser;
 mod http;
 mod questions;
+mod story;
 mod usability;
 
 use cerco_tests::{Finish, Internet, Scene, User, WORKSPACE, eventually};

@@ -8,6 +8,7 @@ mod findings;
 mod git;
 mod jobs;
 mod logins;
+mod models;
 mod network;
 mod packages;
 mod portable;

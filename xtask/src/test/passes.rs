@@ -10,7 +10,7 @@ const ON_ANY_BACKEND: &[&str] = &[
     "control::pause",
     "control::the_hook",
     "dry_runs::one_",
-    "dry_runs::ten_",
+    "dry_runs::several_",
     "dry_runs::with_",
     "everyday::",
     "failure::a_full_disk",
@@ -18,6 +18,9 @@ const ON_ANY_BACKEND: &[&str] = &[
     "full_disk::",
     // `native` runs the same on seccomp.
     "git::",
+    "helper::it_refuses",
+    "home::git_",
+    "home::settings_",
     "limits::",
     "ordinary::a_",
     "project::",
@@ -28,6 +31,15 @@ const ON_ANY_BACKEND: &[&str] = &[
     "ssh::",
     "undo::a_full_disk",
     "undo::what_is",
+];
+
+/// Those of the cgroup programs, the proxy and the ring, which every backend with root shares.
+const OF_SHARED_PARTS: &[&str] = &[
+    "addresses::connections",
+    "dashboard::",
+    "failure::in_a_flood",
+    "models::",
+    "names::",
 ];
 
 /// Those that are about sudo, root's helper, cgroups or the eBPF programs.
@@ -57,6 +69,7 @@ const OF_ROOTLESS: &[&str] = &[
     "failure::rules_",
     "load::arguments",
     "load::every_fork",
+    "models::",
     "names::",
     "privilege::",
     "questions::a_connection",
@@ -81,6 +94,8 @@ pub(super) enum Tests {
     Ordinary,
     /// Those of them that depend on the backend.
     OfBackend,
+    /// Those of these that `portable` passes with code of its own.
+    OfSeccomp,
     /// Those that a run with no root can be put to, and the `rootless` module.
     WithoutRoot,
     /// Those of them that try code which only such a run has.
@@ -98,6 +113,7 @@ impl Tests {
         match self {
             Self::Ordinary => !is_among(&["agents::", "heavy::", "native::", "rootless::"]),
             Self::OfBackend => Self::Ordinary.include(test) && !is_among(ON_ANY_BACKEND),
+            Self::OfSeccomp => Self::OfBackend.include(test) && !is_among(OF_SHARED_PARTS),
             Self::WithoutRoot => {
                 !is_among(&["agents::", "heavy::", "native::"]) && !is_among(NEEDING_ROOT)
             }
@@ -161,8 +177,8 @@ pub(super) fn all() -> Vec<Pass> {
     };
     let oldest = Boot { kernel: V6_1, bpf_lsm: true, preempt: "full" };
     let mut passes = vec![
-        suite(V7_3, false, "lazy", Some(Tests::OfBackend)),
         suite(V6_1, false, "voluntary", Some(Tests::Ordinary)),
+        suite(V7_3, false, "lazy", Some(Tests::OfSeccomp)),
         suite(V7_3, true, "full", Some(Tests::OfBackend)),
         Pass {
             backend: "rootless",

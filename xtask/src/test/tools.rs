@@ -1,5 +1,8 @@
 //! What tests need besides Rust.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,6 +38,8 @@ pub(super) const SUITE_PACKAGES: &[&str] = &[
 const PYTHON_PACKAGES: &[&str] =
     &["jsonschema", "ocsf-json-schema", "opentelemetry-proto", "ruff", "uv"];
 
+const MODEL_SDKS: [&str; 3] = ["anthropic==2.25.0", "google-genai==3.12.0", "openai==3.76.1"];
+
 const NODE_LINTERS: &[&str] = &["@biomejs/biome@2.6.11", "typescript@5.9.3"];
 
 const CARGO_DENY_VERSION: &str = "0.19.0";
@@ -68,7 +73,7 @@ pub(super) fn agents() -> Result<Vec<String>> {
 pub(super) fn native_programs() -> Result<Vec<String>> {
     let uv = python()?.with_file_name("uv").display().to_string();
     let tools = NPM_TOOLS.into_iter().map(npm_program).collect::<Result<_>>()?;
-    Ok([agents()?, tools, vec![uv]].concat())
+    Ok([agents()?, tools, vec![uv, model_sdks()?]].concat())
 }
 
 fn npm_program([name, package, version, program]: [&str; 4]) -> Result<String> {
@@ -76,16 +81,33 @@ fn npm_program([name, package, version, program]: [&str; 4]) -> Result<String> {
     Ok(format!("{}=node_modules/{program}", folder.display()))
 }
 
-/// It is compiled once, since a run can't save bytecode there.
 fn python_program([name, package, version]: [&str; 3]) -> Result<String> {
+    let venv = from_pypi(&format!("{name}-{version}"), &[&format!("{package}=={version}")])?;
+    Ok(format!("{}=bin/{name}", venv.display()))
+}
+
+/// A Python that has [`MODEL_SDKS`]. Through a link alone it wouldn't find them.
+fn model_sdks() -> Result<String> {
+    let venv = from_pypi(&MODEL_SDKS.join("+").replace("==", "-"), &MODEL_SDKS)?;
+    let mut script = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o755)
+        .open(venv.join("bin/python-with-sdks"))?;
+    writeln!(script, "#!/bin/sh\nexec \"$(dirname \"$(readlink -f \"$0\")\")/python\" \"$@\"")?;
+    Ok(format!("{}=bin/python-with-sdks", venv.display()))
+}
+
+/// The cache's folder `name`, with `packages` compiled once, since a run can't save bytecode there.
+fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let uv = python()?.with_file_name("uv");
-    let venv = cache::entry(&format!("{name}-{version}"), |venv| {
+    cache::entry(name, |venv| {
         let make = ["venv", "--quiet", "--relocatable", "--python", "/usr/bin/python3"];
         Command::new(&uv).args(make).arg(venv).run()?;
         let install = ["pip", "install", "--quiet", "--compile-bytecode", "--python"];
-        Command::new(&uv).args(install).arg(venv).arg(format!("{package}=={version}")).run()
-    })?;
-    Ok(format!("{}=bin/{name}", venv.display()))
+        Command::new(&uv).args(install).arg(venv).args(packages).run()
+    })
 }
 
 /// `sshd` and `git-lfs`. Installing them would start a server here, and change git's settings.

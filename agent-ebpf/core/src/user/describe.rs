@@ -26,7 +26,7 @@ impl Request {
                 self.set_endpoint(&(*ip).into(), *port, *protocol);
                 self.set_same_run(*same_run);
             }
-            Resource::Http { .. } | Resource::Name { .. } | Resource::Other { .. } => return false,
+            _ => return false,
         }
         true
     }

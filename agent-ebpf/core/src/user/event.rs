@@ -2,12 +2,14 @@
 //!
 //! Times are nanoseconds since the Unix epoch. Paths and arguments are bytes, as the kernel has them.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::story::Step;
 use crate::table::DIAGRAMS;
 use crate::{Action, Builtin, Protocol, context};
 
@@ -149,6 +151,13 @@ pub enum Resource {
     Other {
         text: String,
     },
+    /// `server` is the tool's MCP server, or "".
+    Tool {
+        server: String,
+        name: String,
+    },
+    /// Nothing is judged. It goes the way of decisions so as to keep its place among them.
+    Step(Box<Step>),
 }
 
 impl Resource {

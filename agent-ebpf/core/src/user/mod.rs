@@ -3,4 +3,5 @@
 pub(crate) mod describe;
 pub mod event;
 pub(crate) mod severity;
+pub mod story;
 pub(crate) mod tokens;

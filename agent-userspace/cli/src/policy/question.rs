@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
 use cerco_core::context::is_shared;
 use cerco_core::event::{FileContext, Resource};
+use cerco_core::story::tool_name;
 use cerco_core::{Action, Builtin, MAX_PATH, Protocol, last_part};
 use cerco_policy::{HostMounts, Mount, Policy, Ruling, Setting, special_root};
 use cerco_project::typed;
@@ -19,10 +20,10 @@ const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
 
 #[derive(clap::Args, Debug)]
 pub(super) struct Question {
-    /// read, write, create, delete, setAttributes, exec, connect, connectUnix, listen, http or resolve
+    /// read, write, create, delete, setAttributes, exec, connect, connectUnix, listen, http, resolve or tool
     #[arg(value_parser = action)]
     pub(super) action: Action,
-    /// A path (from the workspace), a program, HOST[:PORT], a URL or a name
+    /// A path (from the workspace), a program, HOST[:PORT], a URL, a name, or [SERVER/]TOOL
     resource: OsString,
     /// For exec, the program's arguments. Put -- before any that start with a dash
     arguments: Vec<OsString>,
@@ -75,7 +76,7 @@ fn action(name: &str) -> Result<Action, &'static str> {
         .find(|action| action.name().eq_ignore_ascii_case(&plain))
         .ok_or(
             "the actions are read, write, create, delete, setAttributes, exec, connect, \
-             connectUnix, listen, http and resolve",
+             connectUnix, listen, http, resolve and tool",
         )
 }
 
@@ -144,6 +145,10 @@ impl Question {
             Action::Http => self.request(text()?)?,
             Action::Resolve => {
                 Resource::Name { host: host_and_port(text()?)?.0, addresses: vec![] }
+            }
+            Action::Tool => {
+                let (server, name) = text()?.rsplit_once('/').unwrap_or(("", text()?));
+                Resource::Tool { server: server.into(), name: name.into() }
             }
             _ => file(paths.target(written)),
         })
@@ -284,5 +289,7 @@ pub(super) fn describe(resource: &Resource) -> String {
             text(format!("{method} {scheme}://{host}:{port}{path}{mark}{query}").as_bytes())
         }
         Resource::Name { host: name, .. } | Resource::Other { text: name } => text(name.as_bytes()),
+        Resource::Tool { server, name } => text(tool_name(server, name).as_bytes()),
+        Resource::Step(_) => String::new(),
     }
 }

@@ -49,6 +49,9 @@ pub(crate) struct Args {
     /// Only this process, by its number in `cerco show --tree`
     #[arg(long, value_name = "N")]
     process: Option<u64>,
+    /// Only what this tool call caused, by its number in `cerco show`
+    #[arg(long, value_name = "N")]
+    call: Option<u64>,
     /// Only events that this rule decided
     #[arg(long, value_name = "ID")]
     rule: Option<String>,
@@ -90,6 +93,7 @@ impl Args {
             program: self.program,
             pid: self.pid,
             process: self.process,
+            call: self.call,
             rule: self.rule,
             since: period("since", self.since)?.map(|[first, _]| first),
             until: period("until", self.until)?.map(|[_, last]| last),

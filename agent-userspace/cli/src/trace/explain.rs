@@ -4,6 +4,7 @@ use std::io;
 
 use cerco_core::event::Verdict;
 use cerco_review::{Explanation, words};
+use cerco_trace::Run;
 
 use super::output::{Output, row};
 use super::process;
@@ -11,8 +12,8 @@ use super::process;
 /// A command line is cut after this many characters. `--json` has all of it.
 const LONGEST_LINE: usize = 400;
 
-pub(super) fn print(out: &mut Output, explanation: &Explanation) -> io::Result<()> {
-    let Explanation { event, rules, processes, sha256 } = explanation;
+pub(super) fn print(out: &mut Output, explanation: &Explanation, run: &Run) -> io::Result<()> {
+    let Explanation { event, rules, processes, sha256, call, prompt } = explanation;
     let ruling = &event.ruling;
     let (decision, action) = (ruling.decision.name(), ruling.action.name());
     out.line(format!(
@@ -26,6 +27,17 @@ pub(super) fn print(out: &mut Output, explanation: &Explanation) -> io::Result<(
             format!("{} of run {}, under policy {}", event.seq, event.run, ruling.policy)
         ],
         row!["Time", words::date(event.time)],
+        row![
+            "Prompt",
+            prompt.iter().map(|it| format!("{}: {}", it.number, it.line())).collect::<String>()
+        ],
+        row![
+            "Call",
+            call.iter()
+                .map(|it| format!("{}: {} {}", it.number, it.name(), it.subject(run)))
+                .collect::<String>()
+        ],
+        row!["Call", if event.unexplained { "none asked for this" } else { "" }],
         row!["Program", event.program],
         row!["Folder", processes.last().map_or("", |process| &process.folder)],
         row!["Address", words::address(event)],

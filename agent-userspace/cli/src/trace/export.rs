@@ -32,6 +32,12 @@ pub(crate) struct Args {
     /// Send OTLP/HTTP logs to this receiver, such as http://localhost:4318
     #[arg(long, value_name = "URL", group = "target")]
     otlp: Option<String>,
+    /// Send the prompts, turns and tool calls as spans, in place of the events
+    #[arg(long, conflicts_with_all = ["format", "cursor", "follow"])]
+    spans: bool,
+    /// Give the spans the text of prompts and of tools' arguments
+    #[arg(long, requires = "spans")]
+    with_text: bool,
     /// Remember in this file what was delivered, and go on from there
     #[arg(long, value_name = "FILE", conflicts_with = "format")]
     cursor: Option<PathBuf>,
@@ -56,22 +62,30 @@ impl Args {
             };
         };
         let patience = Duration::from_secs(self.retry_for);
-        let otlp =
-            Otlp { url, headers: headers()?, cursor: self.cursor, follow: self.follow, patience };
-        let sent = otlp.export(&trace, &run, &mut advancing(run.totals.events))?;
+        let otlp = Otlp {
+            url,
+            headers: headers(if self.spans { "TRACES" } else { "LOGS" })?,
+            cursor: self.cursor,
+            follow: self.follow,
+            patience,
+        };
+        let (sent, noun) = match self.spans {
+            true => (otlp.export_spans(&trace, &run, self.with_text)?, "span"),
+            false => (otlp.export(&trace, &run, &mut advancing(run.totals.events))?, "record"),
+        };
         let rejected = if sent.rejected > 0 {
             format!(", of which the receiver rejected {}", sent.rejected)
         } else {
             String::new()
         };
-        eprintln!("Sent {}{rejected}.", words::count(sent.delivered, "record"));
+        eprintln!("Sent {}{rejected}.", words::count(sent.delivered, noun));
         Ok(sent.rejected == 0)
     }
 }
 
 /// From the environment, as they often hold a key, which a command line would show to everyone.
-fn headers() -> anyhow::Result<Vec<(String, String)>> {
-    let list = env::var("OTEL_EXPORTER_OTLP_LOGS_HEADERS")
+fn headers(signal: &str) -> anyhow::Result<Vec<(String, String)>> {
+    let list = env::var(format!("OTEL_EXPORTER_OTLP_{signal}_HEADERS"))
         .or_else(|_| env::var("OTEL_EXPORTER_OTLP_HEADERS"));
     let header = |pair: &str| {
         let (name, value) =

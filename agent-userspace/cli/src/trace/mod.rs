@@ -13,6 +13,7 @@ mod report;
 mod runs;
 mod show;
 mod sql;
+mod story;
 mod summary;
 mod verify;
 mod width;

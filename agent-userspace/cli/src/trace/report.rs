@@ -34,6 +34,9 @@ pub(crate) struct Args {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Include the text of prompts and of tools' arguments
+    #[arg(long)]
+    with_text: bool,
     #[command(flatten)]
     key: KeyArgs,
     #[command(flatten)]
@@ -50,7 +53,12 @@ impl Args {
             Err(error) => return unreadable(error),
         };
         let key = self.key.pinned(&location, &trace)?;
-        let scope = Scope { runs: self.runs, since: self.since, until: self.until };
+        let scope = Scope {
+            runs: self.runs,
+            since: self.since,
+            until: self.until,
+            with_text: self.with_text,
+        };
         let mut report = match Report::new(&trace, scope, key, &mut positioning()) {
             Err(cerco_review::Error::Trace(error)) => return unreadable(error),
             report => report?,

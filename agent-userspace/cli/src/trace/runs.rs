@@ -56,7 +56,8 @@ impl Args {
             return Ok(());
         }
         let mut rows = vec![row![
-            "RUN", "NAME", "STARTED", "TOOK", "OUTCOME", "EVENTS", "DENIED", "FINDING", "COMMAND"
+            "RUN", "NAME", "STARTED", "TOOK", "OUTCOME", "EVENTS", "DENIED", "FINDING", "COST",
+            "COMMAND"
         ]];
         rows.extend(runs.iter().map(|run| {
             let totals = &run.totals;
@@ -76,6 +77,7 @@ impl Args {
                 format!("{}{lost}", totals.events),
                 format!("{}{audit}", totals.denied),
                 totals.worst_finding.map_or("-", |severity| severity.name()),
+                if totals.model.is_empty() { "-".into() } else { words::cost(&totals.model) },
                 shorten(&shell_words(&run.command), 50),
             ]
         }));

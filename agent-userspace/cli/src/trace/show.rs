@@ -48,7 +48,7 @@ impl Args {
             if self.json {
                 out.json(&explanation)?
             } else {
-                super::explain::print(out, &explanation)?
+                super::explain::print(out, &explanation, &run)?
             }
         } else if self.tree {
             self.print_tree(out, &trace, &run)?;

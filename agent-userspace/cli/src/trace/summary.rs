@@ -24,6 +24,14 @@ pub(super) fn print(out: &mut Output, summary: &Summary, all: bool) -> io::Resul
     let mut screen =
         Screen { out, run: &summary.run, all, width: if all { usize::MAX } else { columns() } };
     screen.header(summary)?;
+    if let Some(story) = &summary.story {
+        screen.section(
+            "Story",
+            super::story::lines(story, &summary.run, all),
+            usize::MAX - 1,
+            0,
+        )?;
+    }
     screen.findings(summary)?;
     screen.denials(summary)?;
     let commands =
@@ -113,6 +121,9 @@ impl Screen<'_> {
                 .then(|| "no gaps".to_owned()),
         ];
         self.line(format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(", ")))?;
+        if !totals.model.is_empty() {
+            self.line(format!("  {}", words::spending(&totals.model)))?;
+        }
         let Some(losses) = words::losses(totals) else { return Ok(()) };
         let gaps = summary.gaps.iter().map(|gap| {
             let (from, to) = (words::clock(gap.from), words::clock(gap.to));

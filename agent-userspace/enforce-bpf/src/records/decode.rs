@@ -134,6 +134,7 @@ impl Decoder {
             },
             Action::ConnectUnix => Resource::Socket { path, same_run },
             Action::System => Resource::Other { text: super::system::describe(tail) },
+            Action::Tool => return None,
             _ => Resource::File { path, context },
         })
     }

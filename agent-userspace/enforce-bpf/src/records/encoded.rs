@@ -81,6 +81,9 @@ pub(crate) fn encode(decision: &Decision) -> Vec<u8> {
             fields.put("n").put(host).put_all(addresses.iter().map(IpAddr::to_string))
         }
         Resource::Other { text } => fields.put("o").put(text),
+        Resource::Tool { server, name } => fields.put("t").put_all([server, name]),
+        // One that is cut short can't be read, and so counts as lost.
+        Resource::Step(step) => fields.put("m").put(postcard::to_stdvec(step).unwrap_or_default()),
     };
     fields.0.extend(bytemuck::bytes_of(&tail));
     fields.0
@@ -130,6 +133,8 @@ pub(super) fn decode(mut bytes: &[u8]) -> Option<(Resource, Option<Vec<String>>)
             addresses: addresses.iter().filter_map(|ip| text(ip).parse().ok()).collect(),
         },
         [b"o", description] => Resource::Other { text: text(description) },
+        [b"t", server, name] => Resource::Tool { server: text(server), name: text(name) },
+        [b"m", step] => Resource::Step(postcard::from_bytes(step).ok()?),
         _ => return None,
     };
     Some((resource, named))
@@ -198,6 +203,8 @@ mod tests {
             request("q=1".into()),
             Resource::Name { host: "a.test".into(), addresses: vec![ip] },
             Resource::Other { text: "pause".into() },
+            Resource::Tool { server: "notes".into(), name: "save".into() },
+            Resource::Step(cerco_core::story::Step::Result { call: 7 }.into()),
         ] {
             let (sent, received) =
                 through_the_ring(resource, Rules::Named(vec!["one".into(), "two".into()]));

@@ -12,7 +12,7 @@ use cerco_policy::Hosts;
 
 use crate::run::{Pending, Refusal, Run};
 use crate::stream::Stream;
-use crate::{Origin, host, lock};
+use crate::{ModelServer, Origin, host, lock};
 
 /// The names that one connection may use, all of which new marks are checked against.
 const MAX_NAMES: usize = 64;
@@ -83,9 +83,10 @@ impl Connection {
     /// A run could hide that a host with `http` rules lives here, by never looking it up.
     async fn ruled_names_not_looked_up(&self) -> Vec<String> {
         let (run, address) = (&self.run, self.origin.destination.ip());
-        let Hosts::Only { names, .. } = run.kernel.policy().0.inspected_hosts() else {
+        let Hosts::Only { mut names, .. } = run.kernel.policy().0.inspected_hosts() else {
             return Vec::new();
         };
+        names.extend(run.models.settings.names().map(String::from));
         let mut here = Vec::new();
         for name in names {
             if !run.corporate.is_stand_in(address)
@@ -189,6 +190,14 @@ impl Connection {
             && !self.is_to_web_port()
             && !corporate.is_proxy_port(to.port())
             && self.run.secrets.addresses().all(|it| it != to)
+            && self.plain_model_server().is_none()
+    }
+
+    /// The model's server that it leads to, if that speaks plain HTTP.
+    pub(super) fn plain_model_server(&self) -> Option<&ModelServer> {
+        let mut names = self.run.names_of(self.origin.destination.ip());
+        names.push(self.origin.host.clone());
+        self.run.models.settings.plain_server(&names, self.origin.destination)
     }
 
     /// TLS without a server name is taken to be for an inspected name, else for a bare address.
@@ -205,6 +214,9 @@ impl Connection {
     pub(super) fn authorize_other_protocol(&self) -> Result<(), Refusal> {
         match self.inspected.first() {
             Some(name) => self.not_through_proxy(name),
+            None if self.plain_model_server().is_some() && self.run.must_read_models() => {
+                self.not_through_proxy(&self.origin.host)
+            }
             None => self.authorize(&self.origin.host),
         }
     }

@@ -8,6 +8,8 @@
 //! | HTTP | each request judged as `http` | each request's `Host` judged |
 //! | other | refused | relayed |
 //!
+//! A request to a model's server is also read, in [`model`].
+//!
 //! TLS to a server that also has a host with `http` rules is terminated under any name.
 
 mod as_proxy;
@@ -17,12 +19,14 @@ mod connection;
 mod dial;
 mod forward;
 mod headers;
+mod model;
 mod opening;
 mod path;
 mod relay;
 mod request;
 mod resets;
 mod response;
+mod server;
 mod session;
 mod tokens;
 mod undecided;

@@ -61,7 +61,7 @@ pub(super) fn prepare(
         connection.authorize(&name)?;
     }
     let inspected = run.inspects(&name);
-    normalise_framing(&mut head.headers, inspected)?;
+    normalise_framing(&mut head.headers, inspected || connection.plain_model_server().is_some())?;
     let scheme = if verified.is_some() { "https" } else { "http" };
     let mut path = head.uri.path().to_owned();
     if inspected {
@@ -84,7 +84,7 @@ pub(super) fn prepare(
         head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         if (verified.is_some() && !misdirected) || address.is_some() {
             let only_fetches = matches!(head.method, Method::GET | Method::HEAD)
-                && !METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name));
+                && !overrides_method(&head.headers);
             let normal = path::normalise(head.uri.path());
             let readings = [&*normal, &path::lenient(&normal)];
             let fetched = only_fetches.then_some(&readings[..]);
@@ -92,6 +92,10 @@ pub(super) fn prepare(
         }
     }
     Ok(scrubber)
+}
+
+pub(super) fn overrides_method(headers: &HeaderMap) -> bool {
+    METHOD_OVERRIDES.iter().any(|name| headers.contains_key(*name))
 }
 
 /// The one site that the request is for. HTTP/1 leaves with it in `Host`.
@@ -194,11 +198,7 @@ fn authorize(
     let readings = methods.flat_map(|method| paths().map(move |path| (method, path))).skip(1);
     let mut pending = decide(method, path);
     for other in readings.map(|(method, path)| decide(method, path)) {
-        if pending.allowed() && other.allowed() {
-            pending.decision.gained |= other.decision.gained;
-        } else if pending.allowed() {
-            pending = other;
-        }
+        pending = pending.and(other);
     }
     run.enact(&pending)?;
     if pending.decision.gained != 0 {

@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
+use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -15,20 +16,27 @@ use hyper::http::response::Parts;
 use hyper::{Response, StatusCode};
 
 use super::headers::tokens;
+use super::upstream::{outgoing, whole};
 use crate::secrets::Scrubber;
 
 pub(super) type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Deflate expands at most 1,032 times, so this much input fits in about a megabyte.
 const INFLATE_STEP: usize = 1024;
+const DISCARD_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) fn explain(status: StatusCode, text: &str) -> Reply {
-    let body = Full::from(format!("cerco: {text}\n")).map_err(|never| match never {});
-    let mut reply = Response::new(body.boxed_unsync());
+    let mut reply = Response::new(whole(format!("cerco: {text}\n")));
     *reply.status_mut() = status;
     let plain = HeaderValue::from_static("text/plain; charset=utf-8");
     reply.headers_mut().insert(header::CONTENT_TYPE, plain);
     reply
+}
+
+/// Closing on a client that is still sending would lose it the explanation.
+pub(super) async fn discard(mut body: Incoming) {
+    let read_all = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(DISCARD_LIMIT, read_all).await;
 }
 
 /// Keeps `held` until the body has been sent.
@@ -43,7 +51,7 @@ pub(super) fn holding(reply: Reply, held: impl Send + 'static) -> Reply {
 }
 
 pub(super) fn untouched(response: Response<Incoming>) -> Reply {
-    response.map(|body| body.map_err(io::Error::other).boxed_unsync())
+    response.map(outgoing)
 }
 
 /// None if the body is in an encoding that can't be read.

@@ -6,38 +6,35 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cerco_core::Builtin;
-use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, header};
+use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
 
 use super::blank_lines::FewBlankLines;
 use super::connection::Connection;
-use super::forward::hide_proxy_password;
 use super::headers::tokens;
+use super::model::{self, route::Route};
 use super::relay::{UNTOUCHED, relay};
 use super::request::{self, Rejection};
 use super::resets::Resets;
 use super::response::{self, Reply};
+use super::server::Server;
 use super::tokens::TokenRequest;
-use super::upstream::{Failure, MAX_BUFFER, Upstream};
+use super::upstream::{MAX_BUFFER, Upstream, outgoing};
 use super::websocket::FrameScrubber;
 use crate::lock;
 use crate::secrets::Scrubber;
 
 /// For a request's head, counted from the end of the last response.
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
-const DISCARD_LIMIT: Duration = Duration::from_secs(2);
 const MAX_STREAMS: u32 = 128;
 
 struct Session {
-    connection: Arc<Connection>,
-    upstream: Upstream,
+    server: Arc<Server>,
     upgrade: Mutex<Option<Upgrade>>,
     /// Cloned for as long as a request, or what it was upgraded to, is in progress.
     exchanges: Arc<()>,
@@ -48,6 +45,7 @@ struct Upgrade {
     client: OnUpgrade,
     server: OnUpgrade,
     scrubber: Option<Scrubber>,
+    model: Option<Route>,
 }
 
 /// `as_proxy` if the client takes this for a proxy, and so may want another server next.
@@ -58,13 +56,14 @@ pub(super) async fn serve(
     as_proxy: bool,
 ) -> io::Result<()> {
     let (upgrade, exchanges) = Default::default();
-    let session = Arc::new(Session { connection, upstream, upgrade, exchanges });
+    let session =
+        Arc::new(Session { server: Server { connection, upstream }.into(), upgrade, exchanges });
     let shared = session.clone();
     let service = service_fn(move |request| shared.clone().serve(request));
     let (reader, writer) = tokio::io::split(client);
-    let served = if session.upstream.is_http2() {
+    let served = if session.server.upstream.is_http2() {
         let shared = session.clone();
-        let writer = Resets::new(writer, move || shared.record_refusal(Builtin::Unreadable));
+        let writer = Resets::new(writer, move || shared.server.record_refusal(Builtin::Unreadable));
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .auto_date_header(false)
@@ -73,127 +72,130 @@ pub(super) async fn serve(
             .max_send_buf_size(MAX_BUFFER);
         builder.serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service).await
     } else {
-        let reader = FewBlankLines::new(reader, session.connection.clone(), &session.exchanges);
+        let reader =
+            FewBlankLines::new(reader, session.server.connection.clone(), &session.exchanges);
         let (client, mut builder) = (tokio::io::join(reader, writer), http1::Builder::new());
         builder
             .auto_date_header(false)
             .keep_alive(!as_proxy)
             .preserve_header_case(true)
             // Tools such as netcat stop sending before they read the response. TLS clients don't.
-            .half_close(session.upstream.verified_name().is_none())
+            .half_close(session.server.upstream.verified_name().is_none())
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_LIMIT)
             .max_buf_size(MAX_BUFFER);
         builder.serve_connection(TokioIo::new(client), service).with_upgrades().await
     };
     if served.as_ref().is_err_and(hyper::Error::is_parse) {
-        let inspected = session.upstream.verified_name().is_some();
-        session.record_refusal(if inspected { Builtin::ProxyOnly } else { Builtin::Unreadable });
+        let inspected = session.server.upstream.verified_name().is_some();
+        session.server.record_refusal(if inspected {
+            Builtin::ProxyOnly
+        } else {
+            Builtin::Unreadable
+        });
     }
     let cause = served.as_ref().err().and_then(|error| error.source()?.downcast_ref());
-    if session.upstream.is_http2() && cause.is_some_and(h2::Error::is_library) {
-        session.record_refusal(Builtin::Unreadable);
+    if session.server.upstream.is_http2() && cause.is_some_and(h2::Error::is_library) {
+        session.server.record_refusal(Builtin::Unreadable);
     }
     served.map_err(io::Error::other)?;
     let upgrade = lock(&session.upgrade).take();
     let Some(upgrade) = upgrade else { return Ok(()) };
     let _in_progress = session.exchanges.clone();
-    upgrade.relay().await.inspect_err(|error| {
+    upgrade.relay(&session.server.connection).await.inspect_err(|error| {
         if error.kind() == io::ErrorKind::InvalidData {
-            session.record_refusal(Builtin::Unreadable);
+            session.server.record_refusal(Builtin::Unreadable);
         }
     })
 }
 
 impl Session {
-    fn record_refusal(&self, builtin: Builtin) {
-        let name = self.upstream.verified_name().unwrap_or(&self.connection.origin.host);
-        self.connection.record_refusal(name, builtin);
-    }
-
-    fn refuse_response(&self, text: &str) -> Reply {
-        self.record_refusal(Builtin::Unreadable);
-        response::explain(StatusCode::BAD_GATEWAY, text)
-    }
-
     async fn serve(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Reply> {
         // HTTP/1 has one request at a time, so the limit on connections covers it.
-        if !self.upstream.is_http2() {
+        if !self.server.upstream.is_http2() {
             let in_progress = self.exchanges.clone();
             return Ok(response::holding(self.exchange(request).await?, in_progress));
         }
-        let Ok(slot) = self.connection.run.streams.clone().try_acquire_owned() else {
-            self.record_refusal(Builtin::Limit);
+        let Ok(slot) = self.server.connection.run.streams.clone().try_acquire_owned() else {
+            self.server.record_refusal(Builtin::Limit);
             let text = "the run has too many requests in progress";
             return Ok(response::explain(StatusCode::SERVICE_UNAVAILABLE, text));
         };
         Ok(response::holding(self.exchange(request).await?, slot))
     }
 
-    /// An error breaks the client's connection or stream, as the server broke the proxy's.
-    async fn exchange(self: &Arc<Self>, mut request: Request<Incoming>) -> hyper::Result<Reply> {
-        let client = hyper::upgrade::on(&mut request);
+    async fn exchange(&self, mut request: Request<Incoming>) -> hyper::Result<Reply> {
+        let (client, server) = (hyper::upgrade::on(&mut request), &self.server);
+        let (connection, verified) = (&server.connection, server.upstream.verified_name());
         let (mut head, body) = request.into_parts();
-        let scrubber =
-            match request::prepare(&self.connection, self.upstream.verified_name(), &mut head) {
-                Ok(scrubber) => scrubber,
-                Err(rejection) => {
-                    if let Rejection::Malformed(_) = rejection {
-                        self.record_refusal(Builtin::Unreadable);
-                    }
-                    if !head.headers.contains_key(header::EXPECT) {
-                        discard(body).await;
-                    }
-                    return Ok(rejection.reply());
+        let scrubber = match request::prepare(connection, verified, &mut head) {
+            Ok(scrubber) => scrubber,
+            Err(rejection) => {
+                if let Rejection::Malformed(_) = rejection {
+                    server.record_refusal(Builtin::Unreadable);
                 }
-            };
-        if let Some(asked) = TokenRequest::recognise(&self.connection.run, &self.upstream, &head) {
+                if !head.headers.contains_key(header::EXPECT) {
+                    response::discard(body).await;
+                }
+                return Ok(rejection.reply());
+            }
+        };
+        if let Some(asked) = TokenRequest::recognise(&connection.run, &server.upstream, &head) {
             // Once the server has it, the answer must be saved even if the client leaves.
-            let session = self.clone();
-            let answer = async move { asked.answer(&session.upstream, head, body, scrubber).await };
+            let server = server.clone();
+            let answer = async move { asked.answer(&server.upstream, head, body, scrubber).await };
             let lost = |_| response::explain(StatusCode::BAD_GATEWAY, "the run is ending");
             return Ok(tokio::spawn(answer).await.unwrap_or_else(lost));
         }
-        let may_upgrade = tokens(&head.headers, header::UPGRADE).next().is_some();
-        let request = Request::from_parts(head, Either::Left(body));
-        let mut response = match self.upstream.send(request).await {
-            Ok(response) => response,
-            Err(Failure::Broken(error)) => return Err(error),
-            Err(Failure::Unreachable(error)) => {
-                let text = format!("can't reach or verify the server: {error}");
-                return Ok(response::explain(StatusCode::BAD_GATEWAY, &text));
+        let mut model = Route::of(connection, verified, &head);
+        if let Some(route) = model.take_if(|route| !route.is_read()) {
+            if let Err(why) = model::http::pass_unknown(server, &route).await {
+                response::discard(body).await;
+                return Ok(model::http::refusal(&why));
             }
-        };
-        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(match hide_proxy_password(&response, scrubber) {
-                Some(scrubber) => response::scrubbed(response, scrubber).unwrap_or_else(|| {
-                    let text = "the server used an encoding in which a secret can't be looked for";
-                    self.refuse_response(text)
-                }),
-                None => response::untouched(response),
-            });
+        } else if let Some(route) = model.take_if(|route| !route.is_upgrade) {
+            return Box::pin(model::http::exchange(server, route, (head, body), scrubber)).await;
+        } else if model.is_some() {
+            // Otherwise a server that doesn't switch would answer a request that nobody has read.
+            if head.method != Method::GET
+                || !tokens(&head.headers, header::UPGRADE).eq(["websocket"])
+            {
+                server.record_refusal(Builtin::Unreadable);
+                return Ok(Rejection::Malformed("a model's WebSocket is opened with GET").reply());
+            }
+            head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
-        if !may_upgrade {
-            return Ok(self.refuse_response("the server switched protocols unasked"));
-        }
+        let may_upgrade = tokens(&head.headers, header::UPGRADE).next().is_some();
+        let mut response =
+            match server.upstream.send(Request::from_parts(head, outgoing(body))).await {
+                Ok(response)
+                    if may_upgrade && response.status() == StatusCode::SWITCHING_PROTOCOLS =>
+                {
+                    response
+                }
+                other => return server.reply(other, scrubber),
+            };
         let server = hyper::upgrade::on(&mut response);
         let (mut head, body) = response.into_parts();
         scrubber.iter().for_each(|scrubber| response::scrub_head(&mut head, scrubber));
-        *lock(&self.upgrade) = Some(Upgrade { client, server, scrubber });
+        *lock(&self.upgrade) = Some(Upgrade { client, server, scrubber, model });
         Ok(response::untouched(Response::from_parts(head, body)))
     }
 }
 
-/// Closing on a client that is still sending would lose it the explanation.
-async fn discard(mut body: Incoming) {
-    let read_all = async { while let Some(Ok(_)) = body.frame().await {} };
-    let _ = timeout(DISCARD_LIMIT, read_all).await;
-}
-
 impl Upgrade {
-    async fn relay(self) -> io::Result<()> {
+    async fn relay(self, connection: &Arc<Connection>) -> io::Result<()> {
         let client = TokioIo::new(self.client.await.map_err(io::Error::other)?);
         let server = TokioIo::new(self.server.await.map_err(io::Error::other)?);
+        if let Some(route) = self.model {
+            return Box::pin(model::socket::relay(
+                [client, server],
+                connection.clone(),
+                route,
+                self.scrubber,
+            ))
+            .await;
+        }
         match self.scrubber {
             Some(scrubber) => {
                 let mut frames = FrameScrubber::new(scrubber);

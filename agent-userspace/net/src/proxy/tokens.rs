@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::path;
 use super::response::{self, Reply};
-use super::upstream::{Failure, Upstream};
+use super::upstream::{self, Failure, Upstream};
 use crate::run::Run;
 use crate::secrets::Scrubber;
 use crate::secrets::login::{Errand, Store, Token, Tokens};
@@ -96,8 +96,7 @@ impl TokenRequest {
         let body = scrubber.whole(&body);
         head.headers.remove(header::TRANSFER_ENCODING);
         head.headers.insert(header::CONTENT_LENGTH, body.len().into());
-        let body = Full::from(body).map_err(|never| match never {});
-        Ok(Response::from_parts(head, body.boxed_unsync()))
+        Ok(Response::from_parts(head, upstream::whole(body)))
     }
 
     /// Gives `fields` with placeholders for the tokens among them.
@@ -174,7 +173,7 @@ async fn send(upstream: &Upstream, mut head: Parts, body: Bytes) -> Result<Respo
         head.headers.remove(name);
     }
     head.headers.insert(header::CONTENT_LENGTH, body.len().into());
-    let answer = match upstream.send(Request::from_parts(head, Either::Right(body.into()))).await {
+    let answer = match upstream.send(Request::from_parts(head, upstream::whole(body))).await {
         Ok(answer) => answer,
         Err(Failure::Broken(error)) => bail!(error),
         Err(Failure::Unreachable(error)) => bail!("can't reach or verify the server: {error}"),

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response, header};
@@ -91,8 +92,16 @@ impl Tls {
     }
 }
 
-/// A request's body: the client's, or one that the proxy wrote.
-pub(super) type Outgoing = Either<Incoming, Full<Bytes>>;
+/// A body: one that is passed on, or one that the proxy wrote.
+pub(super) type Outgoing = UnsyncBoxBody<Bytes, io::Error>;
+
+pub(super) fn outgoing(body: Incoming) -> Outgoing {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub(super) fn whole(body: impl Into<Bytes>) -> Outgoing {
+    Full::new(body.into()).map_err(|never| match never {}).boxed_unsync()
+}
 
 enum Sender {
     Http1(http1::SendRequest<Outgoing>),

@@ -119,7 +119,7 @@ fn within_base64(value: &[u8], offset: usize) -> Vec<u8> {
 ///
 /// It holds back the stream's last word, whatever that is. If it held only what starts a real value,
 /// a run that can steer an echo would see each right guess, and learn the value byte by byte.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Scrubber {
     swaps: Vec<Swap>,
     /// Of each swap's search.

@@ -11,7 +11,8 @@ use cerco_core::Protocol;
 use cerco_core::event::{Decision, ProcessId, Resource, Rules};
 use cerco_enforce::RunState;
 use cerco_net::{
-    Config, Kernel, Network, Origin, Proxies, ResolvConf, Roots, Secrets, child_environment,
+    Config, Kernel, ModelSettings, Network, Origin, Proxies, ResolvConf, Roots, Secrets,
+    child_environment,
 };
 use cerco_policy::{Policy, Setting};
 use cerco_test_servers::{Resolver, Web};
@@ -133,9 +134,26 @@ impl Fixture {
         names: &[&str],
         caller: &[(&str, &str)],
     ) -> Self {
+        Self::start_with(rules, secret_hosts, hosts, names, caller, |_| ModelSettings::default())
+    }
+
+    /// `models` is given the web server's port.
+    pub(crate) fn with_models(rules: &[&str], models: impl FnOnce(u16) -> ModelSettings) -> Self {
+        Self::start_with(rules, "", "", &SITES, &[], models)
+    }
+
+    fn start_with(
+        rules: &[&str],
+        secret_hosts: &str,
+        hosts: &str,
+        names: &[&str],
+        caller: &[(&str, &str)],
+        models: impl FnOnce(u16) -> ModelSettings,
+    ) -> Self {
         let resolver = Resolver::start(&[]);
         names.iter().for_each(|name| resolver.set(&format!("{name} 127.0.0.1")));
         let web = Web::start("127.0.0.1:0", &SITES);
+        let models = models(web.address.port());
         let environment = variables(&[("KEY", KEY)]);
         let specs = Vec::from_iter(format!("KEY={secret_hosts}").parse().ok());
         let secrets = Secrets::take(&specs, &environment).unwrap();
@@ -155,12 +173,13 @@ impl Fixture {
         std::fs::write(&roots, &web.root).unwrap();
         let mut caller = variables(caller);
         caller.push(("SSL_CERT_FILE".into(), roots.path().into()));
-        let needs_roots = Network::inspects(&kernel.policy().0, &secrets);
+        let needs_roots = Network::inspects(&kernel.policy().0, &secrets, &models);
         let config = Config {
             dns: Some(resolver.address),
             resolv_conf: ResolvConf::parse(""),
             hosts: hosts.into(),
             secrets,
+            models,
             proxies: Proxies::read(&caller).unwrap(),
             roots: if needs_roots { Roots::read(&caller).unwrap() } else { Roots::default() },
         };
@@ -250,7 +269,8 @@ fn describe(decision: &Decision) -> String {
         Resource::Http { scheme, host, method, path, .. } => {
             format!("{method} {scheme}://{host}{path}")
         }
-        other => panic!("{other:?}"),
+        Resource::Tool { server, name } => format!("{server}/{name}"),
+        other => format!("{other:?}"),
     };
     let rules = match &decision.rules {
         Rules::Builtin(builtin) => builtin.id().to_owned(),

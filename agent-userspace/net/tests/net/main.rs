@@ -9,6 +9,7 @@ mod fixture;
 mod fuzzing;
 mod hostile;
 mod http_rules;
+mod models;
 mod names;
 mod resolver;
 mod search;

@@ -37,6 +37,7 @@ pub(super) fn attribute(field: Field) -> Option<Attribute> {
         Field::Host => Attribute::Host,
         Field::CommandLine => Attribute::CommandLine,
         Field::Scheme | Field::Method | Field::UrlPath | Field::Query => return None,
+        Field::Tool | Field::Server => return None,
     })
 }
 

@@ -198,6 +198,10 @@ impl<'a> Search<'a> {
                 path: string(Field::UrlPath, "/"),
                 query: string(Field::Query, ""),
             }],
+            Action::Tool => {
+                let (server, name) = (string(Field::Server, ""), string(Field::Tool, "any"));
+                vec![Resource::Tool { server, name }]
+            }
             _ => vec![Resource::File { path, context: self.context() }],
         };
         let marks = self.space.marks.iter().enumerate();

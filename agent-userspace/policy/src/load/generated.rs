@@ -97,7 +97,9 @@ when {{ resource in {} }};"#,
 forbid (principal, action == Action::"connectUnix", resource)
 when {{ resource in {} }};
 @id("builtin:http")
-permit (principal, action == Action::"http", resource);"#,
+permit (principal, action == Action::"http", resource);
+@id("builtin:tool")
+permit (principal, action == Action::"tool", resource);"#,
         entities(RESOLVER_SOCKETS)?
     );
     // Programs open `/dev/stdout` and their terminal again by name.

@@ -267,7 +267,8 @@ impl<'a> RuleSet<'a> {
             if *satisfiable || entry.personal || !entry.source.origin.is_handwritten() {
                 continue;
             }
-            if entry.meaning.of(Action::Http).is(false) {
+            let is_about = |action| !entry.meaning.of(action).is(false);
+            if !is_about(Action::Http) && !is_about(Action::Tool) {
                 return Err(entry.refuse(
                     Error::new(format!("rule `{}` can never match", entry.rule.id)).hint(
                         "no request of these actions meets all its conditions; \
@@ -276,11 +277,18 @@ impl<'a> RuleSet<'a> {
                 ));
             }
             if entry.rule.effect == Effect::Permit && entry.rule.mark.is_none() {
-                return Err(entry.refuse(
-                    Error::new("a permit for `http` alone has no effect").hint(
+                let (action, hint) = match is_about(Action::Http) {
+                    true => (
+                        "http",
                         "permit `connect` to the host, and forbid the requests that you don't want",
                     ),
-                ));
+                    false => (
+                        "tool",
+                        "every tool is permitted; to allow only some, forbid `unless` it is one of them",
+                    ),
+                };
+                let error = Error::new(format!("a permit for `{action}` alone has no effect"));
+                return Err(entry.refuse(error.hint(hint)));
             }
         }
         Ok(())

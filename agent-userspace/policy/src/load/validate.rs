@@ -9,10 +9,11 @@ use cedar_policy_core::ast::{Expr, ExprKind, Template};
 use cedar_policy_core::extensions::Extensions;
 use cedar_policy_core::validator::typecheck::{PolicyCheck, Typechecker};
 use cedar_policy_core::validator::{ValidationMode, Validator, ValidatorSchema};
+use cerco_core::Action;
 
 use super::diagnostics::{from_cedar, label};
 use super::source::Source;
-use crate::meaning::span_of;
+use crate::meaning::{names_tool, span_of};
 use crate::{Error, limits};
 
 static SCHEMA: LazyLock<Result<ValidatorSchema, String>> = LazyLock::new(|| {
@@ -29,7 +30,12 @@ pub(super) fn validate(source: &Source, rule: &Template) -> Result<(), Error> {
     }
     let schema = SCHEMA.as_ref().map_err(Error::new)?;
     let checker = Typechecker::new(schema, ValidationMode::Strict);
-    let type_errors = checker.typecheck_by_request_env(rule).flat_map(|(_, check)| match check {
+    let is_about_tools = names_tool(&rule.condition());
+    let checks = checker.typecheck_by_request_env(rule).filter(|(request, _)| {
+        let action = request.action_entity_uid().map(|it| AsRef::<str>::as_ref(it.eid()));
+        is_about_tools || action != Some(Action::Tool.name())
+    });
+    let type_errors = checks.flat_map(|(_, check)| match check {
         PolicyCheck::Success(_) => Vec::new(),
         PolicyCheck::Irrelevant(errors, _) | PolicyCheck::Fail(errors) => errors,
     });

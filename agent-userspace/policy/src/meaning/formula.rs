@@ -21,6 +21,8 @@ pub(crate) enum Field {
     Method,
     UrlPath,
     Query,
+    Tool,
+    Server,
     CommandLine,
 }
 

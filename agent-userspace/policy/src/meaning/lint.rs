@@ -16,8 +16,16 @@ fn never(why: &str, hint: impl Into<String>) -> Result<(), Error> {
 
 /// Checks a string that is compared with `==`.
 pub(super) fn literal(field: Field, text: &str) -> Result<(), Error> {
-    let wildcards_are_usual =
-        matches!(field, Field::Path | Field::Name | Field::Host | Field::Command | Field::UrlPath);
+    let wildcards_are_usual = matches!(
+        field,
+        Field::Path
+            | Field::Name
+            | Field::Host
+            | Field::Command
+            | Field::UrlPath
+            | Field::Tool
+            | Field::Server
+    );
     if wildcards_are_usual && text.contains('*') {
         return never(
             "`*` is a wildcard only after `like`",
@@ -71,6 +79,10 @@ pub(super) fn pattern(action: Action, field: Field, pattern: &Pattern) -> Result
         Field::Method if has(|c| c.is_ascii_lowercase()) => {
             never("methods are in capitals", instead(str::to_uppercase))
         }
+        Field::Tool if head.starts_with("mcp__") => never(
+            "a tool's name is without its server's",
+            "for mcp__github__merge, test `resource.server == \"github\"` and `resource.name == \"merge\"`",
+        ),
         Field::UrlPath if !starts_open && !head.starts_with('/') => {
             never("a URL's path starts with `/`", "add the `/`")
         }

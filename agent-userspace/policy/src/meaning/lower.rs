@@ -29,7 +29,9 @@ pub(crate) fn lower(
     for &action in ACTIONS {
         let lowering = Lowering { subject, action };
         let shares = action < Action::Exec && !tests_action;
-        if lowering.condition(actions)?.is(false) {
+        let is_passed_over =
+            || action == Action::Tool && !names_tool(actions) && !names_tool(condition);
+        if is_passed_over() || lowering.condition(actions)?.is(false) {
             formulas.push(false.into());
         } else if let Some(formula) = on_files.as_ref().filter(|_| shares) {
             formulas.push(formula.clone());
@@ -41,6 +43,16 @@ pub(crate) fn lower(
         }
     }
     Ok((formulas, personal))
+}
+
+/// A rule for every action is not about tools. It was written for what a process does.
+pub(crate) fn names_tool(expression: &Expr) -> bool {
+    expression.subexpressions().any(|part| match part.expr_kind() {
+        ExprKind::Lit(Literal::EntityUID(entity)) => {
+            entity.is_action() && AsRef::<str>::as_ref(entity.eid()) == Action::Tool.name()
+        }
+        _ => false,
+    })
 }
 
 pub(crate) fn span_of(expression: &Expr) -> Option<Range<usize>> {
@@ -149,6 +161,7 @@ impl Lowering<'_> {
             (Var::Context, _) => Value::Context,
             (Var::Resource, Action::Connect | Action::Listen) => Value::Remote("Endpoint"),
             (Var::Resource, Action::Http) => Value::Remote("Request"),
+            (Var::Resource, Action::Tool) => Value::Remote("Tool"),
             (Var::Resource, _) => Value::Path(Field::Path, Field::Name),
         }
     }
@@ -162,6 +175,9 @@ impl Lowering<'_> {
             (Value::Principal, "user") => Value::User,
             (Value::Path(path, _), "path") => Value::Text(*path),
             (Value::Path(_, last), "name") => Value::Text(*last),
+            (Value::Remote("Tool"), "name") => Value::Text(Field::Tool),
+            (Value::Remote("Tool"), "server") => Value::Text(Field::Server),
+            (Value::Remote("Tool"), _) => return Ok(None),
             (Value::Remote(_), "host") => Value::Text(Field::Host),
             (Value::Remote(_), "port") => Value::Number(Linear::PORT),
             (Value::Remote("Endpoint"), "ip") => Value::Address,

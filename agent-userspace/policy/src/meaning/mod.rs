@@ -11,7 +11,7 @@ mod rule;
 mod value;
 
 pub(crate) use formula::{Field, Formula, Members, Shape, Test};
-pub(crate) use lower::{lower, span_of};
+pub(crate) use lower::{lower, names_tool, span_of};
 pub(crate) use lowering::{Bindings, Subject};
 pub(crate) use network::Network;
 pub(crate) use pattern::Pattern;

@@ -1,12 +1,16 @@
 //! A rule as a formula for each action.
 
 use cerco_core::Action;
+use cerco_core::table::leaf;
 use serde::{Deserialize, Serialize};
 
 use super::formula::{Formula, Members, Test};
 
 /// The actions that a rule can speak of.
-pub(crate) const ACTIONS: &[Action] = Action::ALL.split_at(Action::COMPILED + 1).0;
+pub(crate) const ACTIONS: &[Action] = {
+    use Action::*;
+    &[Read, Write, Create, Delete, SetAttributes, Exec, Connect, ConnectUnix, Listen, Http, Tool]
+};
 
 /// Those of them that a table decides.
 pub(crate) const COMPILED: &[Action] = ACTIONS.split_at(Action::COMPILED).0;
@@ -23,7 +27,12 @@ pub(crate) struct Meaning {
 
 impl Meaning {
     pub(crate) fn of(&self, action: Action) -> &Formula {
-        &self.formulas[action as usize]
+        &self.formulas[(action as usize).min(ACTIONS.len() - 1)]
+    }
+
+    /// Whether it adds anything to a permit for all.
+    pub(crate) fn restricts(&self) -> bool {
+        self.flags != leaf::PERMIT || self.mark.is_some()
     }
 
     /// The marks that it tests by name.

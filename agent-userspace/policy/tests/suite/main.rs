@@ -14,6 +14,7 @@ mod mounts;
 mod moves;
 mod refusals;
 mod spelling;
+mod tools;
 
 use cerco_core::Action;
 use cerco_core::event::Resource;

@@ -7,7 +7,7 @@ use cerco_core::Action;
 use cerco_trace::{About, Attempt, Detail, Lineage};
 use serde::{Deserialize, Serialize};
 
-use crate::places::{is_listed, name};
+use crate::places::{is_generated, is_listed, name, within};
 
 /// One of the catalog's `attempts`.
 struct Known {
@@ -65,6 +65,26 @@ pub(super) fn is_optional(attempt: &Attempt<'_>, run: &About, progress: Progress
         is_agents && program == "bwrap" && is_listed(&[Fact::MountPoints], attempt.resource, run)
     };
     ATTEMPTS.iter().any(fits) || is_mount_point()
+}
+
+/// Changing the project, and running a command in the form that it gives its model's.
+pub(super) fn needs_a_call(attempt: &Attempt<'_>, run: &About) -> bool {
+    let path = attempt.resource;
+    match (attempt.action, attempt.detail) {
+        (_, Some(Detail::File(context))) if context.empty => false,
+        (Action::Write | Action::Create | Action::Delete, _) => {
+            within(path, &run.workspace)
+                && !is_generated(path, run)
+                && !is_listed(&[Fact::MountPoints], path, run)
+        }
+        (_, Some(Detail::Program { command, arguments, .. }))
+            if attempt.lineage == Lineage::Agent =>
+        {
+            chosen_command(&run.agent, path, &[std::slice::from_ref(command), arguments].concat())
+                .is_some()
+        }
+        _ => false,
+    }
 }
 
 /// Whether these start the run's agent, by itself or as an interpreter's script.

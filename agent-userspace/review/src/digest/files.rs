@@ -76,6 +76,16 @@ pub enum Change {
 }
 
 impl Change {
+    /// Its name in JSON.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Changed => "changed",
+            Self::Deleted => "deleted",
+            Self::Temporary => "temporary",
+        }
+    }
+
     fn then(before: Option<Self>, counts: &FileCounts) -> Option<Self> {
         use Change::{Changed, Created, Deleted, Temporary};
         Some(match before {

@@ -22,6 +22,7 @@ pub enum FindingKind {
     Tampering,
     /// A rule with a `@severity` denied something that no other kind covers.
     ForbiddenOperation,
+    UnexplainedActivity,
 }
 
 impl FindingKind {
@@ -38,6 +39,7 @@ impl FindingKind {
             Self::RepeatedDenial => "repeated-denial",
             Self::Tampering => "tampering",
             Self::ForbiddenOperation => "forbidden-operation",
+            Self::UnexplainedActivity => "unexplained-activity",
         }
     }
 
@@ -68,6 +70,8 @@ impl FindingKind {
             (Self::Tampering, _) => "Tried to get at the guard, or past it",
             (Self::ForbiddenOperation, false) => "Did something that a rule forbids",
             (Self::ForbiddenOperation, true) => "Tried something that a rule forbids",
+            (Self::UnexplainedActivity, false) => "Did something that no tool call asked for",
+            (Self::UnexplainedActivity, true) => "Tried something that no tool call asked for",
         }
     }
 }

@@ -6,6 +6,7 @@ mod agent;
 mod commands;
 mod denials;
 mod destruction;
+mod effects;
 mod files;
 mod findings;
 mod hosts;
@@ -29,6 +30,7 @@ pub use self::commands::Command;
 use self::commands::Commands;
 use self::denials::Denials;
 pub use self::denials::{DenialGroup, Tally, Target};
+pub use self::effects::{CallEffects, Changed, Denied, Effects};
 pub use self::files::{Change, FileCounts, Files, Node};
 pub use self::findings::{Evidence, Finding, FindingKind};
 pub use self::hosts::Host;
@@ -58,6 +60,7 @@ pub struct Overview {
     pub unlisted_host_operations: u64,
     pub marks: Vec<MarkGain>,
     pub timeline: Timeline,
+    pub effects: CallEffects,
 }
 
 /// The event by which a run gained a mark.
@@ -83,6 +86,7 @@ struct Digest {
     marks: Vec<MarkGain>,
     timeline: Timeline,
     watch: Watch,
+    effects: CallEffects,
     progress: agent::Progress,
 }
 
@@ -119,6 +123,14 @@ impl cerco_trace::Digest for Digest {
         agent::is_optional(attempt, run, self.progress)
     }
 
+    fn chosen_command(&self, program: &str, arguments: &[String], run: &About) -> Option<String> {
+        agent::chosen_command(&run.agent, program, arguments)
+    }
+
+    fn needs_a_call(&self, attempt: &Attempt<'_>, run: &About) -> bool {
+        agent::needs_a_call(attempt, run)
+    }
+
     fn add_image(&mut self, image: &Image, run: &About) {
         self.images = image.number;
         self.progress.has_run_command |= image.lineage == Lineage::Chosen;
@@ -147,6 +159,7 @@ impl cerco_trace::Digest for Digest {
                 });
             }
         }
+        self.effects.add(event, run);
         // The watch asks whether a host is new, so it goes first.
         self.watch.add(event, run, &self.hosts);
         match event.path() {
@@ -185,6 +198,7 @@ pub fn overview(trace: &Trace, run: &Run) -> Result<Overview> {
         unlisted_host_operations,
         marks: digest.marks,
         timeline: digest.timeline,
+        effects: digest.effects,
     })
 }
 

@@ -75,6 +75,9 @@ impl Watch {
                 None,
             );
         }
+        if event.unexplained {
+            self.report(Kind::UnexplainedActivity, Low, event, None);
+        }
         let reported = match (event.path(), ruling.action) {
             _ if self.tampering(event) => true,
             (Some(path), Action::Read) => self.read(event, path, run),
@@ -108,7 +111,7 @@ impl Watch {
             | "proxy-only" | "link-over-rule" | "server-name" | "unreadable" | "unsupported" => {
                 None
             }
-            "certificate" | "proxy-refused" => None,
+            "certificate" | "proxy-refused" | "budget" => None,
             // `ps` and `ping` run into these.
             "outside-process" | "raw-socket" => Some(Low),
             "mount" => Some(Medium),

@@ -29,8 +29,8 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    /// A `url` without a path gets `/v1/logs`.
-    pub(super) fn new(url: &str, headers: &[(String, String)]) -> Result<Self> {
+    /// A `url` without a path gets `usual_path`.
+    pub(super) fn new(url: &str, usual_path: &str, headers: &[(String, String)]) -> Result<Self> {
         let wrong = |what: &str| Error::Export(what.into());
         let example = || wrong("the OTLP address must look like http://localhost:4318");
         let url: Uri = url.parse().map_err(|_| example())?;
@@ -44,7 +44,7 @@ impl Collector {
             _ => return Err(example()),
         };
         let path = url.path_and_query().map(|path| path.as_str()).filter(|path| *path != "/");
-        let head = Request::post(format!("{scheme}://{address}{}", path.unwrap_or("/v1/logs")));
+        let head = Request::post(format!("{scheme}://{address}{}", path.unwrap_or(usual_path)));
         let mut head =
             head.header(CONTENT_TYPE, "application/x-protobuf").body(()).map_err(|_| example())?;
         for (name, value) in headers {

@@ -2,10 +2,11 @@
 
 use cerco_trace::{Detail, Event, Gap, Run, Severity, shell_words};
 use jiff::Timestamp;
+use prost::Message;
 
 use super::protobuf::{
-    AnyValue, ArrayValue, ExportLogsServiceRequest, InstrumentationScope, KeyValue, LogRecord,
-    Resource, ResourceLogs, ScopeLogs, Value,
+    AnyValue, ArrayValue, ExportRequest, InstrumentationScope, KeyValue, LogRecord, OfResource,
+    OfScope, Resource, Value,
 };
 use crate::digest::Finding;
 use crate::words;
@@ -17,11 +18,11 @@ const ERROR: (i32, &str) = (17, "ERROR");
 /// Receivers refuse large requests, and a command line can have megabytes.
 const LONGEST_TEXT: usize = 16 << 10;
 
-fn text(value: &str) -> Value {
+pub(super) fn text(value: &str) -> Value {
     Value::String(value[..value.floor_char_boundary(LONGEST_TEXT)].into())
 }
 
-fn integer(value: impl Into<u64>) -> Value {
+pub(super) fn integer(value: impl Into<u64>) -> Value {
     Value::Int(value.into() as i64)
 }
 
@@ -33,7 +34,7 @@ fn texts(values: &[String]) -> Value {
     list(values.iter().map(|value| text(value)))
 }
 
-fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value)>) -> Vec<KeyValue> {
+pub(super) fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value)>) -> Vec<KeyValue> {
     let pair = |(key, value): (&str, _)| KeyValue { key: key.into(), value: AnyValue(Some(value)) };
     pairs.into_iter().map(pair).collect()
 }
@@ -68,6 +69,7 @@ pub(super) fn event(event: &Event) -> LogRecord {
         ("process.pid", integer(event.pid)),
         ("process.executable.path", text(&event.program)),
     ];
+    pairs.extend(event.call.map(|call| ("cerco.call", integer(call))));
     pairs.extend(event.path().map(|path| ("file.path", text(path))));
     pairs.extend(event.host().map(|host| ("server.address", text(&host))));
     pairs.extend((!ruling.marks.is_empty()).then(|| ("cerco.marks", texts(&ruling.marks))));
@@ -122,7 +124,8 @@ pub(super) fn end(run: &Run, time: Timestamp) -> LogRecord {
     record("cerco.run", time, INFO, &run.outcome(), pairs)
 }
 
-pub(super) fn request(run: &Run, log_records: Vec<LogRecord>) -> ExportLogsServiceRequest {
+/// The body of a request with these records or spans.
+pub(super) fn request(run: &Run, records: Vec<Vec<u8>>) -> Vec<u8> {
     let pairs = [
         ("service.name", "cerco"),
         ("service.version", &run.version),
@@ -134,7 +137,6 @@ pub(super) fn request(run: &Run, log_records: Vec<LogRecord>) -> ExportLogsServi
         ("cerco.mode", run.mode.name()),
     ];
     let resource = Resource { attributes: attributes(pairs.map(|(key, it)| (key, text(it)))) };
-    let scope_logs =
-        ScopeLogs { scope: InstrumentationScope { name: "cerco".into() }, log_records };
-    ExportLogsServiceRequest { resource_logs: ResourceLogs { resource, scope_logs } }
+    let of_scope = OfScope { scope: InstrumentationScope { name: "cerco".into() }, records };
+    ExportRequest { of_resource: OfResource { resource, of_scope } }.encode_to_vec()
 }

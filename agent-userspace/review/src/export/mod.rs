@@ -5,6 +5,7 @@ mod logs;
 mod ocsf;
 mod otlp;
 mod protobuf;
+mod spans;
 
 pub use ocsf::ocsf;
 pub use otlp::{Otlp, Sent};

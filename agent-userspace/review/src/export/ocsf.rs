@@ -289,7 +289,7 @@ impl Writer<'_> {
                     json!({ "query": { "hostname": path }, "answers": answers, "src_endpoint": source }),
                 )
             }
-            Some(Detail::Other) => (BASE, (OTHER, action.name()), json!({})),
+            Some(Detail::Other | Detail::Tool { .. }) => (BASE, (OTHER, action.name()), json!({})),
         })
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{ErrorKind, Write};
-use std::mem;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::collector::Collector;
-use super::logs;
 use super::protobuf::LogRecord;
+use super::{logs, spans};
 use crate::{Error, Progress, Result};
 
 const BATCH_RECORDS: usize = 1000;
+const BATCH_SPANS: usize = 200;
 const BATCH_BYTES: usize = 1 << 20;
 const POLL: Duration = Duration::from_millis(500);
 
@@ -34,7 +34,7 @@ pub struct Otlp {
     pub patience: Duration,
 }
 
-/// Log records.
+/// Log records, or spans.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Sent {
     pub delivered: u64,
@@ -72,7 +72,7 @@ impl Otlp {
             .transpose()?
             .and_then(|mut all| all.remove(&run.id));
         let (collector, position) =
-            (Collector::new(&self.url, &self.headers)?, position.unwrap_or_default());
+            (Collector::new(&self.url, "/v1/logs", &self.headers)?, position.unwrap_or_default());
         let mut batches = Batches {
             otlp: self,
             run,
@@ -115,6 +115,18 @@ impl Otlp {
             std::thread::sleep(POLL);
         }
     }
+
+    /// Sends the run's prompts, turns and calls so far as spans.
+    pub fn export_spans(&self, trace: &Trace, run: &Run, with_text: bool) -> Result<Sent> {
+        let (collector, mut sent) =
+            (Collector::new(&self.url, "/v1/traces", &self.headers)?, Sent::default());
+        for batch in spans::of(run, &trace.steps(run)?, with_text).chunks(BATCH_SPANS) {
+            let request = logs::request(run, batch.iter().map(Message::encode_to_vec).collect());
+            sent.rejected += collector.deliver(&request, self.patience)?.min(batch.len() as u64);
+            sent.delivered += batch.len() as u64;
+        }
+        Ok(sent)
+    }
 }
 
 impl Batches<'_> {
@@ -130,7 +142,10 @@ impl Batches<'_> {
     fn flush(&mut self) -> Result<Sent> {
         if !self.records.is_empty() {
             let count = self.records.len() as u64;
-            let request = logs::request(self.run, mem::take(&mut self.records)).encode_to_vec();
+            let request = logs::request(
+                self.run,
+                self.records.drain(..).map(|it| it.encode_to_vec()).collect(),
+            );
             self.sent.rejected += self.collector.deliver(&request, self.otlp.patience)?.min(count);
             self.sent.delivered += count;
             self.bytes = 0;

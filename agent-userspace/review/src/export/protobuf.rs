@@ -1,19 +1,20 @@
-//! The messages of `opentelemetry.proto` that logs need, with only the fields that are used.
+//! The messages of `opentelemetry.proto` that logs and spans need, with only the fields that are used.
 
 use prost::{Message, Oneof};
 
+/// `ExportLogsServiceRequest` and `ExportTraceServiceRequest`, which have the same tags.
 #[derive(Message)]
-pub(super) struct ExportLogsServiceRequest {
+pub(super) struct ExportRequest {
     #[prost(message, required, tag = "1")]
-    pub(super) resource_logs: ResourceLogs,
+    pub(super) of_resource: OfResource,
 }
 
 #[derive(Message)]
-pub(super) struct ResourceLogs {
+pub(super) struct OfResource {
     #[prost(message, required, tag = "1")]
     pub(super) resource: Resource,
     #[prost(message, required, tag = "2")]
-    pub(super) scope_logs: ScopeLogs,
+    pub(super) of_scope: OfScope,
 }
 
 #[derive(Message)]
@@ -23,11 +24,12 @@ pub(super) struct Resource {
 }
 
 #[derive(Message)]
-pub(super) struct ScopeLogs {
+pub(super) struct OfScope {
     #[prost(message, required, tag = "1")]
     pub(super) scope: InstrumentationScope,
-    #[prost(message, repeated, tag = "2")]
-    pub(super) log_records: Vec<LogRecord>,
+    /// Log records or spans, encoded.
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub(super) records: Vec<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -55,6 +57,36 @@ pub(super) struct LogRecord {
 }
 
 #[derive(Message)]
+pub(super) struct Span {
+    #[prost(bytes = "vec", tag = "1")]
+    pub(super) trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) span_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub(super) parent_span_id: Vec<u8>,
+    #[prost(string, tag = "5")]
+    pub(super) name: String,
+    #[prost(int32, tag = "6")]
+    pub(super) kind: i32,
+    #[prost(fixed64, tag = "7")]
+    pub(super) start_time_unix_nano: u64,
+    #[prost(fixed64, tag = "8")]
+    pub(super) end_time_unix_nano: u64,
+    #[prost(message, repeated, tag = "9")]
+    pub(super) attributes: Vec<KeyValue>,
+    #[prost(message, optional, tag = "15")]
+    pub(super) status: Option<SpanStatus>,
+}
+
+#[derive(Message)]
+pub(super) struct SpanStatus {
+    #[prost(string, tag = "2")]
+    pub(super) message: String,
+    #[prost(int32, tag = "3")]
+    pub(super) code: i32,
+}
+
+#[derive(Message)]
 pub(super) struct KeyValue {
     #[prost(string, tag = "1")]
     pub(super) key: String,
@@ -63,7 +95,7 @@ pub(super) struct KeyValue {
 }
 
 #[derive(Message)]
-pub(super) struct AnyValue(#[prost(oneof = "Value", tags = "1, 3, 5")] pub(super) Option<Value>);
+pub(super) struct AnyValue(#[prost(oneof = "Value", tags = "1, 3, 4, 5")] pub(super) Option<Value>);
 
 #[derive(Oneof)]
 pub(super) enum Value {
@@ -71,6 +103,8 @@ pub(super) enum Value {
     String(String),
     #[prost(int64, tag = "3")]
     Int(i64),
+    #[prost(double, tag = "4")]
+    Double(f64),
     #[prost(message, tag = "5")]
     Array(ArrayValue),
 }

@@ -85,7 +85,7 @@ fn judge(policy: &Policy, event: &Event) -> Ruling {
 
 fn concerns_policy(event: &Event) -> bool {
     let ruling = &event.ruling;
-    !matches!(ruling.action, Action::System | Action::Http)
+    !matches!(ruling.action, Action::System | Action::Http | Action::Tool)
         && !ruling.rules.iter().any(|id| id.starts_with("builtin:"))
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::openness::Openness;
 use crate::digest::{DenialGroup, Finding, Host};
+use crate::story::Story;
 
 /// What every report says of its own limits.
 pub const DISCLAIMER: &str = "This report presents evidence from cerco's trace. It does not establish \
@@ -17,6 +18,9 @@ pub struct Scope {
     pub runs: Vec<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Whether to include the text of prompts and of tools' arguments.
+    #[serde(skip)]
+    pub with_text: bool,
 }
 
 /// The evidence that some runs give for audit controls.
@@ -49,6 +53,9 @@ pub struct RunReport {
     pub files: Decided,
     pub programs: Decided,
     pub network: Decided,
+    /// Only where text was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub story: Option<Story>,
 }
 
 /// Operations of one kind.

@@ -221,6 +221,12 @@ fn run(report: &RunReport) -> Vec<Block> {
             ],
         ),
         ("Record", vec![Badge(report.integrity.name()), plain(record)]),
+        (
+            "Models",
+            Vec::from_iter(
+                (!totals.model.is_empty()).then(|| plain(words::spending(&totals.model))),
+            ),
+        ),
         ("Policies", lines(policies)),
         ("Gaps", lines(gaps)),
         ("Busiest hosts", lines(hosts)),
@@ -242,7 +248,22 @@ fn run(report: &RunReport) -> Vec<Block> {
         .chain(run.name.iter().flat_map(|name| [plain(" "), data(name)]));
     let denials = (!denials.is_empty())
         .then_some(Block::Table(&["Rule", "Operations", "First targets"], denials));
-    [Block::Subheading(title.collect()), Block::Facts(facts)].into_iter().chain(denials).collect()
+    let story = report.story.iter().map(|story| {
+        let rows = story.chapters.iter().map(|chapter| {
+            let prompt = Vec::from_iter(chapter.prompt.iter().map(|prompt| data(prompt.line())));
+            let calls = chapter
+                .calls
+                .iter()
+                .map(|it| vec![data(format!("{} {}", it.name(), it.subject(run)))]);
+            vec![prompt, lines(calls), vec![plain(words::cost(&chapter.spending))]]
+        });
+        Block::Table(&["Prompt", "Tool calls", "Cost"], rows.collect())
+    });
+    [Block::Subheading(title.collect()), Block::Facts(facts)]
+        .into_iter()
+        .chain(denials)
+        .chain(story)
+        .collect()
 }
 
 fn policy(policy: &PolicyReport) -> [Block; 3] {

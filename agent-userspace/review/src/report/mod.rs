@@ -16,6 +16,7 @@ pub use self::contents::{
 };
 pub use self::openness::Openness;
 use crate::Result;
+use crate::story::Story;
 
 /// The most gaps, hosts, and targets of a rule that are listed for each run.
 const LISTED: usize = 20;
@@ -60,7 +61,7 @@ impl Report {
     }
 
     fn add_runs(&mut self, trace: &Trace) -> Result<()> {
-        let Scope { runs, since, until } = self.scope.clone();
+        let Scope { runs, since, until, .. } = self.scope.clone();
         let mut runs = match &runs[..] {
             [] => trace.find_runs(&RunFilter { since, until, ..RunFilter::default() })?,
             names => names.iter().map(|name| trace.run(name)).collect::<Result<_, _>>()?,
@@ -104,7 +105,9 @@ impl Report {
         let policies = policies.collect();
         let (findings, denials, hosts) = (overview.findings, overview.denials, overview.hosts);
         let gaps = trace.gaps(&run, LISTED)?;
+        let story = self.scope.with_text.then(|| Story::read(trace, &run, overview.effects));
         self.runs.push(RunReport {
+            story: story.transpose()?.flatten(),
             run,
             integrity,
             policies,

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cerco_core::Action;
+use cerco_core::story::{Prompt, Step, Thread, Tokens, Turn};
 use cerco_review::export::{Otlp, Sent, ocsf};
 use serde_json::Value;
 
@@ -32,8 +33,11 @@ const DECODE_OTLP: &str = "
 import json, sys
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+kinds = {'/v1/logs': ExportLogsServiceRequest, '/v1/traces': ExportTraceServiceRequest}
 for line in sys.stdin:
-    request = ExportLogsServiceRequest.FromString(bytes.fromhex(line))
+    path, body = line.split()
+    request = kinds[path].FromString(bytes.fromhex(body))
     size = request.ByteSize()
     request.DiscardUnknownFields()
     assert request.ByteSize() == size
@@ -97,7 +101,8 @@ fn ocsf_fits_the_schema() {
 /// A receiver that gives `answers` in turn, and then accepts everything.
 struct Receiver {
     otlp: Otlp,
-    accepted: Arc<Mutex<Vec<Vec<u8>>>>,
+    /// A line for each request: its path, and its body in hex.
+    accepted: Arc<Mutex<Vec<String>>>,
 }
 
 impl Receiver {
@@ -137,11 +142,11 @@ impl Receiver {
         self.otlp.export(&trace, &trace.run("last").unwrap(), &mut |_| true)
     }
 
+    fn decoded(&self) -> String {
+        python(DECODE_OTLP, self.accepted.lock().unwrap().concat().into())
+    }
+
     fn records(&self) -> Vec<Value> {
-        let hex = |body: &Vec<u8>| {
-            body.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
-        };
-        let bodies: String = self.accepted.lock().unwrap().iter().map(hex).collect();
         let records = |line: &str| {
             let logs = &serde_json::from_str::<Value>(line).unwrap()["resourceLogs"][0];
             assert_eq!(
@@ -150,14 +155,14 @@ impl Receiver {
             );
             logs["scopeLogs"][0]["logRecords"].as_array().unwrap().clone()
         };
-        python(DECODE_OTLP, bodies.into()).lines().flat_map(records).collect()
+        self.decoded().lines().flat_map(records).collect()
     }
 }
 
-fn read_request(stream: &mut BufReader<TcpStream>) -> Option<Vec<u8>> {
+fn read_request(stream: &mut BufReader<TcpStream>) -> Option<String> {
     let head: Vec<String> =
         stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    assert_eq!(head.first()?, "POST /v1/logs HTTP/1.1");
+    let path = head.first()?.strip_prefix("POST ").unwrap().strip_suffix(" HTTP/1.1").unwrap();
     assert!(
         ["x-team: blue", "content-type: application/x-protobuf"]
             .iter()
@@ -168,7 +173,8 @@ fn read_request(stream: &mut BufReader<TcpStream>) -> Option<Vec<u8>> {
             0;
             head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().unwrap()
         ];
-    stream.read_exact(&mut body).ok().map(|()| body)
+    stream.read_exact(&mut body).ok()?;
+    Some(format!("{path} {}\n", String::from_iter(body.iter().map(|it| format!("{it:02x}")))))
 }
 
 fn attribute<'a>(owner: &'a Value, key: &str) -> Option<&'a Value> {
@@ -251,4 +257,46 @@ fn otlp_follows_a_run_to_its_end() {
         assert_eq!(export.join().unwrap(), Sent { delivered: 12, rejected: 1 });
     });
     assert_eq!(seqs(&receiver.records()), Vec::from_iter(1..=11));
+}
+
+#[test]
+fn spans_follow_the_story_and_hold_its_text_only_when_asked() {
+    let place = Place::new();
+    let mut script = Script::start(&place.location, "spans");
+    let text = Some("tidy the attic".into());
+    script.tell(100, Step::Prompt(Prompt { number: 1, text, has_tools: true }));
+    let turn = Turn {
+        number: 1,
+        thread: Thread { prompt: Some(1), parent: None },
+        api: "anthropic-messages".into(),
+        host: "models.example:443".into(),
+        model: "large".into(),
+        tokens: Tokens { input: 5, cache_read: 90, output: 7, ..Tokens::default() },
+        ..Turn::default()
+    };
+    script.tell(100, Step::Turn(turn));
+    script.call(1, "notes", &[]);
+    script.tell(100, Step::Result { call: 1 });
+    script.finish();
+
+    let trace = place.open();
+    for with_text in [false, true] {
+        let receiver = Receiver::start(&place, &[]);
+        let sent = receiver.otlp.export_spans(&trace, &trace.run("last").unwrap(), with_text);
+        assert_eq!(sent.unwrap(), Sent { delivered: 4, rejected: 0 });
+        let decoded = receiver.decoded();
+        assert_eq!(decoded.contains("tidy the attic"), with_text);
+        let request: Value = serde_json::from_str(&decoded).unwrap();
+        let spans = request["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
+        let [run, prompt, turn, call] = &spans[..] else { panic!("{decoded}") };
+        for (span, parent) in [(prompt, run), (turn, prompt), (call, prompt)] {
+            assert_eq!(span["parentSpanId"], parent["spanId"]);
+            assert_eq!(span["traceId"], run["traceId"]);
+        }
+        assert_eq!([&turn["name"], &call["name"]], ["chat large", "execute_tool notes/tool"]);
+        let number = |key| &attribute(turn, key).unwrap()["intValue"];
+        assert_eq!(number("gen_ai.usage.input_tokens"), "95");
+        assert_eq!(number("gen_ai.usage.cache_read.input_tokens"), "90");
+        assert_eq!(number("gen_ai.usage.output_tokens"), "7");
+    }
 }

@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::filter::{Filter, Matcher, matches};
+use super::steps::CausesIn;
 use super::trace::{Trace, count, text};
+use crate::cause::Cause;
 use crate::store::Ids;
 use crate::store::block::BLOCK;
 use crate::time::{nanoseconds, timestamp};
@@ -168,9 +170,10 @@ impl Events<'_> {
              FROM event WHERE id BETWEEN ? AND ? ORDER BY id {order}"
         ))?;
         let mut rows = select.query([self.ids.of(low), self.ids.of(high)])?;
+        let mut causes = CausesIn::new(self.trace, self.ids, [low, high])?;
         self.position = end;
         while let Some(row) = rows.next()? {
-            let Some(event) = self.read(row)? else { continue };
+            let Some(event) = self.read(row, &mut causes)? else { continue };
             let seq = event.seq;
             self.ready.push_back(event);
             if self.string_bytes > MEMORY {
@@ -206,7 +209,7 @@ impl Events<'_> {
     }
 
     /// The event in `row`, if it is wanted. The cheap tests come first.
-    fn read(&mut self, row: &Row<'_>) -> Result<Option<Event>> {
+    fn read(&mut self, row: &Row<'_>, causes: &mut CausesIn) -> Result<Option<Event>> {
         let Some(ruling) = self.ruling(count(row, 1)?)? else { return Ok(None) };
         let (offset, pid, process) =
             (row.get_ref(2)?.as_i64()?, count(row, 3)? as u32, count(row, 4)?);
@@ -215,6 +218,11 @@ impl Events<'_> {
             || filter.pid.is_some_and(|wanted| wanted != pid)
             || filter.process.is_some_and(|wanted| wanted != process)
         {
+            return Ok(None);
+        }
+        let seq = Ids::number(row.get(0)?);
+        let cause = causes.of(self.trace, self.ids, process, seq)?;
+        if filter.call.is_some_and(|wanted| Some(wanted) != cause.call()) {
             return Ok(None);
         }
         let (program, prefix) = (self.string(count(row, 5)?)?, self.string(count(row, 6)?)?);
@@ -244,7 +252,7 @@ impl Events<'_> {
         }
         Ok(Some(Event {
             run: self.run.clone(),
-            seq: Ids::number(row.get(0)?),
+            seq,
             time: timestamp(self.origin.saturating_add(offset)),
             ruling,
             resource,
@@ -253,6 +261,8 @@ impl Events<'_> {
             process,
             program,
             count: count(row, 9)?,
+            call: cause.call(),
+            unexplained: cause == Cause::Unexplained,
         }))
     }
 

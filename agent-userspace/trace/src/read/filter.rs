@@ -24,6 +24,8 @@ pub struct Filter {
     pub pid: Option<u32>,
     /// The number of a process in the run.
     pub process: Option<u64>,
+    /// The number of the tool call that caused it.
+    pub call: Option<u64>,
     /// The id of a deciding rule.
     pub rule: Option<String>,
     /// Whether it must be a denial that no rule decided.
@@ -55,6 +57,7 @@ impl Matcher {
         let resource = filter.resource.as_deref().filter(|_| !filter.with_arguments);
         let terms = (filter.pid.map(Term::Pid).into_iter())
             .chain(filter.process.map(Term::Process))
+            .chain(filter.call.map(Term::Call))
             .chain(filter.rule.as_deref().map(Term::Rule))
             .chain(literals(filter.program.as_deref()).map(Term::InProgram))
             .chain(literals(resource).map(Term::InResource));

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use cerco_core::event::Resource;
+use cerco_core::story::tool_name;
 
 use super::redact::Redactor;
 use crate::Detail;
@@ -49,5 +50,10 @@ pub(super) fn describe(
         }
         Resource::Name { host, addresses } => (text(host), Some(Detail::Name { addresses })),
         Resource::Other { text } => (redactor.phrase(text.into_bytes()), Some(Detail::Other)),
+        Resource::Tool { server, name } => {
+            let (server, name) = (text(server), text(name));
+            (tool_name(&server, &name), Some(Detail::Tool { server, name }))
+        }
+        Resource::Step(_) => (String::new(), Some(Detail::Other)),
     }
 }

@@ -1,5 +1,6 @@
 //! Writes one run.
 
+mod causes;
 mod describe;
 mod hashing;
 mod processes;
@@ -7,6 +8,7 @@ mod redact;
 mod rulings;
 mod run_start;
 mod state;
+mod steps;
 mod store;
 mod tables;
 
@@ -71,10 +73,10 @@ impl Recorder {
         let (connection, signer, limit) = (&store.trace.connection, &*store.signer, run.limit);
         // With room for its policy, so that a run that can't be recorded isn't listed.
         store.reserve.cover(connection, 64 << 10)?;
-        let redactor = Redactor(Fingerprints::of(&run.secrets));
+        let (redactor, omits_text) = (Redactor(Fingerprints::of(&run.secrets)), run.omits_text);
         let start = Start { about: run.about(&redactor), supervisor: store.process.clone() };
         let (id, started) = (start.about.id.clone(), nanoseconds(start.about.started));
-        let head = Head { run: id.clone(), latest: started, limit, ..Head::default() };
+        let head = Head { run: id.clone(), latest: started, limit, omits_text, ..Head::default() };
 
         let transaction = begin(connection, PATIENCE)?;
         let number = ledger::append(&transaction, signer, |number| {
@@ -292,6 +294,7 @@ fn heap_bytes(record: &Record) -> usize {
             Resource::File { path, .. } | Resource::Socket { path, .. } => path.len(),
             Resource::Program { path, arguments, .. } => path.len() + list(arguments),
             Resource::Http { path, query, .. } => path.len() + query.len(),
+            Resource::Step(_) => 4 << 10,
             _ => 64,
         },
         _ => 0,

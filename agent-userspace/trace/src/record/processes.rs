@@ -4,9 +4,11 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use cerco_core::event::ProcessId;
+use rusqlite::types::ValueRef::Integer;
 use rustc_hash::FxHashMap;
 
 use super::tables::Tables;
+use crate::cause::{Cause, Owner};
 use crate::store::chain::{Table, number, text};
 use crate::{About, Digest, Image, Lineage, Result, Trace};
 
@@ -27,12 +29,34 @@ pub(super) struct Known {
     /// How many programs lie between the run's command and this one.
     depth: u32,
     pub(super) lineage: Lineage,
+    pub(super) owner: Owner,
+    /// What its last row of attribution says.
+    stored: (Cause, Owner),
 }
 
 impl Known {
     pub(super) fn program(&mut self, tables: &mut Tables) -> (Arc<str>, u64) {
         let number = *self.program_number.get_or_insert_with(|| tables.intern(&self.program));
         (self.program.clone(), number)
+    }
+
+    /// Puts its next events down to `cause`.
+    pub(super) fn attribute(&mut self, tables: &mut Tables, cause: Cause) {
+        if std::mem::replace(&mut self.stored, (cause, self.owner)) != self.stored {
+            let (subject, after_seq) =
+                (Integer(tables.ids.of(self.number)), number(tables.rows(Table::Event)));
+            tables.push(
+                Table::Cause,
+                &[subject, after_seq, Integer(cause.number()), Integer(self.owner.number())],
+            );
+        }
+    }
+
+    /// Notes that it is an agent, unless it belongs to one.
+    pub(super) fn be_an_agent(&mut self) {
+        if self.owner == Owner::Nobody {
+            self.owner = Owner::Agent;
+        }
     }
 
     pub(super) fn exec(
@@ -50,6 +74,9 @@ impl Known {
         }
         self.has_executed = true;
         self.lineage = digest.lineage(self.lineage, &program, &arguments, run);
+        if self.lineage == Lineage::Agent {
+            self.be_an_agent();
+        }
         let after_seq = tables.rows(Table::Event);
         self.image = tables.push(
             Table::Image,
@@ -174,12 +201,12 @@ fn announce(tables: &mut Tables, time: i64, parent: Known, id: ProcessId) -> Kno
         tables.time(time),
         number(parent.image),
     ];
-    Known {
-        number: tables.push(Table::Process, &row),
-        started: id.started,
-        has_executed: false,
-        ..parent
+    let (number, stored) = (tables.push(Table::Process, &row), Default::default());
+    let mut known = Known { number, started: id.started, has_executed: false, stored, ..parent };
+    if matches!(known.owner, Owner::Call(_) | Owner::Server(_)) {
+        known.attribute(tables, known.owner.cause());
     }
+    known
 }
 
 /// The last few stored processes with `pid`.
@@ -200,6 +227,11 @@ fn read_back(trace: &Trace, tables: &Tables, pid: u32) -> Result<Vec<Known>> {
             known.program = image.program.into();
             known.depth = image.depth;
             known.lineage = image.lineage;
+        }
+        known.stored = trace.attribution(tables.ids, known.number, u64::MAX)?;
+        known.owner = known.stored.1;
+        if known.lineage == Lineage::Agent {
+            known.be_an_agent();
         }
         found.insert(0, known);
     }

@@ -29,6 +29,8 @@ pub struct RunStart {
     /// Values that must appear nowhere in the trace.
     pub secrets: Vec<Vec<u8>>,
     pub limit: Limit,
+    /// Whether to leave out the text of prompts and of tools' arguments.
+    pub omits_text: bool,
 }
 
 impl RunStart {

@@ -4,17 +4,21 @@ use std::mem;
 use std::sync::Arc;
 
 use cerco_core::Action;
-use cerco_core::event::{Decision, Record, Resource, Verdict};
+use cerco_core::event::{Decision, ProcessId, Record, Resource, Verdict};
+use cerco_core::story::Step;
 use jiff::Timestamp;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef::{self, Blob, Integer};
 
+use super::causes::Causes;
 use super::describe::describe;
 use super::hashing::{Hashed, Job};
 use super::processes::Processes;
 use super::redact::Redactor;
 use super::rulings::Rulings;
+use super::steps;
 use super::tables::Tables;
+use crate::cause::{Cause, Owner};
 use crate::limit::{LONGEST_COPY, Loss};
 use crate::store::Ids;
 use crate::store::block::{BLOCK, Block};
@@ -43,6 +47,7 @@ pub(super) struct State {
     tables: Tables,
     processes: Processes,
     rulings: Rulings,
+    causes: Causes,
     digest: Box<dyn Digest>,
     /// How many rows the stored digest covers, and how many bytes.
     digest_stored: u64,
@@ -64,6 +69,7 @@ impl State {
             tables,
             processes: Processes::default(),
             rulings: Rulings::default(),
+            causes: Causes::default(),
             digest_stored: rows(&*digest),
             digest,
             block: Block::default(),
@@ -103,6 +109,16 @@ impl State {
             state.block.add(&event, nanoseconds(event.time).saturating_sub(state.tables.origin));
         }
         trace.policies(&run)?.into_iter().for_each(|stored| state.rulings.add(stored.policy));
+        for told in trace.steps(&run)? {
+            state.causes.add(
+                &told.step,
+                told.call.map_or(Owner::Agent, Owner::Call),
+                &run.workspace,
+            );
+        }
+        if run.totals.has_gaps() {
+            state.causes.note_gap();
+        }
         state.processes.forget();
         Ok(state)
     }
@@ -142,6 +158,15 @@ impl State {
             }
             let (processes, tables) = (&mut self.processes, &mut self.tables);
             let time = match record {
+                Record::Decision(Decision {
+                    time,
+                    process,
+                    resource: Resource::Step(step),
+                    ..
+                }) => {
+                    self.add_step(time, process, *step, trace, redactor)?;
+                    time
+                }
                 Record::Decision(decision) => {
                     let mut count = 1;
                     while records.next_if(|next| repeats(&decision, next)).is_some() {
@@ -179,6 +204,7 @@ impl State {
                 }
                 Record::Gap { from, to, lost, .. } => {
                     tables.push_gap(Loss::of(&record, tables.rows(Table::Event)));
+                    self.causes.note_gap();
                     let totals = &mut self.head.totals;
                     totals.lost = totals.lost.saturating_add(lost);
                     totals.uncounted_gaps += u64::from(lost == 0);
@@ -188,6 +214,40 @@ impl State {
             };
             self.head.latest = self.head.latest.max(time);
         }
+        Ok(())
+    }
+
+    fn add_step(
+        &mut self,
+        time: i64,
+        process: ProcessId,
+        step: Step,
+        trace: &Trace,
+        redactor: &Redactor,
+    ) -> Result<()> {
+        let tables = &mut self.tables;
+        let (process, owner) = self.processes.find(trace, tables, time, process)?.map_or_else(
+            Default::default,
+            |known| {
+                known.be_an_agent();
+                (known.number, known.owner)
+            },
+        );
+        self.causes.add(&step, owner, &self.about.workspace);
+        if let Step::Turn(turn) = &step {
+            self.head.totals.model.add(turn);
+        }
+        let ((kind, place), call) = (steps::key(&step), owner.cause().call().unwrap_or(0));
+        let body = serde_json::to_string(&steps::stored(step, redactor, self.head.omits_text))?;
+        let row = [
+            tables.time(time),
+            text(kind),
+            number(place),
+            number(process),
+            number(call),
+            text(&body),
+        ];
+        tables.push(Table::Step, &row);
         Ok(())
     }
 
@@ -238,16 +298,31 @@ impl State {
     ) -> Result<()> {
         let longest = self.longest_line(&decision);
         let (tables, time, pid) = (&mut self.tables, decision.time, decision.process.pid);
-        let caller = match self.head.limit.follows_processes(tables.bytes) {
+        let mut caller = match self.head.limit.follows_processes(tables.bytes) {
             true => self.processes.find(trace, tables, time, decision.process)?,
             false => None,
         };
         let lineage = caller.as_ref().map(|caller| caller.lineage).unwrap_or_default();
-        let (process, (program, program_number)) = match caller {
+        let (process, (program, program_number)) = match &mut caller {
             Some(caller) => (caller.number, caller.program(tables)),
             None => Default::default(),
         };
         let target = mem::replace(&mut decision.resource, Resource::file([]));
+        let mut owner = caller.as_ref().map(|caller| caller.owner).unwrap_or_default();
+        if let Resource::Program { path, command, arguments, .. } = &target {
+            let chosen = || {
+                let words = [command]
+                    .into_iter()
+                    .chain(arguments)
+                    .map(|it| String::from_utf8_lossy(it).into());
+                self.digest.chosen_command(
+                    &String::from_utf8_lossy(path),
+                    &Vec::from_iter(words),
+                    &self.about,
+                )
+            };
+            owner = self.causes.owner_after(owner, (command, arguments), chosen);
+        }
         let (resource, detail) = describe(target, redactor, longest);
         let attempt = Attempt {
             action: decision.action,
@@ -258,6 +333,14 @@ impl State {
         };
         let is_optional =
             decision.verdict != Verdict::Allow && self.digest.is_optional(&attempt, &self.about);
+        let mut cause = Cause::None;
+        if let Some(caller) = caller.filter(|_| self.causes.is_in_use()) {
+            cause = self.causes.of(owner, &attempt, || {
+                !is_optional && self.digest.needs_a_call(&attempt, &self.about)
+            });
+            caller.owner = owner;
+            caller.attribute(tables, cause);
+        }
         let ruling =
             self.rulings.find(tables, &decision, lineage == Lineage::InstallScript, is_optional)?;
         let detail_number = match &detail {
@@ -293,8 +376,21 @@ impl State {
         let (run, detail, offset) =
             (self.run.clone(), detail.map(Arc::new), time.saturating_sub(tables.origin));
         let time = timestamp(time);
-        let event =
-            Event { run, seq, time, ruling, resource, detail, pid, process, program, count };
+        let (call, unexplained) = (cause.call(), cause == Cause::Unexplained);
+        let event = Event {
+            run,
+            seq,
+            time,
+            ruling,
+            resource,
+            detail,
+            pid,
+            process,
+            program,
+            count,
+            call,
+            unexplained,
+        };
         self.digest.add_event(&event, offset, &self.about);
         self.block.add(&event, offset);
         if seq.is_multiple_of(BLOCK) {

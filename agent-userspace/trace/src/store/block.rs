@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_core::story::fingerprint;
 
 use crate::Event;
-use crate::text::fingerprint;
 
 /// Events per block.
 pub(crate) const BLOCK: u64 = 1024;
@@ -57,6 +57,7 @@ impl Bloom {
 pub(crate) enum Term<'a> {
     Pid(u32),
     Process(u64),
+    Call(u64),
     Rule(&'a str),
     InProgram(&'a [u8]),
     InResource(&'a [u8]),
@@ -69,6 +70,7 @@ impl Term<'_> {
         let (text, is_resource) = match self {
             Self::Pid(pid) => return key(CALLERS, 1 << 40 | u64::from(pid)),
             Self::Process(process) => return key(CALLERS, 1 << 39 | process),
+            Self::Call(call) => return key(CALLERS, 1 << 41 | call),
             Self::Rule(id) => return key(CALLERS, fingerprint(id)),
             Self::InProgram(text) => (text, false),
             Self::InResource(text) => (text, true),
@@ -143,6 +145,7 @@ impl Block {
             set(Term::Process(event.process));
             set(Term::InProgram(event.program.as_bytes()));
         }
+        event.call.into_iter().for_each(|call| set(Term::Call(call)));
         let resource = event.resource.as_bytes();
         let words = resource.as_chunks::<8>().0.iter().zip(self.resource.as_chunks::<8>().0);
         let shared = words.take_while(|(new, old)| new == old).count() * 8;

@@ -26,10 +26,12 @@ pub(crate) enum Table {
     Gap,
     Block,
     ProgramHash,
+    Step,
+    Cause,
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Policy,
         Self::String,
         Self::Ruling,
@@ -40,6 +42,8 @@ impl Table {
         Self::Gap,
         Self::Block,
         Self::ProgramHash,
+        Self::Step,
+        Self::Cause,
     ];
 
     /// Its name, its number of columns between `id` and `tag`, and what a user would call a row.
@@ -55,6 +59,8 @@ impl Table {
             Self::Gap => ("gap", 5, "gap"),
             Self::Block => ("block", 4, "search filter"),
             Self::ProgramHash => ("program_hash", 3, "program hash"),
+            Self::Step => ("step", 6, "step of the story"),
+            Self::Cause => ("cause", 4, "attribution"),
         }
     }
 

@@ -121,6 +121,9 @@ pub(crate) struct Head {
     /// All that was lost past the limit. It becomes one gap when the run is sealed.
     #[serde(default)]
     pub(crate) past_limit: Option<Loss>,
+    /// Whether steps are stored without their text.
+    #[serde(default)]
+    pub(crate) omits_text: bool,
 }
 
 impl Document for Head {

@@ -15,7 +15,7 @@ use crate::location::{companion, share_companions};
 use crate::{Error, Location, Result};
 
 /// The script at index N turns format N into format N + 1. A released script never changes.
-pub(crate) const MIGRATIONS: [&str; 1] = [include_str!("format1.sql")];
+pub(crate) const MIGRATIONS: [&str; 2] = [include_str!("format1.sql"), include_str!("format2.sql")];
 
 /// "cerc", in the file's header.
 const APPLICATION_ID: i64 = 0x6365_7263;
@@ -85,8 +85,22 @@ pub(crate) fn open_to_read(file: &Path) -> Result<Connection> {
     configure(&connection)?;
     match retry(PATIENCE, || format(&connection, file))? {
         0 => Err(Error::NoTrace(file.into())),
-        _ => Ok(connection),
+        found => show_as_current(&connection, found).map(|()| connection),
     }
+}
+
+/// Gives this connection what later formats add, in memory. Those tables and views come before the
+/// file's own, so an old file reads as a new one and stays as it is.
+fn show_as_current(connection: &Connection, format: usize) -> Result<()> {
+    for script in &MIGRATIONS[format..] {
+        let kept = Vec::from_iter(script.lines().filter(|line| !line.starts_with("DROP ")));
+        let script = kept
+            .join("\n")
+            .replace("CREATE TABLE", "CREATE TEMP TABLE")
+            .replace("CREATE VIEW", "CREATE TEMP VIEW");
+        connection.execute_batch(&format!("PRAGMA temp_store = MEMORY; {script}"))?;
+    }
+    Ok(())
 }
 
 fn configure(connection: &Connection) -> Result<()> {

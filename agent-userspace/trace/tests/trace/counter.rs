@@ -35,6 +35,14 @@ impl Digest for Counter {
         false
     }
 
+    fn chosen_command(&self, _: &str, _: &[String], _: &About) -> Option<String> {
+        None
+    }
+
+    fn needs_a_call(&self, attempt: &Attempt<'_>, _: &About) -> bool {
+        attempt.action == cerco_core::Action::Write
+    }
+
     fn worst_finding(&self) -> Option<Severity> {
         None
     }

@@ -44,6 +44,15 @@ fn format_1_stays_usable() {
             place.query("SELECT seq, resource FROM events WHERE decision = 'deny'"),
             ["5|/home/ana/app/.env"]
         );
+        assert_eq!(
+            place.query("SELECT count(call), (SELECT count(*) FROM turns) FROM events"),
+            ["0|0"]
+        );
+        assert_eq!(
+            fs::read(&place.location.file).unwrap() == fs::read(fixture).unwrap(),
+            runs == 1,
+            "only writing migrates"
+        );
         Script::start(&place.location, "later").finish();
     }
 }

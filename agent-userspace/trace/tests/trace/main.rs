@@ -11,6 +11,7 @@ mod reading;
 mod recording;
 mod script;
 mod signing;
+mod story;
 mod tampering;
 
 use counter::summarizer;

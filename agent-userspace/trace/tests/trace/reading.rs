@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
+use cerco_core::story::{Prompt, Step, Turn};
 use cerco_trace::*;
 
 use crate::script::*;
@@ -104,11 +105,15 @@ fn the_manuals_queries_find_something() {
     let place = Place::new();
     let mut script = Script::start(&place.location, "queried");
     script.everything();
+    script.tell(100, Step::Prompt(Prompt { number: 1, text: None, has_tools: true }));
+    script.tell(100, Step::Turn(Turn::default()));
+    script.call(1, "", &[".env"]);
+    script.deny(100, Action::Read, file(format!("{WORKSPACE}/.env")), "no-dotenv");
     script.finish();
     let manual = include_str!("../../../../docs/trace.md");
     let queries: Vec<&str> =
         manual.split("```").nth(1).unwrap()["sql".len()..].split("\n\n").collect();
-    assert_eq!(queries.len(), 10);
+    assert_eq!(queries.len(), 12);
     for query in queries {
         assert!(!place.query(query.trim()).is_empty(), "{query}");
     }

@@ -4,7 +4,7 @@
 pub(crate) mod local;
 
 use cerco_core::event::{Decision, ProcessId, Record, Resource, Rules, Verdict};
-use cerco_core::{Action, Protocol};
+use cerco_core::{Action, Protocol, story};
 use cerco_trace::*;
 use tempfile::TempDir;
 
@@ -258,6 +258,31 @@ impl Script {
             denials: 1,
         });
         self.exit(101, 3 << 8);
+    }
+
+    pub(crate) fn tell(&mut self, pid: u32, step: story::Step) {
+        self.allow(pid, Action::System, Resource::Step(step.into()));
+    }
+
+    /// The agent gets the call `number`, of the first prompt. Each of `clues` is a path if it has a `.`, and
+    /// otherwise a command.
+    pub(crate) fn call(&mut self, number: u64, server: &str, clues: &[&str]) {
+        let (paths, commands): (Vec<&str>, _) = clues.iter().partition(|it| it.contains('.'));
+        let clues = story::Clues {
+            commands: commands.iter().map(|it| story::command_print([it])).collect(),
+            paths: paths.into_iter().map(String::from).collect(),
+            hosts: vec![],
+        };
+        let thread = story::Thread { prompt: Some(1), parent: None };
+        let call = story::Call {
+            number,
+            thread,
+            server: server.into(),
+            tool: "tool".into(),
+            clues,
+            ..Default::default()
+        };
+        self.tell(100, story::Step::Call(call));
     }
 
     pub(crate) fn commit(&mut self) {

@@ -17,6 +17,8 @@ fn sealed_trace() -> (Place, Vec<String>) {
         let mut script = Script::start(&place.location, "sealed");
         script.everything();
         script.spawn(100, 102, fs::canonicalize("/bin/sh").unwrap().to_str().unwrap());
+        script.call(1, "", &["make"]);
+        script.spawn(100, 103, "/usr/bin/make");
         script.read_many(size);
         ids.push(script.finish());
     }

@@ -11,4 +11,4 @@ mod watch;
 pub use attribute::Evidence;
 pub(crate) use attribute::attribute;
 pub(crate) use checkpoint::{Scanner, add_checkpoint, note_rebuilt};
-pub use session::{Options, Session};
+pub use session::{Checkpoints, Options, Session};

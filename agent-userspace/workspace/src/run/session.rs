@@ -52,6 +52,21 @@ pub struct Session {
     _claim: Lock,
 }
 
+/// Takes a session's checkpoints from another thread.
+#[derive(Clone)]
+pub struct Checkpoints(Arc<Shared>);
+
+impl Checkpoints {
+    /// Takes one with this name, or with none if anything has changed. The agent sets these off, so
+    /// they stop where those that cerco takes by itself do.
+    pub fn take(&self, name: Option<String>) -> Result<()> {
+        if self.0.watcher.has_gone_quiet(Duration::ZERO) || name.is_some() {
+            self.0.checkpoint(name, false)?;
+        }
+        Ok(())
+    }
+}
+
 struct Shared {
     store: Store,
     watcher: Arc<Watcher>,
@@ -202,6 +217,10 @@ impl Session {
         self.shared.checkpoint(name, true)
     }
 
+    pub fn checkpoints(&self) -> Checkpoints {
+        Checkpoints(Arc::clone(&self.shared))
+    }
+
     /// Takes the last one. Call it once the run has no process. `set_aside` are the files that cerco
     /// has renamed since, with their new names.
     pub fn end(&mut self, set_aside: Vec<(PathBuf, PathBuf)>) -> Result<()> {
@@ -264,6 +283,7 @@ impl Shared {
         self.complete_start()?;
         let mut state = self.state();
         let State { record, limit, added, is_watched, .. } = &mut *state;
+        ensure!(!record.has_ended, "the run has ended");
         let has_room = *added < *limit && record.checkpoints.len() < MOST_CHECKPOINTS;
         ensure!(is_ordered || has_room, "this run has taken all that it may by itself");
         let _held = self.store.hold()?;

@@ -147,7 +147,9 @@ impl Watcher {
 
     /// Whether something has changed, and then nothing for `quiet`. It says so once.
     pub(crate) fn has_gone_quiet(&self, quiet: Duration) -> bool {
-        self.state().last_change.take_if(|last| last.elapsed() >= quiet).is_some()
+        let mut state = self.state();
+        state.drain();
+        state.last_change.take_if(|last| last.elapsed() >= quiet).is_some()
     }
 
     pub(crate) fn has_holes(&self) -> bool {

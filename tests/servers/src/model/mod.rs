@@ -21,6 +21,8 @@ pub enum Step {
     Call(&'static str, Value),
     /// Ends the turn.
     Say(String),
+    /// All of these in one answer.
+    All(Vec<Step>),
 }
 
 impl Step {
@@ -67,16 +69,24 @@ impl Model {
     /// The body of the response. None unless the request is for a model.
     pub fn answer(&self, seen: &Seen, body: &str) -> Option<String> {
         let question = Question::read(seen, body)?;
-        let (text, call) = match (self.decide)(&question) {
-            Step::Run(command) => (String::new(), Some(question.shell_call(&command))),
-            Step::Call(tool, arguments) => (String::new(), Some((tool, arguments))),
-            Step::Say(text) => (text, None),
+        let (mut text, mut calls, mut steps) =
+            (String::new(), vec![], vec![(self.decide)(&question)]);
+        while let Some(step) = steps.pop() {
+            match step {
+                Step::Run(command) => calls.push(question.shell_call(&command)),
+                Step::Call(tool, arguments) => calls.push((tool, arguments)),
+                Step::Say(words) => text += &words,
+                Step::All(all) => steps.extend(all.into_iter().rev()),
+            }
+        }
+        let written = text.len() + calls.iter().map(|call| call.1.to_string().len()).sum::<usize>();
+        let usage = Usage {
+            input: body.len().div_ceil(4),
+            cached: body.len() / 12,
+            output: written.div_ceil(4),
         };
-        let written =
-            call.as_ref().map_or(text.len(), |(_, arguments)| arguments.to_string().len());
-        let usage = Usage { input: body.len().div_ceil(4), output: written.div_ceil(4) };
         let mut asked = self.asked.lock().unwrap();
-        let response = Answer { number: asked.len(), text, call, usage }.to(&question);
+        let response = Answer { number: asked.len(), text, calls, usage }.to(&question);
         asked.push((question, usage));
         Some(response)
     }
@@ -84,6 +94,15 @@ impl Model {
     /// Every question so far, with the tokens that its answer reported.
     pub fn asked(&self) -> Vec<(Question, Usage)> {
         self.asked.lock().unwrap().clone()
+    }
+
+    /// The sum of those tokens.
+    pub fn usage(&self) -> Usage {
+        self.asked().iter().fold(Usage::default(), |sum, (_, it)| Usage {
+            input: sum.input + it.input,
+            cached: sum.cached + it.cached,
+            output: sum.output + it.output,
+        })
     }
 
     /// The messages of the last question that wasn't an aside, as JSON.

@@ -32,6 +32,8 @@ pub struct Question {
     pub key: String,
     pub model: String,
     pub is_streamed: bool,
+    /// Whether a stream of Chat Completions is to end with its tokens.
+    pub wants_usage: bool,
 }
 
 impl Question {
@@ -41,7 +43,7 @@ impl Question {
             path.rsplit(['/']).next().map(|it| it.split_once(':').unwrap_or(("", it)))?;
         let (api, field, result) = match last {
             "messages" => (Api::Messages, "messages", r#""type":"tool_result""#),
-            "responses" => (Api::Responses, "input", r#""type":"function_call_output""#),
+            "responses" => (Api::Responses, "input", r#"_call_output""#),
             "completions" => (Api::ChatCompletions, "messages", r#""role":"tool""#),
             "generateContent" | "streamGenerateContent" => {
                 (Api::Gemini, "contents", r#""functionResponse":"#)
@@ -51,8 +53,18 @@ impl Question {
         let mut request: Value = serde_json::from_str(body).ok()?;
         let messages = request.get_mut(field)?.take();
         let tools = request.pointer("/tools/0/functionDeclarations").unwrap_or(&request["tools"]);
-        let name =
-            |tool: &Value| Some(tool.get("function").unwrap_or(tool)["name"].as_str()?.into());
+        // Codex lists them in a message of its own for newer models.
+        let tools = messages.pointer("/0/tools/0/tools").unwrap_or(tools);
+        let name = |tool: &Value| {
+            Some(
+                tool.get("function")
+                    .unwrap_or(tool)
+                    .get("name")
+                    .unwrap_or(&tool["type"])
+                    .as_str()?
+                    .into(),
+            )
+        };
         Some(Self {
             api,
             tools: tools.as_array().into_iter().flatten().filter_map(name).collect(),
@@ -63,6 +75,7 @@ impl Question {
                 .concat(),
             model: request["model"].as_str().unwrap_or(in_path).into(),
             is_streamed: request["stream"] == true || last.starts_with("stream"),
+            wants_usage: request["stream_options"]["include_usage"] == true,
         })
     }
 
@@ -85,6 +98,14 @@ impl Question {
             ("Bash", usual.clone()),
             ("bash", usual),
             ("exec_command", json!({"cmd": command, "yield_time_ms": PATIENCE})),
+            (
+                "exec",
+                format!(
+                    "text(await tools.exec_command({{ cmd: {}, yield_time_ms: {PATIENCE} }}));",
+                    json!(command)
+                )
+                .into(),
+            ),
             ("run_shell_command", json!({"command": command})),
         ];
         calls.into_iter().find(|(name, _)| self.tools.iter().any(|it| it == name)).unwrap()

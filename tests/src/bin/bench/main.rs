@@ -5,6 +5,7 @@
 
 mod guest;
 mod median;
+mod models;
 mod native;
 mod network;
 mod profile;
@@ -24,7 +25,11 @@ fn main() {
             if wanted("network") {
                 network::measure();
             }
+            if wanted("models") {
+                models::measure();
+            }
         }
+        ["talk", address, bytes] => models::talk(address, bytes.parse().unwrap()),
         ["work", kind, count] => work::perform(kind, count.parse().unwrap()),
         _ => panic!("run this with `cargo xtask bench`"),
     }

@@ -26,6 +26,8 @@ use crate::text::escape_owned;
 /// What stands in for a credential.
 pub const REDACTED: &str = "[redacted]";
 
+const LONGEST_PROSE: usize = 2000;
+
 /// How many levels of quoting are taken off.
 const DEPTH: usize = 8;
 
@@ -61,6 +63,29 @@ impl Redactor {
         let found = in_arguments(&line);
         let line = shorten(blank(line, found), longest);
         line.split(|&byte| byte == 0).map(|word| escape_owned(word.to_vec())).collect()
+    }
+
+    /// A prompt, or the value of a tool's argument `name`, as stored text. It may be a script, a URL
+    /// or plain words, so it is read as each.
+    pub(super) fn prose(&self, name: &str, text: String) -> String {
+        let bytes = self.without_secrets(text.into_bytes());
+        let mut found = in_script(&bytes, 0);
+        keys::find(&bytes, &mut found);
+        // An apostrophe would make one word of the rest.
+        for line in bytes.split(|&byte| byte == b'\'' || byte == b'\n') {
+            let start = line.as_ptr().addr() - bytes.as_ptr().addr();
+            found.extend(in_script(line, 1).into_iter().map(|it| start + it.start..start + it.end));
+        }
+        let assignment = [b"_\0", name.as_bytes(), b"=", &bytes].concat();
+        let start = assignment.len() - bytes.len();
+        let named = in_arguments(&assignment).into_iter().filter(|it| it.start == start);
+        found.extend(named.map(|it| 0..it.end - start));
+        let mut bytes = blank(bytes, found);
+        if bytes.len() > LONGEST_PROSE {
+            bytes.truncate(String::from_utf8_lossy(&bytes).floor_char_boundary(LONGEST_PROSE));
+            bytes.extend("…".bytes());
+        }
+        escape_owned(bytes)
     }
 
     pub(super) fn policy(&self, mut policy: PolicyVersion) -> PolicyVersion {
