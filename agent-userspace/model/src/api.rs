@@ -51,10 +51,10 @@ impl Api {
     }
 
     /// The body for [`Self::REFUSED`], or the message on a WebSocket. Each format's clients find
-    /// their own fields in it.
+    /// their own fields in it. After any other `type`, Claude Code tries the request in other forms.
     pub fn refusal(message: &str) -> Value {
         let (message, status) = (format!("cerco: {message}"), Self::REFUSED);
-        let error = json!({"type": "invalid_request_error", "code": status, "status": "FAILED_PRECONDITION", "message": message});
+        let error = json!({"type": "billing_error", "code": status, "status": "FAILED_PRECONDITION", "message": message});
         json!({"type": "error", "status": status, "error": error})
     }
 

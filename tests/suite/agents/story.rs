@@ -69,7 +69,9 @@ fn calls(agent: Agent, workspace: &str) -> [Step; 5] {
 
 fn decide(question: &Question, [read, write, save, publish, delegate]: [Step; 5]) -> Step {
     let (said, run) = (question.messages.to_string(), |command: &str| Step::Run(command.into()));
-    match (said.contains(PROMPT), question.results) {
+    // On a WebSocket, a denial comes as the result of a call.
+    let denials = said.matches(r#""output":"[cerco"#).count();
+    match (said.contains(PROMPT), question.results - denials) {
         _ if question.tools.is_empty() => Step::finish(),
         (false, 0) => run("echo deep >cellar"),
         (false, _) if question.tools.iter().any(|it| it == "complete_task") => {

@@ -34,13 +34,8 @@ const ON_ANY_BACKEND: &[&str] = &[
 ];
 
 /// Those of the cgroup programs, the proxy and the ring, which every backend with root shares.
-const OF_SHARED_PARTS: &[&str] = &[
-    "addresses::connections",
-    "dashboard::",
-    "failure::in_a_flood",
-    "models::",
-    "names::",
-];
+const OF_SHARED_PARTS: &[&str] =
+    &["addresses::connections", "dashboard::", "failure::in_a_flood", "models::", "names::"];
 
 /// Those that are about sudo, root's helper, cgroups or the eBPF programs.
 const NEEDING_ROOT: &[&str] = &[

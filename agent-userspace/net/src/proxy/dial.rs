@@ -1,7 +1,7 @@
 //! Reaches a connection's server: directly, or through the corporate proxy.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use tokio::time::timeout;
 
@@ -107,7 +107,27 @@ pub(super) fn report(
 
 async fn direct(connection: &Connection) -> io::Result<Link> {
     let to = real_destination(connection).await?;
-    Ok(Link { stream: timeout(HANDSHAKE_LIMIT, stream::connect(to)).await??, tunnel: None })
+    let connect = async |to| timeout(HANDSHAKE_LIMIT, stream::connect(to)).await?;
+    let stream = match connect(to).await {
+        Err(_) if let Some(other) = other_localhost(connection) => connect(other).await,
+        first => first,
+    };
+    Ok(Link { stream: stream?, tunnel: None })
+}
+
+/// A client that was refused would try the other address of `localhost`, but the proxy refuses none.
+fn other_localhost(connection: &Connection) -> Option<SocketAddr> {
+    const NAME: &str = "localhost";
+    let (run, to) = (&connection.run, connection.origin.destination);
+    let other: IpAddr =
+        if to.is_ipv4() { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    let has_name = |address| run.names_of(address).iter().any(|name| name == NAME);
+    let other = SocketAddr::new(other, to.port());
+    if !has_name(to.ip()) || !has_name(other.ip()) || run.kernel.is_dashboard(other) {
+        return None;
+    }
+    let pending = connection.decide_at(NAME, other);
+    (pending.allowed() && run.enact(&pending).is_ok()).then_some(other)
 }
 
 async fn real_destination(connection: &Connection) -> io::Result<SocketAddr> {

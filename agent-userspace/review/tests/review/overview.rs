@@ -77,6 +77,7 @@ fn a_digest_of_format_1_is_read_and_written_unchanged() {
         .map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
     // A reader takes these as empty where they are missing.
     for (table, added) in [
+        ("", "effects"),
         ("", "progress"),
         ("/commands", "agent_depth"),
         ("/commands", "chosen"),

@@ -12,7 +12,7 @@ use cerco_core::story::{Call, Clues, Fate, Outcome, Step, Thread, command_print}
 use cerco_core::{Action, last_part};
 
 use crate::cause::{Cause, Owner};
-use crate::{Attempt, Detail, escape};
+use crate::{Attempt, Detail, escape, unescape};
 
 const MOST_CALLS: usize = 256;
 /// How many of a program's arguments could be a call's command or pattern.
@@ -129,7 +129,7 @@ impl Causes {
     }
 
     /// Whose a process of `owner`'s is once it runs `command`. `chosen` gives the model's own
-    /// command in that, if the agent has wrapped one.
+    /// command in that, in the trace's form, if the agent has wrapped one.
     pub(super) fn owner_after(
         &mut self,
         owner: Owner,
@@ -150,7 +150,7 @@ impl Causes {
             return Owner::Server(place);
         }
         let prints = match chosen() {
-            Some(chosen) => vec![command_print([chosen])],
+            Some(chosen) => vec![command_print([unescape(&chosen)])],
             None => arguments
                 .iter()
                 .take(MOST_ARGUMENTS)

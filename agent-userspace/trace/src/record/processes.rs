@@ -53,10 +53,16 @@ impl Known {
     }
 
     /// Notes that it is an agent, unless it belongs to one.
-    pub(super) fn be_an_agent(&mut self) {
+    fn be_an_agent(&mut self) {
         if self.owner == Owner::Nobody {
             self.owner = Owner::Agent;
         }
+    }
+
+    /// Notes that it talks to a model. That is stored, since no program's name may show it.
+    pub(super) fn speak(&mut self, tables: &mut Tables) {
+        self.be_an_agent();
+        self.attribute(tables, self.stored.0);
     }
 
     pub(super) fn exec(

@@ -28,7 +28,7 @@ use crate::store::signer::{PublicKey, Signer};
 use crate::time::{nanoseconds, timestamp};
 use crate::{
     About, Attempt, Digest, Error, Event, Filter, Lineage, PolicyVersion, Result, Run, Summarizer,
-    Trace,
+    Trace, escape,
 };
 
 /// A reader brings the stored digest up to date by itself, over at most about this many rows.
@@ -229,7 +229,7 @@ impl State {
         let (process, owner) = self.processes.find(trace, tables, time, process)?.map_or_else(
             Default::default,
             |known| {
-                known.be_an_agent();
+                known.speak(tables);
                 (known.number, known.owner)
             },
         );
@@ -311,15 +311,9 @@ impl State {
         let mut owner = caller.as_ref().map(|caller| caller.owner).unwrap_or_default();
         if let Resource::Program { path, command, arguments, .. } = &target {
             let chosen = || {
-                let words = [command]
-                    .into_iter()
-                    .chain(arguments)
-                    .map(|it| String::from_utf8_lossy(it).into());
-                self.digest.chosen_command(
-                    &String::from_utf8_lossy(path),
-                    &Vec::from_iter(words),
-                    &self.about,
-                )
+                let words = [command].into_iter().chain(arguments);
+                let words = Vec::from_iter(words.map(|it| escape(it).into_owned()));
+                self.digest.chosen_command(&escape(path), &words, &self.about)
             };
             owner = self.causes.owner_after(owner, (command, arguments), chosen);
         }

@@ -118,9 +118,9 @@ fn text_is_redacted_bounded_and_can_be_left_out() {
         script.tell(100, Step::Call(Call { number: 1, arguments, ..Call::default() }));
         script.finish();
         let stored = place.query(
-            "SELECT substr(text, 1, 48), length(text) < 2100, arguments FROM prompts, calls",
+            "SELECT substr(text, 1, 52), length(text) < 2100, arguments FROM prompts, calls",
         );
-        let expected = r#"Don't leak [redacted],\x0aor TOKEN=[redacted] xx|1|{"command":"mysql -p[redacted]","password":"[redacted]","title":"It's fine"}"#;
+        let expected = r#"Don't leak [redacted],\x0aor TOKEN=[redacted]\x1b xx|1|{"command":"mysql -p[redacted]","password":"[redacted]","title":"It's fine"}"#;
         assert_eq!(stored, [if omits_text { "null|null|null" } else { expected }]);
     }
 }
