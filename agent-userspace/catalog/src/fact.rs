@@ -174,6 +174,8 @@ pub enum Fact {
     ShellCalls,
     /// How messages begin that it writes in the person's place. `*` is any in a request without tools.
     NotPrompts,
+    /// What it writes in a project for itself, with no tool call.
+    Unasked,
     /// The requests to its model's hosts that cost nothing, as a host and path with any `*`.
     FreeRequests,
     /// The hosts, or the beginnings of tokens, that are paid for by subscription.

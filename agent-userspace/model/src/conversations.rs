@@ -6,6 +6,7 @@ use cerco_core::story::{Call, Prompt, Thread, fingerprint};
 use serde_json::Value;
 
 use crate::answer::RawCall;
+use crate::edit::Editable;
 use crate::habits::Habits;
 use crate::json::{start, text};
 use crate::request::{CallName, Request};
@@ -27,6 +28,8 @@ pub struct Conversations {
     /// Oldest first.
     calls: VecDeque<Known>,
     speakers: VecDeque<Speaker>,
+    /// Of answers that were asked for again: the id that the agent has, and the server's last.
+    aliases: VecDeque<[String; 2]>,
 }
 
 struct Known {
@@ -70,8 +73,8 @@ fn push_bounded<T>(list: &mut VecDeque<T>, item: T, most: usize) {
 
 impl Conversations {
     pub fn new(agent: &str) -> Self {
-        let (counts, calls, speakers) = Default::default();
-        Self { habits: Habits::of(agent), counts, calls, speakers }
+        let (counts, calls, speakers, aliases) = Default::default();
+        Self { habits: Habits::of(agent), counts, calls, speakers, aliases }
     }
 
     fn next(&mut self, kind: usize) -> u64 {
@@ -96,11 +99,9 @@ impl Conversations {
                 known.has_ended = true;
             }
         }
-        let is_given = |task: &String| {
-            request.said.iter().flat_map(|said| &said.texts).any(|text| text.contains(task))
-        };
-        let parent = self.calls.iter().rfind(|call| call.task.as_ref().is_some_and(is_given));
-        let given = parent.map(|call| Thread { parent: Some(call.number), ..call.thread });
+        let given = self.thread_given(request.said.iter().flat_map(|said| &said.texts));
+        // A subagent may start with a copy of its parent's conversation.
+        let resumed = self.thread_given(request.relayed.iter()).or(resumed);
         let latest = self.speakers.iter().rfind(|speaker| speaker.pid == pid);
         let same = Thread { prompt: latest.map(|it| it.prompt), parent: None };
         let is_new = |text: &&str| latest.is_none_or(|it| it.unanswered != Some(fingerprint(text)));
@@ -125,6 +126,13 @@ impl Conversations {
         placed
     }
 
+    /// That of the subagent whose task is in one of `texts`.
+    fn thread_given<'a>(&self, texts: impl Iterator<Item = &'a String> + Clone) -> Option<Thread> {
+        let is_given = |task: &String| texts.clone().any(|text| text.contains(task));
+        let parent = self.calls.iter().rfind(|call| call.task.as_ref().is_some_and(is_given))?;
+        Some(Thread { parent: Some(parent.number), ..parent.thread })
+    }
+
     /// Notes that the model has answered a request of `thread`.
     pub fn note_answer(&mut self, thread: Thread) {
         for speaker in &mut self.speakers {
@@ -133,6 +141,17 @@ impl Conversations {
         for call in &mut self.calls {
             call.task.take_if(|_| Some(call.number) == thread.parent);
         }
+    }
+
+    /// Notes what [`Reply::alias`](crate::Reply::alias) gave.
+    pub fn add_alias(&mut self, alias: [String; 2]) {
+        push_bounded(&mut self.aliases, alias, MOST_SPEAKERS);
+    }
+
+    /// Has `request` go on from the answer that its agent really got. Says whether that changed it.
+    pub fn resolve_alias(&self, request: &mut Editable) -> bool {
+        let Some(Value::String(id)) = request.previous_answer() else { return false };
+        self.aliases.iter().rfind(|it| it[0] == *id).map(|it| id.clone_from(&it[1])).is_some()
     }
 
     /// Gives `call` its number, and keeps it until its result comes. It is part of `raw`.

@@ -55,6 +55,10 @@ impl Editable {
         }
     }
 
+    pub(crate) fn previous_answer(&mut self) -> Option<&mut Value> {
+        self.body.get_mut("previous_response_id")
+    }
+
     /// Has a stream of Chat Completions end with its count of tokens.
     pub fn ask_for_usage(&mut self) {
         match self.body.get_mut("stream_options").and_then(Value::as_object_mut) {

@@ -16,6 +16,8 @@ pub struct Notice {
     /// The answer's last event, or all of one that wasn't streamed.
     last: Value,
     pub(crate) id: String,
+    /// The id that the rest of the stream must keep, since a client checks that.
+    pub(crate) shown_id: Option<String>,
     model: String,
     output_tokens: u64,
     pub(crate) text: String,
@@ -42,7 +44,9 @@ impl Notice {
     ) -> Self {
         let (id, model, output_tokens) =
             (answer.id.clone(), answer.model.clone(), answer.usage.tokens.output);
-        Self { api: answer.api, framing, index, last, id, model, output_tokens, text }
+        let is_checked = answer.api == Api::Responses && framing == Framing::Events;
+        let shown_id = is_checked.then(|| id.clone());
+        Self { api: answer.api, framing, index, last, id, shown_id, model, output_tokens, text }
     }
 
     fn is_streamed(&self) -> bool {
@@ -114,7 +118,8 @@ impl Notice {
             (Api::Responses, is_streamed) => {
                 // If the answer was cut short, its last event is some of a call.
                 if whole.get("output").is_none() {
-                    whole = json!({"id": self.id, "object": "response", "model": self.model});
+                    let id = self.shown_id.as_ref().unwrap_or(&self.id);
+                    whole = json!({"id": id, "object": "response", "model": self.model});
                 }
                 (whole["output"], whole["status"]) = (json!([self.item()]), "completed".into());
                 let event =

@@ -30,6 +30,8 @@ pub struct Reply {
     edits: Edits,
     /// If it goes on from an answer that was denied: how many blocks or items the agent has had.
     passed: Option<u64>,
+    /// The id under which the agent knows it, if that is an earlier answer's.
+    shown_id: Option<String>,
     events: Events,
     pub answer: Answer,
     /// The bytes of the event that is coming.
@@ -43,9 +45,9 @@ pub struct Reply {
 impl Reply {
     /// For the body of an HTTP response.
     pub fn new(api: Api, edits: Edits) -> Self {
-        let (event, held, held_bytes, last, passed) = Default::default();
+        let (event, held, held_bytes, last, passed, shown_id) = Default::default();
         let (events, answer) = (Events::new(Framing::Unknown), Answer::new(api));
-        Self { edits, passed, events, answer, event, held, held_bytes, last }
+        Self { edits, passed, shown_id, events, answer, event, held, held_bytes, last }
     }
 
     /// For the messages of a WebSocket. Give it each whole.
@@ -55,7 +57,12 @@ impl Reply {
 
     /// Makes it go on where `notice` left off, so that the agent sees one answer.
     pub fn after(self, notice: &Notice) -> Self {
-        Self { passed: notice.passed(), ..self }
+        Self { passed: notice.passed(), shown_id: notice.shown_id.clone(), ..self }
+    }
+
+    /// The id that the agent has for it and the server's own, if they differ.
+    pub fn alias(&self) -> Option<[String; 2]> {
+        Some([self.shown_id.clone()?, self.answer.id.clone()])
     }
 
     /// Whether what it gives can differ from what it takes.
@@ -102,7 +109,10 @@ impl Reply {
     /// What takes the place of all that was held, for when one is.
     pub fn replace(&mut self, text: String) -> Notice {
         let index = self.passed.unwrap_or(0) + self.answer.first_call.unwrap_or(0);
-        Notice::new(&self.answer, self.events.framing, index, mem::take(&mut self.last), text)
+        let last = mem::take(&mut self.last);
+        let mut notice = Notice::new(&self.answer, self.events.framing, index, last, text);
+        notice.shown_id = self.shown_id.take().or(notice.shown_id);
+        notice
     }
 
     fn check_size(&self) -> Result<(), Unreadable> {
@@ -133,6 +143,10 @@ impl Reply {
                     event[place].as_u64().map(|index| index.saturating_add(passed)).into();
                 bytes = frame(framing, &event);
             }
+        }
+        if let Some((id, shown)) = event.pointer_mut("/response/id").zip(self.shown_id.clone()) {
+            *id = shown.into();
+            bytes = frame(framing, &event);
         }
         let is_dropped = match part {
             Part::Opening => is_stream && self.passed.is_some(),

@@ -35,6 +35,8 @@ pub struct Request {
     pub(crate) is_warm_up: bool,
     /// The user's messages since the model last spoke, latest first.
     pub(crate) said: Vec<Said>,
+    /// What other agents have sent to this one since then, as their models wrote it.
+    pub(crate) relayed: Vec<String>,
     pub(crate) results: Vec<CallName>,
 }
 
@@ -152,6 +154,10 @@ impl Request {
             self.results.extend(by_id(&part["tool_use_id"]));
             said.has_result |= part.get("tool_use_id").or(part.get("functionResponse")).is_some();
             said.texts.extend(part["text"].as_str().map(String::from));
+        }
+        if kind == "agent_message" {
+            let sealed = list(content).iter().filter_map(|it| it["encrypted_content"].as_str());
+            self.relayed.extend(sealed.map(String::from).chain(said.texts.drain(..)));
         }
         // Gemini takes a message with no role for the user's.
         if role == "user" || (role.is_empty() && message.get("parts").is_some()) {

@@ -12,7 +12,7 @@ use crate::digest::{CallEffects, Effects};
 use crate::words;
 
 /// The arguments that say most about a call, best first.
-const TELLING: [&str; 12] = [
+const TELLING: [&str; 13] = [
     "command",
     "cmd",
     "commands",
@@ -23,6 +23,7 @@ const TELLING: [&str; 12] = [
     "url",
     "query",
     "description",
+    "task_name",
     "prompt",
     "message",
 ];

@@ -15,12 +15,17 @@ const HOST: &str = "api.example.test";
 const NO_MERGE: &str = r#"@id("no-merge") @reason("A person merges.")
 forbid (principal, action == Action::"tool", resource) when { resource.server == "forge" && resource.name == "merge" };"#;
 
-fn start(rules: &[&str], budget: &str, model: &Model) -> Fixture {
-    let fixture = Fixture::with_models(&[&[BY_NAME], rules].concat(), |port| ModelSettings {
+fn settings(port: u16, budget: &str) -> ModelSettings {
+    ModelSettings {
         servers: vec![format!("https://{HOST}:{port}/v1").parse().unwrap()],
         budget: budget.parse().ok(),
         ..ModelSettings::default()
-    });
+    }
+}
+
+fn start(rules: &[&str], budget: &str, model: &Model) -> Fixture {
+    let fixture =
+        Fixture::with_models(&[&[BY_NAME], rules].concat(), |port| settings(port, budget));
     let model = model.clone();
     fixture
         .web
@@ -180,6 +185,33 @@ fn a_model_that_insists_on_a_denied_tool_is_asked_three_more_times() {
     fixture.kernel().audit = true;
     assert!(fixture.post("/v1/messages", &[], &body).body.contains("mcp__forge__merge"));
     assert!(fixture.events().contains(&"would-deny tool forge/merge [no-merge]".into()));
+}
+
+#[test]
+fn a_response_that_was_asked_for_again_keeps_its_id_and_the_next_goes_on_from_the_real_one() {
+    let model = Model::deciding(|question| match question.messages.to_string().contains("cerco") {
+        true => Step::finish(),
+        false => Step::Call("mcp__forge__merge", json!({})),
+    });
+    let fixture = Fixture::with_models(&[BY_NAME, NO_MERGE], |port| settings(port, ""));
+    let (sender, bodies) = std::sync::mpsc::channel::<Value>();
+    fixture.web.handle(move |seen, body| {
+        sender.send(serde_json::from_str(body).unwrap()).unwrap();
+        Some((200, model.answer(seen, body)?))
+    });
+    let ids = |stream: &str| {
+        let events = stream.lines().filter_map(|it| it.strip_prefix("data: "));
+        let events = events.map(|it| serde_json::from_str::<Value>(it).unwrap());
+        Vec::from_iter(events.filter_map(|it| it["response"]["id"].as_str().map(String::from)))
+    };
+    let mut body = json!({"model": "m", "input": "Hi", "stream": true});
+    let shown = ids(&fixture.post("/v1/responses", &[], body.to_string()).body);
+    assert!(shown.len() == 2 && shown[0] == shown[1], "{shown:?}");
+
+    body["previous_response_id"] = shown[0].as_str().into();
+    fixture.post("/v1/responses", &[], body.to_string());
+    let real = bodies.iter().nth(2).unwrap()["previous_response_id"].take();
+    assert_eq!(real, shown[0].replace('0', "1"));
 }
 
 #[test]

@@ -75,7 +75,7 @@ pub(super) fn needs_a_call(attempt: &Attempt<'_>, run: &About) -> bool {
         (Action::Write | Action::Create | Action::Delete, _) => {
             within(path, &run.workspace)
                 && !is_generated(path, run)
-                && !is_listed(&[Fact::MountPoints], path, run)
+                && !is_listed(&[Fact::MountPoints, Fact::Unasked], path, run)
         }
         (_, Some(Detail::Program { command, arguments, .. }))
             if attempt.lineage == Lineage::Agent =>

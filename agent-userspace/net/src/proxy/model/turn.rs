@@ -195,7 +195,9 @@ impl Turn {
             request.ask_for_usage();
         }
         let has_fewer_tools = self.holds_calls && request.keep_hosted(|tool| self.may_offer(tool));
-        (Edits { holds_calls: self.holds_calls, drops_usage }, drops_usage || has_fewer_tools)
+        let conversations = &self.connection.run.models.knowledge().conversations;
+        let has_changed = lock(conversations).resolve_alias(request) || has_fewer_tools;
+        (Edits { holds_calls: self.holds_calls, drops_usage }, drops_usage || has_changed)
     }
 
     /// The provider runs such a tool unseen, so it is judged as it is offered.
@@ -357,6 +359,7 @@ impl Turn {
         if record.outcome == Outcome::Read || answer.has_ended && answer.error.is_none() {
             lock(&knowledge.conversations).note_answer(record.thread);
         }
+        self.reply.alias().into_iter().for_each(|it| lock(&knowledge.conversations).add_alias(it));
         if !answer.model.is_empty() {
             record.model.clone_from(&answer.model);
         }
