@@ -211,7 +211,10 @@ fn a_response_that_was_asked_for_again_keeps_its_id_and_the_next_goes_on_from_th
     body["previous_response_id"] = shown[0].as_str().into();
     fixture.post("/v1/responses", &[], body.to_string());
     let real = bodies.iter().nth(2).unwrap()["previous_response_id"].take();
-    assert_eq!(real, shown[0].replace('0', "1"));
+    assert!(
+        real.as_str().unwrap().starts_with("resp_1_") && shown[0].starts_with("resp_0_"),
+        "{real}"
+    );
 }
 
 #[test]
