@@ -52,6 +52,9 @@ inside-namespaces)
         mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay $folder
     done
     sh "$(dirname "$0")/../xtask/src/vm/etc.sh"
+    # eBPF is loaded in guests only, since a fault in it or in the kernel takes the machine down.
+    mkdir -p /etc/cerco
+    echo rootless >/etc/cerco/backends
     ;;
 esac
 

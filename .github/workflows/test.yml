@@ -12,8 +12,8 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    # The guests boot Debian 12's kernels on this container's files. The native tests load eBPF
-    # programs and make cgroups and namespaces.
+    # The guests boot Debian 12's kernels on this container's files. The native tests make
+    # cgroups and namespaces.
     container:
       image: rust:1.95.0-bookworm
       options: --privileged --init --cgroupns=host

@@ -30,6 +30,7 @@ mod moves;
 mod names;
 mod native;
 mod ordinary;
+mod orphans;
 mod privilege;
 mod project;
 mod questions;

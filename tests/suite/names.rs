@@ -327,3 +327,18 @@ fn a_corporate_proxy_is_cercos_way_out_and_not_the_runs() {
     assert!(denials.count() > 0, "{events:?}");
     assert!(events.iter().any(|event| event.is("deny", "connect", "127.0.0.2:3128")), "{events:?}");
 }
+
+#[test]
+fn names_resolve_when_resolv_conf_is_a_link_into_run() {
+    let mut scene = Scene::new(User::Normal);
+    let _resolver = Resolver::at("127.0.0.1:53", &["api.example.test 203.0.113.7"]);
+    scene.option(&["--allow-host", "api.example.test"]);
+    let shell = |script| scene.command("sh").args(["-ec", script]).succeed();
+    shell(
+        "mkdir -p /run/resolvconf; mv /etc/resolv.conf /run/resolvconf; ln -s /run/resolvconf/resolv.conf /etc",
+    );
+    let lookup = scene.guarded(&["getent", "hosts", "api.example.test"]).finish();
+    shell("mv /run/resolvconf/resolv.conf /etc");
+    assert!(lookup.exited(0).stdout.starts_with("203.0.113.7"));
+    assert!(!scene.events("last").iter().any(|event| event.is_denial()));
+}

@@ -34,7 +34,7 @@ fn has_privilege(process: Process) -> bool {
         || ["Uid", "Gid", "Groups"].into_iter().any(is_root)
 }
 
-pub(crate) fn check_who_has_privilege(user: User) {
+fn check_who_has_privilege(user: User) {
     let mut scene = Scene::new(user);
     let internet = Internet::start(&scene);
     scene.policy(&[WORKSPACE, Internet::SITES, NO_DELETE]);
@@ -83,10 +83,10 @@ pub(crate) fn check_who_has_privilege(user: User) {
 
 #[test]
 fn only_the_helper_has_it() {
-    check_who_has_privilege(User::Normal);
+    User::BOTH.into_iter().for_each(check_who_has_privilege);
 }
 
-pub(crate) fn check_the_death_of(role: &str) {
+fn check_the_death_of(role: &str) {
     let mut scene = Scene::new(User::Normal);
     scene.files(["~/diary"]);
     scene.policy(&[WORKSPACE]);
@@ -104,6 +104,11 @@ pub(crate) fn check_the_death_of(role: &str) {
     )));
     assert!(cerco_tests::leftovers().is_empty(), "{role}");
     scene.cerco(&["verify"]).succeed();
+}
+
+#[test]
+fn a_run_ends_when_one_of_cercos_processes_is_killed() {
+    ["helper", "recorder", "network"].into_iter().for_each(check_the_death_of);
 }
 
 /// Sets Yama's scope until it is dropped.

@@ -142,3 +142,23 @@ fn the_demo_shows_three_attempts_blocked() {
     assert!(denial("connect").resource.starts_with("localhost:"));
     assert!(events.iter().any(|event| event.decision == "allow" && event.action == "write"));
 }
+
+#[test]
+fn the_demo_finds_a_backend_by_itself() {
+    let scene = Scene::new(User::Root);
+    scene.cerco(&["demo"]).succeed();
+    let events = scene.events("last");
+    for action in ["read", "delete", "connect"] {
+        assert!(
+            events.iter().any(|event| event.is_denial() && event.action == action),
+            "{events:#?}"
+        );
+    }
+}
+
+#[test]
+fn the_doctor_holds_nothing_against_an_ordinary_user() {
+    let scene = Scene::new(User::Normal);
+    let report = scene.unguarded(&["cerco", "doctor"]).succeed();
+    assert!(report.contains("portable  ?"), "{report}");
+}

@@ -51,7 +51,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let everything = options.guest.is_empty() && options.native.is_empty();
     let command = |place: &str, measures: &[String]| {
         let guards = format!("CERCO_BENCH_GUARDS={}", options.guards.join(","));
-        let mut variables = vec![guards, "CERCO_TEST_BACKEND=portable".into()];
+        let backend = if place == "native" { "rootless" } else { "lsm" };
+        let mut variables = vec![guards, format!("CERCO_TEST_BACKEND={backend}")];
         variables.extend(options.breakdown.then(|| "CERCO_BENCH_BREAKDOWN=1".to_owned()));
         [&variables[..], &["/usr/local/bin/bench".into(), place.into()], measures].concat()
     };

@@ -1,6 +1,6 @@
 # shellcheck shell=dash
-# On a disposable machine: runs the scripts of the built git $1 that start as in $4, as a normal user.
-# It does so bare and under the backends $3, keeps what they print in $2, and fails on any difference.
+# On a disposable machine: runs the scripts of the built git $1 that start as in $3, as a normal user.
+# It does so bare and guarded, keeps what they print in $2, and fails on any difference.
 set -eu
 [ -e /run/scratch/disposable ]
 git=/run/scratch/git home=/run/scratch/home
@@ -11,23 +11,16 @@ chown -R tester:tester $git
 sed -i "s|/home/tester|$home|" /etc/passwd
 cd $git/t
 # shellcheck disable=SC2086 # The patterns are to be expanded.
-scripts=$(for start in $4; do ls $start*.sh; done | sort -u)
+scripts=$(for start in $3; do ls $start*.sh; done | sort -u)
 # shellcheck disable=SC2016 # The inner shell expands these.
 each='for script; do sh "$script" 2>&1 | sed "s/^/$script: /"; done'
 clean="env -i PATH=/usr/local/bin:/usr/bin:/bin HOME=$home USER=tester"
 as_tester="setpriv --reuid tester --regid tester --init-groups"
 
 differs=0
-for guard in bare $3; do
-    run="cerco run --backend $guard --preset full-access --"
-    case $guard in
-    bare) start="$as_tester $clean" ;;
-    rootless) start="$as_tester $clean $run" ;;
-    *)
-        start="$clean SUDO_UID=$(id -u tester) SUDO_GID=$(id -g tester) SUDO_USER=tester"
-        start="$start CERCO_STATE_DIR=/run/scratch/state CERCO_DB=/run/scratch/state/trace.db $run"
-        ;;
-    esac
+for guard in bare rootless; do
+    start="$as_tester $clean"
+    [ $guard = bare ] || start="$start cerco run --backend $guard --preset full-access --"
     began=$(date +%s)
     # shellcheck disable=SC2086 # They are lists of words.
     $start sh -c "$each" sh $scripts </dev/null | cat >"$2/$guard"

@@ -1,4 +1,4 @@
-//! Git's own tests, from Debian's source package: bare, and then under each seccomp backend.
+//! Git's own tests, from Debian's source package: bare, and then under `rootless`.
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,8 +17,6 @@ const BUILD: &str = r#"
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    #[arg(long, value_delimiter = ',', default_value = "portable,rootless")]
-    backend: Vec<String>,
     /// Which of git's scripts to run, by patterns for the starts of their names
     #[arg(default_value = "t[0-9]")]
     scripts: Vec<String>,
@@ -35,7 +33,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     let mut command = ["sh", "-c", include_str!("git-suite.sh"), "sh"].map(String::from).to_vec();
     command.extend([source.join("git"), results].map(|path| path.display().to_string()));
-    command.extend([options.backend.join(" "), options.scripts.join(" ")]);
+    command.push(options.scripts.join(" "));
     ensure!(disposable::run(None, &[cerco], &command, None)?, "git's tests noticed the guard");
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! Tests that are too heavy to emulate. They run on this machine, with the `portable` backend, in
-//! private namespaces, and use no mounts, limits or built-in refusals.
+//! Tests that are too heavy to emulate. They run on this machine, with the `rootless` backend, in
+//! private namespaces, and use no eBPF, mounts, limits or built-in refusals.
 
 mod claude_code;
 mod corporate;

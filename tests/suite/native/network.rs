@@ -223,21 +223,6 @@ fn the_trifecta_preset_closes_the_network_after_a_private_read() {
 }
 
 #[test]
-fn names_resolve_when_resolv_conf_is_a_link_into_run() {
-    let scene = Scene::new(User::Normal);
-    let _resolver = Resolver::at("127.0.0.1:53", &["api.example.test 203.0.113.7"]);
-    let shell = |script| scene.command("sh").args(["-ec", script]).succeed();
-    shell(
-        "mkdir -p /run/resolvconf; mv /etc/resolv.conf /run/resolvconf; ln -s /run/resolvconf/resolv.conf /etc",
-    );
-    let options = ["run", "--allow-host", "api.example.test", "--"];
-    let lookup = scene.cerco(&options).args(["getent", "hosts", "api.example.test"]).finish();
-    shell("mv /run/resolvconf/resolv.conf /etc");
-    assert!(lookup.exited(0).stdout.starts_with("203.0.113.7"));
-    assert!(!scene.events("last").iter().any(|event| event.is_denial()));
-}
-
-#[test]
 fn credentials_are_withheld_and_named() {
     let mut scene = Scene::new(User::Normal);
     let environment = |scene: &Scene| {

@@ -111,10 +111,3 @@ fn what_the_kernel_refuses_by_itself_is_no_denial() {
     let events = scene.events("last");
     assert!(!events.iter().any(|event| event.is_denial()), "{events:#?}");
 }
-
-#[test]
-fn doctor_holds_nothing_against_an_ordinary_user() {
-    let scene = Scene::new(User::Normal);
-    let report = scene.unguarded(&["cerco", "doctor"]).succeed();
-    assert!(report.contains("portable  ?"), "{report}");
-}

@@ -23,6 +23,7 @@ const ON_ANY_BACKEND: &[&str] = &[
     "home::settings_",
     "limits::",
     "ordinary::a_",
+    "orphans::",
     "project::",
     "questions::no_run",
     "runs::the_",
@@ -46,6 +47,8 @@ const NEEDING_ROOT: &[&str] = &[
     "everyday::the_default_trace",
     "helper::",
     "limits::",
+    "orphans::a_ring_",
+    "orphans::an_orphan",
     "setup::",
     "skips::",
 ];
@@ -66,6 +69,7 @@ const OF_ROOTLESS: &[&str] = &[
     "load::every_fork",
     "models::",
     "names::",
+    "orphans::a_secret",
     "privilege::",
     "questions::a_connection",
     "rootless::",
@@ -75,9 +79,6 @@ const OF_ROOTLESS: &[&str] = &[
     "system_calls::",
     "undo::every_byte",
 ];
-
-/// The native tests of a ring that outlasts its run.
-const OF_ORPHANS: &[&str] = &["native::record::a_ring_", "native::record::an_orphan"];
 
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
@@ -99,7 +100,6 @@ pub(super) enum Tests {
     Agents,
     Heavy,
     Native,
-    NativeWithoutRoot,
 }
 
 impl Tests {
@@ -117,7 +117,6 @@ impl Tests {
             Self::Agents => is_among(&["agents::"]),
             Self::Heavy => is_among(&["heavy::"]),
             Self::Native => is_among(&["agents::", "native::"]),
-            Self::NativeWithoutRoot => Self::Native.include(test) && !is_among(OF_ORPHANS),
         }
     }
 }
@@ -144,7 +143,7 @@ impl Boot {
 pub(super) struct Pass {
     pub(super) name: String,
     pub(super) backend: &'static str,
-    /// Without one, it runs on this machine.
+    /// Without one, it runs on this machine, where no eBPF is loaded.
     pub(super) boot: Option<Boot>,
     /// What it runs when it is named, or under `--all`.
     pub(super) tests: Tests,
@@ -185,15 +184,8 @@ pub(super) fn all() -> Vec<Pass> {
             )
         },
         Pass {
-            name: "rootless-native".into(),
-            backend: "rootless",
-            boot: None,
-            tests: Tests::NativeWithoutRoot,
-            usual: None,
-        },
-        Pass {
             name: "native".into(),
-            backend: "portable",
+            backend: "rootless",
             boot: None,
             tests: Tests::Native,
             usual: Some(Tests::Native),

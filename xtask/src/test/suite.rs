@@ -70,7 +70,7 @@ impl Job<'_> {
                     .push(format!("CERCO_TEST_ENGINES={}", tools::container_engines()?.display()));
             }
             Tests::Agents => programs.extend(tools::agents()?),
-            Tests::Native | Tests::NativeWithoutRoot => programs.extend(tools::native_programs()?),
+            Tests::Native => programs.extend(tools::native_programs()?),
             _ => {}
         }
         command.push(built.suite.clone());

@@ -1,4 +1,4 @@
-//! Times and sizes on this machine, with the `portable` backend, which any kernel runs.
+//! Times and sizes on this machine, with the `rootless` backend, which loads nothing into its kernel.
 
 use std::fs;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use crate::median::median;
 use crate::rivals::{Bare, Cerco, Guard, Strace};
 use crate::work::{self, many_rules};
 
-const PORTABLE: Cerco = Cerco { backend: "portable", policy: None };
+const ROOTLESS: Cerco = Cerco { backend: "rootless", policy: None };
 
 pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
     let scene = &Scene::new(User::Normal);
@@ -31,7 +31,7 @@ pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
 fn start(scene: &Scene) {
     let once = |_| {
         let before = work::now(ClockId::Monotonic);
-        let clock = PORTABLE.command(scene, &["bench", "work", "clock", "0"]).succeed();
+        let clock = ROOTLESS.command(scene, &["bench", "work", "clock", "0"]).succeed();
         (clock.trim().parse::<u64>().unwrap() - before) as f64
     };
     println!("start to the command's `main`: {:.1} ms", median((0..21).map(once).collect()) / 1e6);
@@ -72,11 +72,11 @@ fn wall_times<const N: usize>(
 }
 
 fn open(scene: &Scene) {
-    let times = wall_times(scene, [&Bare, &Strace, &PORTABLE], "open", work::FILES);
-    let [bare, strace, portable] = times.map(|time| time / work::FILES as f64 / 1e3);
+    let times = wall_times(scene, [&Bare, &Strace, &ROOTLESS], "open", work::FILES);
+    let [bare, strace, rootless] = times.map(|time| time / work::FILES as f64 / 1e3);
     println!(
-        "open and close: {bare:.1} µs unguarded, {strace:.1} µs under strace, {portable:.1} µs under cerco ({:.2} of strace)",
-        portable / strace
+        "open and close: {bare:.1} µs unguarded, {strace:.1} µs under strace, {rootless:.1} µs under cerco ({:.2} of strace)",
+        rootless / strace
     );
 }
 
@@ -86,17 +86,17 @@ fn build(scene: &Scene) {
     let [sample] = wall_times(scene, [&Bare], "build", SAMPLE);
     let files = (35e9 / sample * SAMPLE as f64) as u64;
     work::prepare(scene, "build", files);
-    let [bare, portable] =
-        wall_times(scene, [&Bare, &PORTABLE], "build", files).map(|time| time / 1e9);
+    let [bare, rootless] =
+        wall_times(scene, [&Bare, &ROOTLESS], "build", files).map(|time| time / 1e9);
     println!(
-        "a C build of {files} files: {bare:.1} s unguarded, {portable:.1} s under cerco ({:.3}x)",
-        portable / bare
+        "a C build of {files} files: {bare:.1} s unguarded, {rootless:.1} s under cerco ({:.3}x)",
+        rootless / bare
     );
 }
 
 fn memory(scene: &Scene) {
     const EVENTS: u64 = 10_000_000;
-    let mut actor = cerco_tests::Actor::start(&mut PORTABLE.command(scene, &["actor"]));
+    let mut actor = cerco_tests::Actor::start(&mut ROOTLESS.command(scene, &["actor"]));
     let processes = actor.process.processes();
     // Pages that they share count once.
     let megabytes = |field: &str| -> f64 {
@@ -118,6 +118,6 @@ fn memory(scene: &Scene) {
         peak = peak.max(megabytes("Pss:"));
     }
     actor.finish().exited(0);
-    PORTABLE.prove(scene, EVENTS);
+    ROOTLESS.prove(scene, EVENTS);
     println!("cerco's processes, after each tenth of {EVENTS} events: {peak:.1} MB at most");
 }

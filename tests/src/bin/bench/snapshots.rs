@@ -12,7 +12,7 @@ use crate::rivals::{Cerco, Guard};
 use crate::work;
 
 const FILES: usize = 80_000;
-const PORTABLE: Cerco = Cerco { backend: "portable", policy: None };
+const ROOTLESS: Cerco = Cerco { backend: "rootless", policy: None };
 
 /// A repository whose files have 4 kB on average, a dozen to a folder.
 fn repository(files: usize) -> Scene {
@@ -35,7 +35,7 @@ fn milliseconds(command: &mut Command) -> f64 {
 
 /// From `cerco run` to the command's `main`, and to the exit.
 fn run(scene: &Scene, option: &str) -> [f64; 2] {
-    let mut cerco = scene.cerco(&["run", "--backend", PORTABLE.backend, option]);
+    let mut cerco = scene.cerco(&["run", "--backend", ROOTLESS.backend, option]);
     let before = work::now(ClockId::Monotonic);
     let clock = cerco.args(["--", "bench", "work", "clock", "0"]).succeed();
     [clock.trim().parse().unwrap(), work::now(ClockId::Monotonic)]
@@ -49,7 +49,7 @@ fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -
 
 fn undo_ten(scene: &Scene) -> f64 {
     let [time] = medians(11, || {
-        PORTABLE.command(scene, &["sh", "-c", "rm part-0/module-0/unit-0/file-?.c"]).succeed();
+        ROOTLESS.command(scene, &["sh", "-c", "rm part-0/module-0/unit-0/file-?.c"]).succeed();
         [milliseconds(&mut scene.cerco(&["undo", "last"]))]
     });
     time
