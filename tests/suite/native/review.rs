@@ -267,7 +267,7 @@ fn verify_tells_interrupted_pruned_and_tampered_runs_apart() {
     };
     elsewhere(&key).exited(0);
     assert!(elsewhere(&"ab".repeat(32)).exited(1).stdout.contains("another key"));
-    let edit = "UPDATE event SET count = 2 WHERE id = (SELECT max(id) FROM event)";
+    let edit = "UPDATE pack SET time = 2 WHERE id = (SELECT max(id) FROM pack)";
     rusqlite::Connection::open(&copy).unwrap().execute(edit, []).unwrap();
     assert!(elsewhere(&key).exited(1).stdout.contains("was altered"));
 }
@@ -281,7 +281,7 @@ fn mistakes_exit_2_and_a_closed_pipe_is_none() {
     read(&scene, "show nonesuch").exited(2).said("`cerco runs` lists them");
     read(&scene, "show last 999999").exited(2).said("no event 999999");
     read(&scene, "events last --since soon").exited(2).said("15m");
-    reader(&scene, &["sql", "DELETE FROM event"])
+    reader(&scene, &["sql", "DELETE FROM pack"])
         .finish()
         .exited(2)
         .said("only one query that reads");

@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use cerco_core::Action;
 use cerco_core::event::Verdict;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::OptionalExtension;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::filter::{Filter, Matcher, matches};
 use super::steps::CausesIn;
-use super::trace::{Trace, count, text};
+use super::trace::{Trace, text};
 use crate::cause::Cause;
 use crate::store::Ids;
 use crate::store::block::BLOCK;
+use crate::store::pack::{self, Stored};
 use crate::time::{nanoseconds, timestamp};
 use crate::{
     Denial, Detail, Error, Event, Result, Ruling, Run, StoredPolicy, printable, shell_words,
@@ -144,12 +145,7 @@ impl Events<'_> {
         let connection = &self.trace.connection;
         let last = match self.last {
             Some(last) => last,
-            None => {
-                let sql = "SELECT max(id) FROM event WHERE id BETWEEN ? AND ?";
-                let id: Option<i64> =
-                    connection.prepare_cached(sql)?.query_row(self.ids.all(), |row| row.get(0))?;
-                *self.last.insert(id.map_or(0, Ids::number))
-            }
+            None => *self.last.insert(pack::last_seq(connection, self.ids, u64::MAX)?),
         };
         let Some(next) = self.next_seq() else { return Ok(false) };
         let Some(block) = self.next_block(next.div_ceil(BLOCK), last / BLOCK)? else {
@@ -157,24 +153,22 @@ impl Events<'_> {
             return Ok(false);
         };
         let (low, high) = ((block - 1) * BLOCK + 1, (block * BLOCK).min(last));
-        let (order, low, high, end) = match self.newest_first {
-            true => ("DESC", low, high.min(next), low),
-            false => ("ASC", low.max(next), high, high),
+        let (low, high, end) = match self.newest_first {
+            true => (low, high.min(next), low),
+            false => (low.max(next), high, high),
         };
         if self.string_bytes > MEMORY / 2 {
             self.strings.clear();
             self.string_bytes = 0;
         }
-        let mut select = connection.prepare_cached(&format!(
-            "SELECT id, ruling, time, pid, process, program, prefix, name, detail, count
-             FROM event WHERE id BETWEEN ? AND ? ORDER BY id {order}"
-        ))?;
-        let mut rows = select.query([self.ids.of(low), self.ids.of(high)])?;
+        let mut stored = pack::read(connection, self.ids, [low, high])?;
+        if self.newest_first {
+            stored.reverse();
+        }
         let mut causes = CausesIn::new(self.trace, self.ids, [low, high])?;
         self.position = end;
-        while let Some(row) = rows.next()? {
-            let Some(event) = self.read(row, &mut causes)? else { continue };
-            let seq = event.seq;
+        for (seq, stored) in stored {
+            let Some(event) = self.read(seq, stored, &mut causes)? else { continue };
             self.ready.push_back(event);
             if self.string_bytes > MEMORY {
                 self.position = seq;
@@ -208,11 +202,10 @@ impl Events<'_> {
         Ok(otherwise)
     }
 
-    /// The event in `row`, if it is wanted. The cheap tests come first.
-    fn read(&mut self, row: &Row<'_>, causes: &mut CausesIn) -> Result<Option<Event>> {
-        let Some(ruling) = self.ruling(count(row, 1)?)? else { return Ok(None) };
-        let (offset, pid, process) =
-            (row.get_ref(2)?.as_i64()?, count(row, 3)? as u32, count(row, 4)?);
+    /// The event, if it is wanted. The cheap tests come first.
+    fn read(&mut self, seq: u64, stored: Stored, causes: &mut CausesIn) -> Result<Option<Event>> {
+        let Some(ruling) = self.ruling(stored.ruling)? else { return Ok(None) };
+        let Stored { time: offset, pid, process, count, .. } = stored;
         let Matcher { filter, times, .. } = &self.matcher;
         if !times.contains(&offset)
             || filter.pid.is_some_and(|wanted| wanted != pid)
@@ -220,20 +213,19 @@ impl Events<'_> {
         {
             return Ok(None);
         }
-        let seq = Ids::number(row.get(0)?);
         let cause = causes.of(self.trace, self.ids, process, seq)?;
         if filter.call.is_some_and(|wanted| Some(wanted) != cause.call()) {
             return Ok(None);
         }
-        let (program, prefix) = (self.string(count(row, 5)?)?, self.string(count(row, 6)?)?);
-        let resource = [&prefix, &*printable(row.get_ref(7)?.as_bytes()?)].concat();
+        let (program, prefix) = (self.string(stored.program)?, self.string(stored.prefix)?);
+        let resource = [&prefix, &*printable(stored.name.as_bytes())].concat();
         let filter = &self.matcher.filter;
         let is_found = matches(filter.resource.as_deref(), &resource);
         let may_be_found = filter.with_arguments && ruling.action == Action::Exec;
         if !matches(filter.program.as_deref(), &program) || !(is_found || may_be_found) {
             return Ok(None);
         }
-        let detail: Option<Arc<Detail>> = match count(row, 8)? {
+        let detail: Option<Arc<Detail>> = match stored.detail {
             0 => None,
             number => {
                 let json = self.string(number)?;
@@ -260,7 +252,7 @@ impl Events<'_> {
             pid,
             process,
             program,
-            count: count(row, 9)?,
+            count,
             call: cause.call(),
             unexplained: cause == Cause::Unexplained,
         }))

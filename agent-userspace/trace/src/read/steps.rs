@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::trace::{Trace, count, time};
 use crate::cause::{Cause, Owner};
-use crate::store::Ids;
+use crate::store::{Ids, pack};
 use crate::{Result, Run, printable};
 
 const STEP: &str = "SELECT time, call, body FROM step";
@@ -51,11 +51,8 @@ impl Trace {
     /// The call behind the event `seq`.
     pub fn call_of(&self, run: &Run, seq: u64) -> Result<Option<u64>> {
         let ids = Ids(run.number);
-        let process =
-            self.select("SELECT process FROM event WHERE id = ?", [ids.of(seq)], |row| {
-                count(row, 0)
-            })?;
-        Ok(self.attribution(ids, process.first().copied().unwrap_or(0), seq)?.0.call())
+        let stored = pack::read(&self.connection, ids, [seq, seq])?;
+        Ok(self.attribution(ids, stored.first().map_or(0, |it| it.1.process), seq)?.0.call())
     }
 
     /// What holds for `process` at the event `seq`.

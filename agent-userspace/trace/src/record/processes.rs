@@ -44,7 +44,7 @@ impl Known {
     pub(super) fn attribute(&mut self, tables: &mut Tables, cause: Cause) {
         if std::mem::replace(&mut self.stored, (cause, self.owner)) != self.stored {
             let (subject, after_seq) =
-                (Integer(tables.ids.of(self.number)), number(tables.rows(Table::Event)));
+                (Integer(tables.ids.of(self.number)), number(tables.events()));
             tables.push(
                 Table::Cause,
                 &[subject, after_seq, Integer(cause.number()), Integer(self.owner.number())],
@@ -83,7 +83,7 @@ impl Known {
         if self.lineage == Lineage::Agent {
             self.be_an_agent();
         }
-        let after_seq = tables.rows(Table::Event);
+        let after_seq = tables.events();
         self.image = tables.push(
             Table::Image,
             &[

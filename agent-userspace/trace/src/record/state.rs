@@ -24,6 +24,7 @@ use crate::store::Ids;
 use crate::store::block::{BLOCK, Block};
 use crate::store::chain::{Table, number, text};
 use crate::store::documents::{Document, Head, Start, hash};
+use crate::store::pack::Stored;
 use crate::store::signer::{PublicKey, Signer};
 use crate::time::{nanoseconds, timestamp};
 use crate::{
@@ -59,7 +60,7 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn new(number: i64, about: About, head: Head, digest: Box<dyn Digest>) -> Self {
-        let tables = Tables::new(Ids(number), &about, head.bytes);
+        let tables = Tables::new(Ids(number), &about, head.bytes, head.totals.events);
         Self {
             digest_bytes: head.bytes,
             head,
@@ -203,7 +204,7 @@ impl State {
                     time
                 }
                 Record::Gap { from, to, lost, .. } => {
-                    tables.push_gap(Loss::of(&record, tables.rows(Table::Event)));
+                    tables.push_gap(Loss::of(&record, tables.events()));
                     self.causes.note_gap();
                     let totals = &mut self.head.totals;
                     totals.lost = totals.lost.saturating_add(lost);
@@ -252,7 +253,7 @@ impl State {
     }
 
     fn count_past_limit(&mut self, record: &Record) {
-        let (head, loss) = (&mut self.head, Loss::of(record, self.tables.rows(Table::Event)));
+        let (head, loss) = (&mut self.head, Loss::of(record, self.tables.events()));
         head.past_limit = Some(head.past_limit.map_or(loss, |earlier| earlier.and(loss)));
         head.totals.lost = head.totals.lost.saturating_add(loss.lost);
         head.totals.lost_past_limit = head.totals.lost_past_limit.saturating_add(loss.lost);
@@ -343,18 +344,18 @@ impl State {
         };
         let cut = memchr::memrchr(b'/', resource.as_bytes()).map_or(0, |slash| slash + 1);
         let (prefix, name) = resource.split_at(cut);
-        let row = [
-            tables.time(time),
-            number(ruling.number),
-            number(pid),
-            number(process),
-            number(program_number),
-            number(tables.intern(prefix)),
-            text(name),
-            number(detail_number),
-            number(count),
-        ];
-        let seq = tables.push(Table::Event, &row);
+        let (prefix, offset) = (tables.intern_prefix(prefix), time.saturating_sub(tables.origin));
+        let seq = tables.push_event(Stored {
+            time: offset,
+            ruling: ruling.number,
+            pid,
+            process,
+            program: program_number,
+            prefix,
+            name,
+            detail: detail_number,
+            count,
+        })?;
         if ruling.action == Action::Exec && ruling.went_ahead() {
             let path = crate::unescape(&resource).into_owned();
             self.to_hash.push(Job { subject: tables.ids.of(seq), time, pid, path });
@@ -367,8 +368,7 @@ impl State {
             Verdict::Deny => totals.denied += count,
             _ => totals.would_deny += count,
         }
-        let (run, detail, offset) =
-            (self.run.clone(), detail.map(Arc::new), time.saturating_sub(tables.origin));
+        let (run, detail) = (self.run.clone(), detail.map(Arc::new));
         let time = timestamp(time);
         let (call, unexplained) = (cause.call(), cause == Cause::Unexplained);
         let event = Event {
@@ -410,9 +410,10 @@ impl State {
         if let Some(loss) = head.past_limit.take_if(|_| head.ended.is_some()) {
             self.tables.push_gap(loss);
         }
+        self.tables.close_pack();
         head.revision += 1;
         head.bytes = self.tables.bytes;
-        head.totals.events = self.tables.rows(Table::Event);
+        head.totals.events = self.tables.events();
         head.totals.processes = self.tables.rows(Table::Process);
         head.totals.worst_finding = self.digest.worst_finding();
         for (table, chain) in Table::ALL.into_iter().zip(&mut self.tables.chains) {

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use rusqlite::types::ValueRef::{self, Integer};
 
-use crate::About;
 use crate::limit::Loss;
 use crate::store::Ids;
 use crate::store::chain::{Chain, Table, number, text};
+use crate::store::pack::{PACK, Packer, Stored};
 use crate::time::nanoseconds;
+use crate::{About, Result};
 
 /// About what a row takes on disk besides its text.
 const ROW_BYTES: u64 = 40;
@@ -22,19 +23,24 @@ pub(super) struct Tables {
     pub(super) ids: Ids,
     /// When the run began.
     pub(super) origin: i64,
+    packer: Packer,
     strings: HashMap<Box<str>, u64>,
+    /// The last event's folder and its number. The next one's is mostly the same.
+    prefix: (String, u64),
     string_bytes: usize,
     /// About how much of the file all the run's rows take.
     pub(super) bytes: u64,
 }
 
 impl Tables {
-    pub(super) fn new(ids: Ids, run: &About, bytes: u64) -> Self {
+    pub(super) fn new(ids: Ids, run: &About, bytes: u64, events: u64) -> Self {
         Self {
             chains: Table::ALL.map(|table| Chain::new(table, ids, &run.id)),
             ids,
             origin: nanoseconds(run.started),
+            packer: Packer::after(events),
             strings: HashMap::new(),
+            prefix: Default::default(),
             string_bytes: 0,
             bytes,
         }
@@ -50,6 +56,27 @@ impl Tables {
         self.chains[table as usize].rows()
     }
 
+    /// The seq of the last event.
+    pub(super) fn events(&self) -> u64 {
+        self.packer.last
+    }
+
+    /// Returns its seq.
+    pub(super) fn push_event(&mut self, event: Stored<&str>) -> Result<u64> {
+        self.bytes += self.packer.add(event)? as u64;
+        if self.events().is_multiple_of(PACK) {
+            self.close_pack();
+        }
+        Ok(self.events())
+    }
+
+    pub(super) fn close_pack(&mut self) {
+        self.packer.close(self.ids, |row| {
+            self.bytes += ROW_BYTES;
+            self.chains[Table::Pack as usize].push(row);
+        });
+    }
+
     pub(super) fn push_gap(&mut self, Loss { from, to, after_seq, lost, denials }: Loss) {
         let row =
             [self.time(from), self.time(to), number(after_seq), number(lost), number(denials)];
@@ -58,6 +85,15 @@ impl Tables {
 
     pub(super) fn time(&self, time: i64) -> ValueRef<'static> {
         Integer(time.saturating_sub(self.origin))
+    }
+
+    /// [`Self::intern`], for the part of a resource up to its last `/`.
+    pub(super) fn intern_prefix(&mut self, prefix: &str) -> u64 {
+        if self.prefix.0 != prefix {
+            self.prefix.1 = self.intern(prefix);
+            prefix.clone_into(&mut self.prefix.0);
+        }
+        self.prefix.1
     }
 
     /// The number of a shared string; 0 for the empty one.

@@ -5,11 +5,12 @@ use rusqlite::{Connection, Row};
 
 use super::documents::{Checkpoint, Document, Tip};
 use super::ids::Ids;
+use super::pack::{self, PACK};
 use super::signer::{PublicKey, Signer};
 use crate::{Error, Result};
 
-/// Rows between checkpoints.
-pub(crate) const SEGMENT: u64 = 4096;
+/// The most rows, or events, between checkpoints.
+const SEGMENT: u64 = 4096;
 
 /// Rows per `INSERT` while there are that many: it spreads the cost of a statement.
 const ROWS_AT_ONCE: usize = 32;
@@ -22,16 +23,18 @@ pub(crate) enum Table {
     Process,
     Image,
     Exit,
+    /// Only a run of format 1 has these. Later ones have packs.
     Event,
     Gap,
     Block,
     ProgramHash,
     Step,
     Cause,
+    Pack,
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Policy,
         Self::String,
         Self::Ruling,
@@ -44,6 +47,7 @@ impl Table {
         Self::ProgramHash,
         Self::Step,
         Self::Cause,
+        Self::Pack,
     ];
 
     /// Its name, its number of columns between `id` and `tag`, and what a user would call a row.
@@ -61,6 +65,7 @@ impl Table {
             Self::ProgramHash => ("program_hash", 3, "program hash"),
             Self::Step => ("step", 6, "step of the story"),
             Self::Cause => ("cause", 4, "attribution"),
+            Self::Pack => ("pack", 5, "event"),
         }
     }
 
@@ -76,9 +81,14 @@ impl Table {
         self.layout().2
     }
 
+    /// Rows between checkpoints.
+    pub(crate) fn segment(self) -> u64 {
+        if self == Self::Pack { SEGMENT / PACK } else { SEGMENT }
+    }
+
     /// The id of the checkpoint after `rows` rows.
     pub(crate) fn checkpoint(self, ids: Ids, rows: u64) -> i64 {
-        ids.of((self as u64) << 28 | (rows / SEGMENT))
+        ids.of((self as u64) << 28 | (rows / self.segment()))
     }
 }
 
@@ -128,7 +138,7 @@ impl Chain {
         key: &PublicKey,
         rows: u64,
     ) -> Result<()> {
-        if rows >= SEGMENT {
+        if rows >= self.table.segment() {
             let id = self.table.checkpoint(self.ids, rows);
             self.restart(&Checkpoint::load_signed(connection, key, id)?.0.0);
         }
@@ -202,7 +212,17 @@ impl Chain {
         Ok(last.query_row([], |row| row.get::<_, Option<i64>>(0))? == Some(self.ids.of(number)))
     }
 
-    /// Follows the stored rows from here on, and fails unless they lead to `end`.
+    /// How many of what a user would count are in the first `rows` rows.
+    fn items(&self, connection: &Connection, rows: u64) -> Result<u64> {
+        if self.table == Table::Pack {
+            pack::last_seq(connection, self.ids, rows)
+        } else {
+            Ok(rows)
+        }
+    }
+
+    /// Follows the stored rows from here on, and fails unless they lead to `end`. `progress` gets the
+    /// number of [items](Self::items) that are sound.
     pub(crate) fn follow(
         &mut self,
         connection: &Connection,
@@ -210,57 +230,71 @@ impl Chain {
         end: Option<&Tip>,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        let (noun, last) = (self.table.noun(), end.map_or(0, |tip| tip.rows));
+        let last = end.map_or(0, |tip| tip.rows);
         let sql =
             format!("SELECT * FROM {} WHERE id BETWEEN ? AND ? ORDER BY id", self.table.name());
         let mut select = connection.prepare(&sql)?;
         let mut rows = select.query(self.ids.after((self.rows > 0).then_some(self.rows)))?;
-        let altered = |rows: u64| {
-            let first = rows.saturating_sub(1) / SEGMENT * SEGMENT + 1;
-            Error::Damaged(format!("some {noun} from {first} to {rows} was altered"))
-        };
         while let Some(row) = rows.next()? {
-            self.check(row, last)?;
+            self.check(connection, row, last)?;
             if let Some(tip) = self.checkpoints.pop() {
                 let id = self.table.checkpoint(self.ids, tip.rows);
                 if Checkpoint::load_signed(connection, key, id)?.0.0 != tip {
-                    return Err(altered(tip.rows));
+                    return self.blame_segment(connection);
                 }
-                progress(SEGMENT);
+                progress(self.items(connection, self.rows)?);
             }
             if self.buffer.len() > 1 << 16 {
                 self.forget();
             }
         }
         if self.rows < last {
-            let first = self.rows + 1;
-            return Err(Error::Damaged(format!("{noun} {first} is missing, and all after it")));
+            return self.blame(connection, self.rows + 1, "is missing, and all after it");
         }
-        progress(self.rows % SEGMENT);
+        if self.rows > 0 {
+            progress(self.items(connection, self.rows)?);
+        }
         self.forget();
-        if self.tip().as_ref() == end { Ok(()) } else { Err(altered(self.rows)) }
+        if self.tip().as_ref() == end { Ok(()) } else { self.blame_segment(connection) }
+    }
+
+    /// Fails with what is wrong with the row `number`.
+    fn blame(&self, connection: &Connection, number: u64, what: &str) -> Result<()> {
+        let item = number
+            .checked_sub(1)
+            .map_or(Ok(0), |rows| self.items(connection, rows).map(|it| it + 1))?;
+        Err(Error::Damaged(format!("{} {item} {what}", self.table.noun())))
+    }
+
+    fn blame_segment(&self, connection: &Connection) -> Result<()> {
+        let (noun, segment) = (self.table.noun(), self.table.segment());
+        let first = self.items(connection, self.rows.saturating_sub(1) / segment * segment)? + 1;
+        let last = self.items(connection, self.rows)?;
+        Err(Error::Damaged(format!("some {noun} from {first} to {last} was altered")))
     }
 
     /// Takes a stored row, which must be the next, and no later than `last`.
-    fn check(&mut self, row: &Row<'_>, last: u64) -> Result<()> {
-        let fault = |number: u64, what: &str, table: Table| {
-            Err(Error::Damaged(format!("{} {number} {what}", table.noun())))
-        };
+    fn check(&mut self, connection: &Connection, row: &Row<'_>, last: u64) -> Result<()> {
         let (found, next) = (Ids::number(row.get(0)?), self.rows + 1);
         if found < next || next > last {
-            return fault(found, "was inserted", self.table);
+            return self.blame(connection, found, "was inserted");
         }
         if found > next {
-            return fault(next, "is missing", self.table);
+            return self.blame(connection, next, "is missing");
         }
         let (start, columns) = (self.buffer.len(), self.table.columns());
         for column in 1..=columns {
             encode(row.get_ref(column)?, &mut self.buffer);
         }
-        if row.get_ref(columns + 1)? != ValueRef::Integer(self.end_row(start).into()) {
-            return fault(next, "was altered or moved", self.table);
+        if row.get_ref(columns + 1)? == ValueRef::Integer(self.end_row(start).into()) {
+            return Ok(());
         }
-        Ok(())
+        let (item, is_missing) = match self.table {
+            Table::Pack => pack::first_changed(connection, self.ids, next)?,
+            _ => (next, false),
+        };
+        let what = if is_missing { "is missing" } else { "was altered or moved" };
+        Err(Error::Damaged(format!("{} {item} {what}", self.table.noun())))
     }
 
     /// Counts the row encoded from `start` on, and returns its tag.
@@ -269,7 +303,7 @@ impl Chain {
     fn end_row(&mut self, start: usize) -> i16 {
         self.rows += 1;
         let tag = (crc32fast::hash(&self.buffer[start..]) ^ self.rows as u32) as i16;
-        if self.rows.is_multiple_of(SEGMENT)
+        if self.rows.is_multiple_of(self.table.segment())
             && let Some(tip) = self.tip()
         {
             self.restart(&tip);

@@ -11,32 +11,55 @@ CREATE TABLE cause (id INTEGER PRIMARY KEY, subject INTEGER, after_seq INTEGER, 
   owner INTEGER, tag INTEGER);
 CREATE INDEX cause_by_subject ON cause (subject, after_seq);
 
+-- The events from the seq `first` to the id `last`, which take the place of rows in `event`. The body
+-- is a JSON array with an array of those rows' columns for each. Its time counts from the pack's, and
+-- a `detail` of 0 with a `count` of 1 is left out. `tags` has two bytes for each.
+CREATE TABLE pack (id INTEGER PRIMARY KEY, first INTEGER, last INTEGER, time INTEGER, body TEXT,
+  tags BLOB, tag INTEGER);
+CREATE INDEX pack_by_last ON pack (last);
+
+-- Events of both forms. With a UNION, a query that groups the events of one run would read all runs.
+CREATE VIEW stored_event AS SELECT
+  r.id << 36 AS base,
+  r.label AS run,
+  coalesce(o.id, (r.id << 36) + p.first + e.key) AS id,
+  r.started + coalesce(o.time, p.time + json_extract(e.value, '$[0]')) AS time,
+  coalesce(o.ruling, json_extract(e.value, '$[1]')) AS ruling,
+  coalesce(o.pid, json_extract(e.value, '$[2]')) AS pid,
+  coalesce(o.process, json_extract(e.value, '$[3]')) AS process,
+  coalesce(o.program, json_extract(e.value, '$[4]')) AS program,
+  coalesce(o.prefix, json_extract(e.value, '$[5]')) AS prefix,
+  coalesce(o.name, json_extract(e.value, '$[6]')) AS name,
+  coalesce(o.detail, json_extract(e.value, '$[7]'), 0) AS detail,
+  coalesce(o.count, json_extract(e.value, '$[8]'), 1) AS count
+FROM run r CROSS JOIN json_each('[0, 1]') packed
+LEFT JOIN event o ON o.id > r.id << 36 AND o.id < (r.id + 1 - packed.key) << 36
+LEFT JOIN pack p ON p.id > r.id << 36 AND p.id < (r.id + packed.key) << 36
+LEFT JOIN json_each(p.body) e
+WHERE coalesce(o.id, e.key) IS NOT NULL;
+
 DROP VIEW events;
 CREATE VIEW events AS SELECT
-  r.label AS run,
-  e.id - (r.id << 36) AS seq,
-  strftime('%Y-%m-%dT%H:%M:%fZ', (r.started + e.time) / 1e9, 'unixepoch') AS time,
+  e.run AS run,
+  e.id - e.base AS seq,
+  strftime('%Y-%m-%dT%H:%M:%fZ', e.time / 1e9, 'unixepoch') AS time,
   k.action AS action,
-  coalesce(f.value, '') || e.name AS resource,
+  coalesce((SELECT value FROM string WHERE id = e.base + e.prefix), '') || e.name AS resource,
   k.decision AS decision,
   k.rules AS rules,
-  e.pid AS pid,
-  coalesce(p.value, '') AS program,
-  e.count AS count,
+  CAST(e.pid AS INTEGER) AS pid,
+  coalesce((SELECT value FROM string WHERE id = e.base + e.program), '') AS program,
+  CAST(e.count AS INTEGER) AS count,
   nullif(e.process, 0) AS process,
   k.policy AS policy,
   k.marks AS marks,
   k.gained AS gained,
-  d.value AS detail,
+  (SELECT value FROM string WHERE id = e.base + e.detail) AS detail,
   (SELECT sha256 FROM program_hash WHERE subject = e.id AND k.action = 'exec') AS sha256,
   (SELECT CASE WHEN call > 0 THEN call END FROM cause
-    WHERE subject = (r.id << 36) + e.process AND after_seq < e.id - (r.id << 36) AND id >> 36 = r.id
+    WHERE subject = e.base + e.process AND after_seq < e.id - e.base AND id >> 36 = e.base >> 36
     ORDER BY after_seq DESC, id DESC LIMIT 1) AS call
-FROM run r CROSS JOIN event e ON e.id > r.id << 36 AND e.id < (r.id + 1) << 36
-LEFT JOIN ruling k ON k.id = (r.id << 36) + e.ruling
-LEFT JOIN string f ON f.id = (r.id << 36) + e.prefix
-LEFT JOIN string p ON p.id = (r.id << 36) + e.program
-LEFT JOIN string d ON d.id = (r.id << 36) + e.detail;
+FROM stored_event e CROSS JOIN ruling k ON k.id = e.base + e.ruling;
 
 DROP VIEW processes;
 CREATE VIEW processes AS SELECT

@@ -8,6 +8,7 @@ pub(crate) mod key;
 pub(crate) mod ledger;
 mod locks;
 mod open;
+pub(crate) mod pack;
 pub(crate) mod reserve;
 mod run_signatures;
 pub(crate) mod signer;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::check::{Check, Integrity, RunCheck, damage};
 use crate::store::Ids;
-use crate::store::chain::{Chain, SEGMENT, Table};
+use crate::store::chain::{Chain, Table};
 use crate::store::documents::{Document, Head, Start, hash};
 use crate::store::ledger::{Anchor, Change, Entry};
 use crate::time::nanoseconds;
@@ -178,14 +178,22 @@ impl Ledger {
         )?;
 
         let run = Run::assemble(number, start, &head, trace.sees_processes);
+        let mut checked = 0;
         for table in Table::ALL {
-            let mut progress = |rows| advance(if table == Table::Event { rows } else { 0 });
+            let mut progress = |items: u64| {
+                if matches!(table, Table::Event | Table::Pack) {
+                    advance(items.saturating_sub(std::mem::replace(&mut checked, items)));
+                }
+            };
             let tip = head.tips.get(table.name());
             Chain::new(table, ids, &listed.id).follow(connection, &self.key, tip, &mut progress)?;
         }
         let sql = "SELECT count(*) FROM checkpoint WHERE id BETWEEN ? AND ?";
         let checkpoints: i64 = connection.query_row(sql, ids.all(), |row| row.get(0))?;
-        let expected: u64 = head.tips.values().map(|tip| tip.rows / SEGMENT).sum();
+        let expected: u64 = Table::ALL
+            .iter()
+            .filter_map(|it| Some(head.tips.get(it.name())?.rows / it.segment()))
+            .sum();
         ensure(checkpoints as u64 == expected, "a checkpoint was inserted")?;
         let digest = trace.stored_digest(&run)?;
         ensure(digest.as_deref().map(hash) == head.digest, "the run's summary was altered")?;

@@ -41,7 +41,7 @@ fn a_query_can_only_read() {
     let (attach, vacuum) =
         (format!("ATTACH {target:?} AS x"), format!("VACUUM INTO '{}'", target.display()));
     for sql in
-        ["DELETE FROM event", "PRAGMA user_version = 2", "SELECT 1; SELECT 2", "", &attach, &vacuum]
+        ["DELETE FROM pack", "PRAGMA user_version = 2", "SELECT 1; SELECT 2", "", &attach, &vacuum]
     {
         assert!(matches!(query(sql), Err(Error::NotAQuery)), "{sql}: {:?}", query(sql));
     }

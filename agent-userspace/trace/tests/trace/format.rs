@@ -4,8 +4,10 @@
 //! It is never made again.
 
 use std::fs;
+use std::path::PathBuf;
 
 use cerco_trace::*;
+use rusqlite::Connection;
 
 use crate::script::*;
 
@@ -55,6 +57,74 @@ fn format_1_stays_usable() {
         );
         Script::start(&place.location, "later").finish();
     }
+}
+
+/// A copy of the trace of format 1.
+pub(crate) fn fixture() -> Place {
+    let place = place_with_key();
+    fs::write(&place.location.file, include_bytes!("../format-1.db")).unwrap();
+    place
+}
+
+fn migrate(place: &Place) -> Result<Store> {
+    Store::open(&place.location, Box::new(place.key()))
+}
+
+fn log_of(place: &Place) -> PathBuf {
+    place.folder.path().join("trace.db-wal")
+}
+
+/// Asserts that the views show all that they did of `before`, and that its key and state still hold.
+#[track_caller]
+fn check_kept(place: &Place, before: &Place) {
+    let early = before.verify();
+    let pinned = Check { key: early.key, earlier_state: early.state, ..Check::default() };
+    assert_eq!(place.open().verify(&pinned, &mut |_, _| {}).unwrap().first_problem(), None);
+    // Not through cerco, which would give the old file the new views.
+    let old = Connection::open(&before.location.file).unwrap();
+    let sql = "SELECT count(*) || '|' || sum(seq * length(resource || program || time || decision) + pid + count)
+               FROM events WHERE run = (SELECT id FROM runs WHERE name = 'fixture')";
+    assert_eq!(place.query(sql), [old.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()]);
+}
+
+/// A kill or a full disk leaves some first part of what was to be written.
+#[test]
+fn a_migration_that_stops_anywhere_loses_nothing_and_the_next_succeeds() {
+    let (before, migrated) = (fixture(), fixture());
+    drop(migrate(&migrated).unwrap());
+    let (file, log) =
+        (fs::read(&migrated.location.file).unwrap(), fs::read(log_of(&migrated)).unwrap());
+    let mut formats = vec![];
+    for length in (0..log.len()).step_by(3000).chain([log.len() - 1, log.len()]) {
+        let cut = place_with_key();
+        fs::write(&cut.location.file, &file).unwrap();
+        fs::write(log_of(&cut), &log[..length]).unwrap();
+        check_kept(&cut, &before);
+        formats.extend(cut.query("SELECT count(*) FROM main.sqlite_schema WHERE name = 'pack'"));
+        Script::start(&cut.location, "later").finish();
+        check_kept(&cut, &before);
+    }
+    formats.dedup();
+    assert_eq!(formats, ["0", "1"]);
+}
+
+#[test]
+fn a_recorder_of_format_1_goes_on_after_a_migration() {
+    let (before, place) = (fixture(), fixture());
+    let old = Connection::open(&place.location.file).unwrap();
+    old.execute_batch(
+        "CREATE TEMP TABLE later AS SELECT * FROM event WHERE id % 8192 > 4000;
+         DELETE FROM event WHERE id % 8192 > 4000",
+    )
+    .unwrap();
+    let mut insert = old.prepare("INSERT OR FAIL INTO event SELECT * FROM later").unwrap();
+    let mut new = Script::start(&place.location, "new");
+    new.read_many(300);
+    new.commit();
+    assert_eq!(insert.execute([]).unwrap(), 106);
+    new.finish();
+    check_kept(&place, &before);
+    assert_eq!(place.query("SELECT count(*) FROM events"), ["4407"]);
 }
 
 #[test]

@@ -71,6 +71,10 @@ fn mutate(value: Value, random: &mut Rng) -> Value {
 fn random_edit(connection: &Connection, random: &mut Rng) -> String {
     let tables: Vec<String> =
         column(connection, "SELECT name FROM sqlite_schema WHERE type = 'table'");
+    let has_rows = |table: &String| {
+        !column::<i64>(connection, &format!("SELECT 1 FROM {table} LIMIT 1")).is_empty()
+    };
+    let tables = Vec::from_iter(tables.into_iter().filter(has_rows));
     let table = random.choice(tables).unwrap();
     let ids: Vec<i64> = column(connection, &format!("SELECT id FROM {table} ORDER BY id"));
     let names: Vec<String> =
@@ -152,19 +156,25 @@ fn a_flipped_byte_is_caught_or_changes_nothing_shown() {
 fn the_first_bad_place_is_named() {
     let (original, ids) = sealed_trace();
     let big = "(SELECT id FROM run ORDER BY id LIMIT 1 OFFSET 1)";
-    let event = |seq: u32| format!("({big} << 36) + {seq}");
+    let pack = |number: u32| format!("({big} << 36) + {number}");
+    let edit =
+        |number, body: &str| format!("UPDATE pack SET body = {body} WHERE id = {}", pack(number));
     let in_run = |index: usize, what: &str| format!("run {}: {what}", ids[index]);
     let last_run = "DELETE FROM head WHERE id = (SELECT max(id) FROM run); DELETE FROM run WHERE id = (SELECT max(id) FROM run);";
     for (sql, expected) in [
         (
-            format!("UPDATE event SET name = 'x' WHERE id IN ({}, {})", event(77), event(90)),
-            in_run(2, "event 77 was altered or moved"),
+            edit(2, "json_set(body, '$[76][6]', 'x', '$[90][1]', 9)"),
+            in_run(2, "event 333 was altered or moved"),
         ),
-        (format!("DELETE FROM event WHERE id = {}", event(5)), in_run(2, "event 5 is missing")),
+        (edit(1, "json_remove(body, '$[4]')"), in_run(2, "event 5 is missing")),
+        (edit(1, "json_remove(body, '$[#-1]')"), in_run(2, "event 256 is missing")),
+        (edit(2, "'['"), in_run(2, "event 257 was altered or moved")),
+        (format!("DELETE FROM pack WHERE id = {}", pack(3)), in_run(2, "event 513 is missing")),
         (
-            format!("DELETE FROM event WHERE id BETWEEN {} AND {}", event(4100), event(9999)),
-            in_run(2, "event 4100 is missing, and all after it"),
+            format!("DELETE FROM pack WHERE id BETWEEN {} AND {}", pack(17), pack(99)),
+            in_run(2, "event 4097 is missing, and all after it"),
         ),
+        (format!("INSERT INTO event (id) VALUES ({})", pack(7)), in_run(2, "event 7 was inserted")),
         ("DELETE FROM gap".into(), in_run(1, "gap 1 is missing, and all after it")),
         (last_run.into(), in_run(3, "the run's description is missing")),
         (
@@ -179,6 +189,14 @@ fn the_first_bad_place_is_named() {
         let copy = edited(&original, |connection| connection.execute_batch(&sql).unwrap());
         assert_eq!(copy.verify().first_problem(), Some(expected));
     }
+}
+
+#[test]
+fn an_edited_event_of_format_1_is_named_too() {
+    let copy = edited(&crate::format::fixture(), |connection| {
+        connection.execute_batch("UPDATE event SET name = 'x' WHERE id % 4096 = 77").unwrap();
+    });
+    assert!(copy.verify().first_problem().unwrap().ends_with("event 77 was altered or moved"));
 }
 
 #[test]
