@@ -52,6 +52,35 @@ fn a_folder_is_judged_afresh_after_a_rename_a_mark_or_a_reload() {
     actor.finish().exited(0);
 }
 
+#[test]
+fn a_folder_that_outlasts_other_renames_still_follows_each_of_its_ancestors() {
+    let mut scene = Scene::new(User::Root);
+    scene.files(["closed/", "other"]);
+    scene.mount("-t tmpfs tmpfs", "open/a/point");
+    // The hooks keep track of fewer folders than the second is deep.
+    let folders = ["open/a/point/b/c".into(), format!("open/a/point/b/c{}", "/d".repeat(40))];
+    scene.files(folders.iter().map(|folder| format!("{folder}/x")));
+    let moved = r#"forbid (principal, action == Action::"read", resource) when { resource.path like "*/moved/*" };"#;
+    scene.policy(&[POLICY, moved]);
+    let mut actor = scene.actor();
+    let rename = |from: &str, to: &str| fs::rename(scene.path(from), scene.path(to)).unwrap();
+    for folder in &folders {
+        actor.ask(&format!("chdir {}", scene.path(folder)));
+        for ancestor in ["open/a", "open/a/point/b", folder] {
+            always(&mut actor, "read x", "ok x");
+            for (from, to) in [("other", "another"), ("another", "other")] {
+                rename(from, to);
+                assert_eq!(actor.ask("read x"), "ok x");
+            }
+            let elsewhere = format!("{}/moved", ancestor.rsplit_once('/').unwrap().0);
+            rename(ancestor, &elsewhere);
+            always(&mut actor, "read x", "EACCES");
+            rename(&elsewhere, ancestor);
+        }
+    }
+    actor.finish().exited(0);
+}
+
 const CHANGES: &str = r#"
     permit (principal, action in [Action::"read", Action::"modify"], resource in Path::"./open");"#;
 

@@ -2,7 +2,8 @@
 //! it. An entry holds the path, its context, and where its scan ended.
 //!
 //! The kernel counts renames, all of them, in `rename_lock`. While that count stands still no
-//! dentry has moved, so a folder has the path that it had.
+//! dentry has moved, so a folder has the path that it had. Once it has changed, the folder's
+//! [`Trail`] tells whether it was one of these that moved.
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
@@ -10,7 +11,8 @@ use cerco_core::kernel::Line;
 use cerco_core::table::{Attribute, LANES, Table, header};
 use cerco_core::{MAX_PATH, index};
 
-use super::{FolderKey, Location, Naming};
+use super::trail::Trail;
+use super::{FolderKey, Location, Naming, Walk};
 use crate::atomic;
 use crate::authorizer::{Authorizer, Buffer, FIRST};
 use crate::maps::found;
@@ -35,6 +37,7 @@ pub struct Folder {
     context: u8,
     /// Ends with the path, without its last `/`.
     text: [u64; LONGEST / 8],
+    trail: Trail,
 }
 
 impl FolderKey {
@@ -59,6 +62,20 @@ impl Folder {
     #[inline(always)]
     fn release(&mut self) {
         atomic::swap(&mut self.busy, 0);
+    }
+
+    /// Whether it still has its path.
+    #[inline(always)]
+    fn is_current(&mut self, walk: &mut Walk) -> bool {
+        let now = renames();
+        if now == self.renames {
+            return true;
+        }
+        let is_unmoved = self.trail.is_unmoved(walk);
+        if is_unmoved && now & 1 == 0 {
+            self.renames = now;
+        }
+        is_unmoved
     }
 
     /// Copies the path to end at `end`, and spoils up to [`LONGEST`] bytes before that.
@@ -90,9 +107,11 @@ impl Authorizer {
     #[inline(always)]
     pub fn name_and_classify(&mut self, location: Location) {
         let dentry = location.dentry;
+        let sequence = dentry.u32(offset!(dentry_sequence));
+        let has_stayed = || dentry.u32(offset!(dentry_sequence)) == sequence & !1;
         self.note_folder_of(dentry);
-        let part = dentry.follow(offset!(dentry_name));
-        if !self.name_from_cache(dentry, part, dentry.u32(offset!(dentry_name_length))) {
+        let part = (dentry.follow(offset!(dentry_name)), dentry.u32(offset!(dentry_name_length)));
+        if !self.name_from_cache(dentry, part, has_stayed) {
             let before = renames();
             self.note_folder_of(dentry);
             self.name(FIRST, location);
@@ -106,10 +125,13 @@ impl Authorizer {
     #[inline(always)]
     pub fn name_and_classify_open(&mut self, file: Typed) {
         let dentry = file.follow(offset!(file_path) + offset!(path_dentry));
+        let sequence: u32 = dentry.load(offset!(dentry_sequence));
+        let has_stayed = || dentry.load::<u32>(offset!(dentry_sequence)) == sequence & !1;
         self.note_typed_folder_of(dentry);
         let here = dentry.untyped(&mut self.scratch.spare);
-        let part = Pointer(dentry.load(offset!(dentry_name)));
-        if !self.name_from_cache(here, part, dentry.load(offset!(dentry_name_length))) {
+        let part =
+            (Pointer(dentry.load(offset!(dentry_name))), dentry.load(offset!(dentry_name_length)));
+        if !self.name_from_cache(here, part, has_stayed) {
             let before = renames();
             self.note_typed_folder_of(dentry);
             self.name_open_file(file);
@@ -148,9 +170,15 @@ impl Authorizer {
             u64::from(hash) << 32 | u64::from(self.table.word(header::VERSION as u32));
     }
 
-    /// Names `dentry`, whose last part is given, if its folder is cached.
+    /// Names `dentry`, whose last part is given, if its folder is cached. `has_stayed` says whether
+    /// the dentry itself has not moved since before its folder and that part were read.
     #[inline(always)]
-    fn name_from_cache(&mut self, dentry: Pointer, part: Pointer, length: u32) -> bool {
+    fn name_from_cache(
+        &mut self,
+        dentry: Pointer,
+        (part, length): (Pointer, u32),
+        has_stayed: impl Fn() -> bool,
+    ) -> bool {
         let is_top = dentry.0 == self.scratch.folder.dentry
             || dentry.0 == self.run.root
             || self.may_be_anchor(dentry.0);
@@ -161,10 +189,10 @@ impl Authorizer {
         self.prepend_part(part, length);
         let scratch = &mut *self.scratch;
         let Some(folder) = scratch.folder.claim() else { return false };
-        // The count is read last, so that it vouches for the dentry's own parent and name too.
         let is_known = scratch.walk.naming == Naming::Climbing
             && folder.key.is(&scratch.folder)
-            && renames() == folder.renames;
+            && folder.is_current(&mut scratch.walk)
+            && has_stayed();
         if is_known {
             let name = &mut scratch.lines[FIRST as usize].name;
             folder.copy_to(&mut name.text, name.start);
@@ -195,6 +223,7 @@ impl Authorizer {
         let Some(folder) = scratch.folder.claim() else { return };
         (folder.key, folder.renames, folder.length) = (scratch.folder, before, length);
         (folder.magic, folder.context) = (scratch.walk.magic, scratch.folder_context);
+        scratch.walk.trail.copy_to(&mut folder.trail);
         folder.states.copy_from_slice(&scratch.request.values[..LANES]);
         let start = index::<MAX_PATH>(name.last.wrapping_sub(1 + LONGEST as u32));
         Pointer::to(&name.text[start]).copy_to(folder.text.as_mut_ptr().cast(), LONGEST);

@@ -7,6 +7,7 @@ pub mod magic;
 mod mounts;
 mod state;
 mod text;
+mod trail;
 mod walk;
 
 pub use context::{OWN_NAME, TRACKED};

@@ -3,6 +3,7 @@
 use cerco_core::kernel::HEAD;
 
 use super::Location;
+use super::trail::Trail;
 use crate::memory::Pointer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +53,7 @@ pub struct Walk {
     pub magic: u32,
     pub owner: Owner,
     pub(super) head: [u64; HEAD / 8],
+    pub(super) trail: Trail,
 }
 
 impl Walk {

@@ -79,6 +79,7 @@ impl Authorizer {
         (walk.at, walk.digest, walk.naming) = (walk.origin, 0, Naming::Climbing);
         (walk.direct, walk.movable, walk.second_climb) = (0, 0, 0);
         (walk.crossed, walk.topmost, walk.from_origin) = (0, 0, 0);
+        walk.trail.clear();
     }
 
     #[inline(always)]
@@ -121,6 +122,7 @@ impl Authorizer {
             let part = Pointer(dentry.load(offset!(dentry_name)));
             self.prepend_part(part, dentry.load(offset!(dentry_name_length)));
             self.note(here, sequence);
+            self.scratch.walk.trail.add(Pointer(here), sequence, dentry.load(offset!(dentry_hash)));
             self.scratch.walk.direct += 1;
             dentry = parent;
             if self.scratch.walk.naming == Naming::Climbing { Step::Next } else { Step::Stop }
@@ -193,6 +195,7 @@ impl Authorizer {
         let length = walk.head_field(offset!(dentry_name_length));
         (walk.at.dentry, walk.crossed) = (parent, 0);
         if first_climb {
+            walk.trail.add(dentry, sequence, walk.head_field(offset!(dentry_hash)));
             let proc_root = walk.proc_root;
             if self.text().last == 0 && !crossed && proc_root.is_null() {
                 self.scratch.walk.from_origin = 1;

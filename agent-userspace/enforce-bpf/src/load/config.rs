@@ -14,6 +14,7 @@ pub(crate) fn describe_kernel(btf: &Btf, attachment: Option<Attachment>) -> Resu
     let Offsets {
         dentry_sequence,
         dentry_parent,
+        dentry_hash,
         dentry_name,
         mount_root,
         mount_parent,
@@ -21,9 +22,17 @@ pub(crate) fn describe_kernel(btf: &Btf, attachment: Option<Attachment>) -> Resu
         ..
     } = offsets;
     ensure!(
-        [dentry_sequence, dentry_parent, dentry_name, mount_root, mount_parent, mount_point]
-            .iter()
-            .all(|&offset| offset as usize + 8 <= HEAD),
+        [
+            dentry_sequence,
+            dentry_parent,
+            dentry_hash,
+            dentry_name,
+            mount_root,
+            mount_parent,
+            mount_point
+        ]
+        .iter()
+        .all(|&offset| offset as usize + 8 <= HEAD),
         "this kernel lays out its dentries or mounts in a way that cerco doesn't know"
     );
     let mut config = Config { offsets, ..bytemuck::Zeroable::zeroed() };
