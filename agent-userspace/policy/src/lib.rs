@@ -22,6 +22,7 @@ mod rule;
 mod tools;
 pub mod write;
 
+pub use compile::TableCache;
 pub use diff::{Difference, Excess, Witness, diff};
 pub use error::{Error, Location};
 pub use hosts::Hosts;

@@ -8,6 +8,7 @@ use cerco_core::table::{
 use rustc_hash::FxHashMap;
 
 use super::automaton::{Automaton, State};
+use super::blanks::{Blank, DIGITS, STAND_INS};
 use super::diagram::{Diagrams, Id, Node, Variable};
 use crate::meaning::Field;
 
@@ -19,6 +20,7 @@ pub(super) struct Emitter {
     pub(super) words: Vec<u32>,
     /// By number, the rules of each set that a leaf names.
     pub(super) rule_sets: Vec<Rc<[u32]>>,
+    pub(super) blanks: Vec<Blank>,
     rule_set_numbers: FxHashMap<Rc<[u32]>, u16>,
     /// A bit per word that a row uses.
     taken: Vec<u64>,
@@ -69,6 +71,7 @@ impl Emitter {
             words: vec![0; header::END],
             rule_sets: vec![empty.clone()],
             rule_set_numbers: [(empty, 0)].into_iter().collect(),
+            blanks: Vec::new(),
             taken: Vec::new(),
             latest_row: 0,
             offsets: FxHashMap::default(),
@@ -83,8 +86,11 @@ impl Emitter {
         class: impl Fn(u32) -> u32,
         equivalence: &[u32],
     ) -> Option<()> {
+        let bytes = |state| automaton.edges(state).iter().map(|edge| edge.0);
+        let stand_ins = |state| bytes(state).filter(|byte| STAND_INS.contains(byte));
         let symbols = |state| {
-            let bytes = automaton.edges(state).iter().map(|edge| u32::from(edge.0));
+            let room = if stand_ins(state).next().is_some() { DIGITS } else { &[] };
+            let bytes = bytes(state).chain(room.iter().copied()).map(u32::from);
             FIXED_SYMBOLS.into_iter().chain(bytes).map(|symbol| symbol as usize)
         };
         let rows = automaton.states().map(|state| self.claim_row(symbols(state)));
@@ -93,6 +99,8 @@ impl Emitter {
             rows[state as usize] + if automaton.is_settled(state) { SETTLED } else { 0 }
         };
         for state in automaton.states() {
+            let row = rows[state as usize];
+            self.blanks.extend(stand_ins(state).map(|stand_in| Blank { row, stand_in, caseless }));
             let fixed = FIXED_SYMBOLS.into_iter().zip([
                 target(automaton.default(state)),
                 class(automaton.class(state)),
@@ -100,7 +108,7 @@ impl Emitter {
             ]);
             let bytes = automaton.edges(state).iter().map(|&(byte, to)| (byte.into(), target(to)));
             for (symbol, value) in fixed.chain(bytes) {
-                self.words[(rows[state as usize] + symbol) as usize] = entry(symbol, value);
+                self.words[(row + symbol) as usize] = entry(symbol, value);
             }
         }
         if slot < Attribute::Name.slot(LANES) {

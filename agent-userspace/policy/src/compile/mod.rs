@@ -1,6 +1,8 @@
 //! Turns the rules' formulas into a table.
 
 pub(crate) mod automaton;
+mod blanks;
+mod cache;
 pub(crate) mod diagram;
 mod emit;
 mod families;
@@ -12,8 +14,10 @@ mod spelling;
 
 use std::collections::BTreeMap;
 
+pub use cache::TableCache;
 use cerco_core::Action;
 use cerco_core::table::{Attribute, DIAGRAMS, WORDS, header, leaf, slot};
+use serde::{Deserialize, Serialize};
 pub(crate) use space::Space;
 
 use self::automaton::{Automaton, Numbering};
@@ -24,12 +28,14 @@ use self::pack::{Part, pack};
 use crate::limits;
 use crate::meaning::{ACTIONS, COMPILED, Field, Formula, Meaning, Pattern, Test};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Compiled {
     pub(crate) table: Vec<u32>,
     /// By number, the places of the rules in each set. One past the last is `builtin:spelling`.
     pub(crate) rule_sets: Vec<Vec<u32>>,
     /// Per rule, whether some request with tables may satisfy it.
     pub(crate) satisfiable: Vec<bool>,
+    blanks: Vec<blanks::Blank>,
 }
 
 /// Which of the satisfied rules a leaf names.
@@ -72,6 +78,7 @@ fn compile_for(rules: &[Meaning], marks: &[String], caseless: bool) -> Result<Co
     };
     Ok(Compiled {
         table: emitter.words,
+        blanks: emitter.blanks,
         rule_sets: emitter.rule_sets.iter().map(|set| set.to_vec()).collect(),
         satisfiable: (0..rules.len()).map(satisfiable).collect(),
     })

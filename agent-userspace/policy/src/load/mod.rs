@@ -165,7 +165,7 @@ pub(crate) fn load(
     sources.push(Source::new("cerco allow", &selection.granted.concat(), Origin::Bound));
     let mut set = RuleSet::new(Some(&host), &setting.agent, &setting.user, &selection.drop_rules);
     sources.into_iter().try_for_each(|source| set.add(source))?;
-    let loaded = set.finish(setting.marks.clone(), files.real_paths)?;
+    let loaded = set.finish(setting.marks.clone(), files.real_paths, setting.cache.as_ref())?;
     Ok(Loaded { repositories: guarded.into_survey(), ..loaded })
 }
 
@@ -179,5 +179,5 @@ pub(crate) fn from_bound(text: &str, agent: &str, user: &str) -> Result<Loaded, 
     })?;
     let mut set = RuleSet::new(None, agent, user, &[]);
     set.add(Source::new("bound policy", text, Origin::Bound))?;
-    set.finish(marks, Vec::new())
+    set.finish(marks, Vec::new(), None)
 }

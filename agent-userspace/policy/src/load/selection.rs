@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use cerco_catalog::Fact;
 use serde::{Deserialize, Serialize};
 
+use crate::compile::TableCache;
+
 /// Which rules to load.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
@@ -94,6 +96,8 @@ pub struct Setting {
     pub servers: Vec<(String, String)>,
     /// The marks of the run's previous policy, which keep their bits.
     pub marks: Vec<String>,
+    /// Without one, the rules are compiled afresh.
+    pub cache: Option<TableCache>,
 }
 
 /// Folders that have a copy, each at its whole path beneath `top`. A rule on either holds for both.

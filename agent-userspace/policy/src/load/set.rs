@@ -16,7 +16,7 @@ use super::parse::{Parsed, parse};
 use super::places::Host;
 use super::presets::CONDITIONAL_RULES;
 use super::source::{Origin, Source, too_large_once_bound};
-use crate::compile::{Compiled, compile};
+use crate::compile::{Compiled, TableCache, compile};
 use crate::meaning::{Meaning, Subject, lower};
 use crate::{Effect, Error, Rule, limits, write};
 
@@ -190,6 +190,7 @@ impl<'a> RuleSet<'a> {
         mut self,
         marks: Vec<String>,
         files: Vec<PathBuf>,
+        cache: Option<&TableCache>,
     ) -> Result<Loaded, Error> {
         let is_unknown = |id: &&str| !self.ids.contains_key(*id) && !CONDITIONAL_RULES.contains(id);
         let lists = self.dropped.iter().map(String::as_str).filter(is_unknown);
@@ -202,11 +203,13 @@ impl<'a> RuleSet<'a> {
         self.entries.iter().try_for_each(|entry| check_marks(entry, &marks))?;
         self.expand_markers(&marks)?;
         let meanings: Vec<_> = self.entries.iter().map(|entry| entry.meaning.clone()).collect();
-        let compiled = compile(&meanings, &marks).map_err(|overflow| {
-            match self.entries.get(overflow.rule) {
-                Some(entry) => entry.refuse(overflow.explain(&entry.rule.id)),
-                None => overflow.explain(""),
-            }
+        let compiled = match cache {
+            Some(cache) => cache.compile(&meanings, &marks),
+            None => compile(&meanings, &marks),
+        };
+        let compiled = compiled.map_err(|overflow| match self.entries.get(overflow.rule) {
+            Some(entry) => entry.refuse(overflow.explain(&entry.rule.id)),
+            None => overflow.explain(""),
         })?;
         self.check_use(&compiled)?;
         self.check_links(&compiled)?;

@@ -178,6 +178,17 @@ impl Formula {
         }
     }
 
+    /// The same, with each test replaced by one of the same size.
+    pub(crate) fn with_tests(&self, change: &impl Fn(&Test) -> Test) -> Self {
+        let shape = match self.shape() {
+            Shape::Constant(value) => Shape::Constant(*value),
+            Shape::Test(test) => Shape::Test(change(test)),
+            Shape::Not(inner) => Shape::Not(inner.with_tests(change)),
+            Shape::Any(parts) => Shape::Any(parts.iter().map(|it| it.with_tests(change)).collect()),
+        };
+        Self { shape: Arc::new(shape), ..*self }
+    }
+
     pub(crate) fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
         self.each_signed(true, &mut |test, _| visit(test));
     }

@@ -2,7 +2,8 @@
 
 use cerco_core::Action;
 use cerco_core::table::leaf;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::formula::{Formula, Members, Test};
 
@@ -19,10 +20,27 @@ pub(crate) const COMPILED: &[Action] = ACTIONS.split_at(Action::COMPILED).0;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Meaning {
     /// When it is satisfied, for each of [`ACTIONS`].
+    #[serde(serialize_with = "write_once_each", deserialize_with = "read_once_each")]
     pub(crate) formulas: Vec<Formula>,
     /// The flags of the leaves where it is.
     pub(crate) flags: u32,
     pub(crate) mark: Option<String>,
+}
+
+/// Most of a rule's actions share a formula. A repeat is written as the place of the first.
+fn write_once_each<S: Serializer>(formulas: &[Formula], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(formulas.iter().enumerate().map(|(place, formula)| {
+        formulas[..place].iter().position(|it| it.is_same(formula)).map_or(Ok(formula), Err)
+    }))
+}
+
+fn read_once_each<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Formula>, D::Error> {
+    let mut formulas: Vec<Formula> = Vec::new();
+    for written in Vec::<Result<Formula, usize>>::deserialize(from)? {
+        let formula = written.map_or_else(|place| formulas.get(place).cloned(), Some);
+        formulas.push(formula.ok_or_else(|| Error::custom("a formula repeats a later one"))?);
+    }
+    Ok(formulas)
 }
 
 impl Meaning {

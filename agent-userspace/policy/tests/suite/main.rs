@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test's helper, a panic is the failure")]
 
 mod binding;
+mod cache;
 mod costs;
 mod differential;
 mod diffs;
