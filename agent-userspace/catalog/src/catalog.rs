@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use crate::fact::{Fact, Shape};
+use crate::index::Index;
 use crate::pattern::{Parts, Pattern};
 use crate::private::TMPDIR;
 
@@ -37,7 +38,10 @@ pub struct Item {
 
 /// Every entry's lists, by fact, and within a fact by entry.
 #[derive(Clone, Debug)]
-pub struct Catalog(BTreeMap<Fact, Vec<Item>>);
+pub struct Catalog {
+    lists: BTreeMap<Fact, Vec<Item>>,
+    index: OnceLock<Index>,
+}
 
 impl Catalog {
     /// The catalog of this process, which is [`TEXT`] unless another was installed.
@@ -54,7 +58,7 @@ impl Catalog {
     /// Reads entries, and refuses whatever could have no effect.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let entries: BTreeMap<String, BTreeMap<String, Vec<String>>> = basic_toml::from_str(text)?;
-        let mut catalog = Self(BTreeMap::new());
+        let mut catalog = Self { lists: BTreeMap::new(), index: OnceLock::new() };
         for (tool, lists) in entries {
             let refuse = |why: String| Err(Error::Entry(tool.clone(), why));
             if !is_label(&tool) {
@@ -77,7 +81,7 @@ impl Catalog {
                     return refuse(format!("{:?} {problem}", text.text()));
                 }
                 let item = Item { tool: tool.clone(), pattern: text };
-                catalog.0.entry(fact).or_default().push(item);
+                catalog.lists.entry(fact).or_default().push(item);
             }
         }
         Ok(catalog)
@@ -99,9 +103,9 @@ impl Catalog {
 
     /// A copy in which each of `more` is listed too: an entry's name, a fact and an item.
     pub fn with(&self, more: &[(String, Fact, String)]) -> Self {
-        let mut catalog = self.clone();
+        let mut catalog = Self { lists: self.lists.clone(), index: OnceLock::new() };
         for (tool, fact, text) in more {
-            let items = catalog.0.entry(*fact).or_default();
+            let items = catalog.lists.entry(*fact).or_default();
             let item = Item { tool: tool.clone(), pattern: Pattern::new(text.clone()) };
             items.insert(items.partition_point(|other| other.tool <= *tool), item);
         }
@@ -110,12 +114,12 @@ impl Catalog {
 
     /// Every fact and what is listed under it.
     pub fn items(&self) -> impl Iterator<Item = (Fact, &Item)> {
-        self.0.iter().flat_map(|(fact, items)| items.iter().map(|item| (*fact, item)))
+        self.lists.iter().flat_map(|(fact, items)| items.iter().map(|item| (*fact, item)))
     }
 
     /// What all entries list under `fact`.
     pub fn all(&self, fact: Fact) -> &[Item] {
-        self.0.get(&fact).map_or(&[], Vec::as_slice)
+        self.lists.get(&fact).map_or(&[], Vec::as_slice)
     }
 
     /// What the entry `tool` lists under `fact`.
@@ -154,19 +158,33 @@ impl Catalog {
         home: &str,
         workspace: &str,
     ) -> Vec<&str> {
+        let candidates = self.index().candidates(facts, path);
+        if candidates.is_empty() {
+            return Vec::new();
+        }
         let parts = Parts::new(path, home, workspace);
         let covers = |item: &Item| item.pattern.covers(&parts);
-        let items = facts.iter().flat_map(|fact| self.all(*fact)).filter(|item| covers(item));
-        let tools = items.map(|item| item.tool.as_str());
+        let items = candidates.into_iter().map(|(fact, place)| &self.all(fact)[place]);
+        let tools = items.filter(|item| covers(item)).map(|item| item.tool.as_str());
         tools.filter(|tool| !self.of(tool, Fact::Harmless).iter().any(covers)).collect()
     }
 
     /// Whether the last parts of `folder` are listed under any of `facts`.
     pub fn names_folder(&self, facts: &[Fact], folder: &str) -> bool {
-        let mut items = facts.iter().flat_map(|fact| self.all(*fact));
-        let start =
-            |item: &Item| folder.as_bytes().get(folder.len().wrapping_sub(item.text().len() + 1));
-        items.any(|item| start(item) == Some(&b'/') && folder.ends_with(item.text()))
+        let name = folder.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        self.index().named(facts, name).any(|(fact, place)| {
+            folder.strip_suffix(self.all(fact)[place].text()).is_some_and(|it| it.ends_with('/'))
+        })
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            for (fact, items) in &self.lists {
+                (0..).zip(items).for_each(|(place, item)| index.add(&item.pattern, *fact, place));
+            }
+            index
+        })
     }
 }
 
@@ -216,6 +234,25 @@ mod tests {
         ] {
             let error = Catalog::parse(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_index_misses_no_pattern() {
+        let catalog = Catalog::get();
+        for (fact, item) in catalog.items().filter(|(fact, _)| fact.shape() == Shape::Place) {
+            for filling in ["", "x", "x/y", "long-name"] {
+                let text = item.text().replace('*', filling);
+                let rest = text.trim_start_matches('~').trim_start_matches("./");
+                for path in ["", "/h", "/w/"].map(|it| [it, rest].concat()) {
+                    for path in [format!("{path}/below"), path] {
+                        let found = catalog.index().candidates(&[fact], &path);
+                        let is_it = |&(_, place): &_| std::ptr::eq(&catalog.all(fact)[place], item);
+                        let is_covered = item.pattern.covers_path(&path, "/h", "/w");
+                        assert!(!is_covered || found.iter().any(is_it), "{item:?} {path}");
+                    }
+                }
+            }
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod catalog;
 mod fact;
+mod index;
 mod pattern;
 mod private;
 

@@ -20,8 +20,6 @@ pub struct Pattern {
     root: Root,
     /// Where the first `*` is, or else the end.
     star: usize,
-    /// The [`pairs`] that every path that it covers has.
-    pairs: u128,
 }
 
 /// A path, taken apart once for all the patterns that it is compared with.
@@ -32,13 +30,6 @@ pub(crate) struct Parts<'a> {
     in_home: Option<&'a str>,
     /// The same for the workspace.
     in_workspace: Option<&'a str>,
-    pairs: u128,
-}
-
-/// A bit for each two neighbouring bytes of `text`.
-fn pairs(text: &str) -> u128 {
-    let bit = |pair: &[u8]| pair[0].wrapping_mul(37).wrapping_add(pair[1]) % 128;
-    text.as_bytes().windows(2).fold(0, |bits, pair| bits | 1 << bit(pair))
 }
 
 impl<'a> Parts<'a> {
@@ -53,7 +44,6 @@ impl<'a> Parts<'a> {
             name: path.rsplit('/').next().unwrap_or(path),
             in_home,
             in_workspace: below(workspace),
-            pairs: pairs(path),
         }
     }
 }
@@ -67,9 +57,7 @@ impl Pattern {
             Some(_) => Root::Path,
             None => Root::Name,
         };
-        let written = &text[usize::from(matches!(root, Root::Home | Root::Project))..];
-        let pairs = written.split('*').fold(0, |bits, piece| bits | pairs(piece));
-        Self { star: text.find('*').unwrap_or(text.len()), pairs, text, root }
+        Self { star: text.find('*').unwrap_or(text.len()), text, root }
     }
 
     /// As it was written, which is also how a policy spells it.
@@ -99,13 +87,7 @@ impl Pattern {
         self.covers(&Parts::new(path, home, workspace))
     }
 
-    #[inline]
     pub(crate) fn covers(&self, parts: &Parts<'_>) -> bool {
-        // Every recorded path meets dozens of patterns, and this rules out nearly all.
-        self.pairs & !parts.pairs == 0 && self.covers_from_root(parts)
-    }
-
-    fn covers_from_root(&self, parts: &Parts<'_>) -> bool {
         match self.root {
             Root::Name => self.matches(0, parts.name),
             Root::Path => self.matches(0, parts.path),

@@ -1,9 +1,10 @@
 //! What a run did to which files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use cerco_core::Action;
 use cerco_trace::{About, Event};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::room::Room;

@@ -1,7 +1,6 @@
 //! The rows that a recorder has yet to write.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use rusqlite::types::ValueRef::{self, Integer};
 
 use crate::limit::Loss;
@@ -39,7 +38,7 @@ impl Tables {
             ids,
             origin: nanoseconds(run.started),
             packer: Packer::after(events),
-            strings: HashMap::new(),
+            strings: HashMap::default(),
             prefix: Default::default(),
             string_bytes: 0,
             bytes,
