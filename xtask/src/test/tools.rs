@@ -76,7 +76,7 @@ pub(super) fn native_programs() -> Result<Vec<String>> {
     Ok([agents()?, tools, vec![uv, model_sdks()?]].concat())
 }
 
-fn npm_program([name, package, version, program]: [&str; 4]) -> Result<String> {
+pub(crate) fn npm_program([name, package, version, program]: [&str; 4]) -> Result<String> {
     let folder = from_npm(&format!("{name}-{version}"), &[&format!("{package}@{version}")])?;
     Ok(format!("{}=node_modules/{program}", folder.display()))
 }

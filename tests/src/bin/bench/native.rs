@@ -1,40 +1,57 @@
 //! Times and sizes on this machine, with the `rootless` backend, which loads nothing into its kernel.
 
-use std::fs;
 use std::time::Instant;
 
-use cerco_tests::{Finish, Scene, User};
+use cerco_tests::{Actor, Finish, Scene, User};
 use rustix::time::ClockId;
 
+use crate::guard::{Bare, Cerco, Guard};
 use crate::median::median;
-use crate::rivals::{Bare, Cerco, Guard, Strace};
-use crate::work::{self, many_rules};
+use crate::peers::Peer;
+use crate::rivals::Strace;
+use crate::scale::megabytes;
+use crate::work::{self, Times, many_rules};
+use crate::workload::{JOBS, OPEN, START, Workload};
 
-const ROOTLESS: Cerco = Cerco { backend: "rootless", policy: None };
+static ROOTLESS: Cerco = Cerco::on("rootless");
 
 pub(crate) fn measure(wanted: &dyn Fn(&str) -> bool) {
     let scene = &Scene::new(User::Normal);
-    work::prepare(scene, "open", 0);
     println!("\nOn this machine. Times are medians. No event was lost.\n");
     let measures = [
         ("start", start as fn(&Scene)),
         ("compile", compile),
         ("recorder", crate::recorder::measure),
         ("open", open),
-        ("build", build),
+        ("jobs", jobs),
         ("memory", memory),
+        ("scale", crate::scale::measure),
         ("snapshots", crate::snapshots::measure),
     ];
     measures.iter().filter(|(name, _)| wanted(name)).for_each(|(_, measure)| measure(scene));
 }
 
+/// No guard, cerco, and `peers`.
+fn with_peers(peers: &[Peer]) -> Vec<&dyn Guard> {
+    [&Bare as &dyn Guard, &ROOTLESS].into_iter().chain(peers.iter().map(|it| it as _)).collect()
+}
+
 fn start(scene: &Scene) {
-    let once = |_| {
-        let before = work::now(ClockId::Monotonic);
-        let clock = ROOTLESS.command(scene, &["bench", "work", "clock", "0"]).succeed();
-        (clock.trim().parse::<u64>().unwrap() - before) as f64
-    };
-    println!("start to the command's `main`: {:.1} ms", median((0..21).map(once).collect()) / 1e6);
+    START.prepare(scene);
+    for guard in with_peers(&Peer::all(scene)) {
+        let once = |_| {
+            let (mut command, before) =
+                (START.command(scene, guard), work::now(ClockId::Monotonic));
+            let clock = command.succeed().trim().parse().unwrap();
+            [clock, work::now(ClockId::Monotonic)].map(|time| (time - before) as f64 / 1e6)
+        };
+        let rounds = Vec::from_iter((0..21).map(once));
+        let [main, exit] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
+        println!(
+            "{}: {main:.1} ms to the command's `main`, {exit:.1} ms to the exit",
+            guard.name()
+        );
+    }
 }
 
 fn compile(scene: &Scene) {
@@ -54,68 +71,50 @@ fn compile(scene: &Scene) {
     }
 }
 
-/// The workload's wall time under each guard. They take turns, so that noise hits them alike.
-fn wall_times<const N: usize>(
-    scene: &Scene,
-    guards: [&dyn Guard; N],
-    kind: &str,
-    count: u64,
-) -> [f64; N] {
-    let once = |guard: &dyn Guard| {
-        work::reset(scene);
-        let output = guard.command(scene, &["bench", "work", kind, &count.to_string()]).succeed();
-        guard.prove(scene, count);
-        work::times(&output).1
+/// Prints the wall time of an operation under each guard. They take turns, so that noise hits them alike.
+fn compare(scene: &Scene, guards: &[&dyn Guard], load: Workload, (unit, nanoseconds): (&str, f64)) {
+    load.prepare(scene);
+    let once = |guard: &&dyn Guard| {
+        let output = load.command(scene, *guard).succeed();
+        guard.prove(scene, load.events);
+        Times::parse(&output).wall / load.count as f64 / nanoseconds
     };
-    let rounds: Vec<_> = (0..3).map(|_| guards.map(once)).collect();
-    std::array::from_fn(|guard| median(rounds.iter().map(|round| round[guard]).collect()))
+    let rounds = Vec::from_iter((0..7).map(|_| Vec::from_iter(guards.iter().map(once))));
+    let time = |guard: usize| median(rounds.iter().map(|round| round[guard]).collect());
+    let each = guards.iter().enumerate().map(|(place, guard)| {
+        format!("{} {:.1} {unit} ({:.2}x)", guard.name(), time(place), time(place) / time(0))
+    });
+    println!("{}: {}", load.kind, Vec::from_iter(each).join("; "));
 }
 
 fn open(scene: &Scene) {
-    let times = wall_times(scene, [&Bare, &Strace, &ROOTLESS], "open", work::FILES);
-    let [bare, strace, rootless] = times.map(|time| time / work::FILES as f64 / 1e3);
-    println!(
-        "open and close: {bare:.1} µs unguarded, {strace:.1} µs under strace, {rootless:.1} µs under cerco ({:.2} of strace)",
-        rootless / strace
-    );
+    compare(scene, &[with_peers(&Peer::all(scene)), vec![&Strace]].concat(), OPEN, ("µs", 1e3));
 }
 
-fn build(scene: &Scene) {
-    const SAMPLE: u64 = 10;
-    work::prepare(scene, "build", SAMPLE);
-    let [sample] = wall_times(scene, [&Bare], "build", SAMPLE);
-    let files = (35e9 / sample * SAMPLE as f64) as u64;
-    work::prepare(scene, "build", files);
-    let [bare, rootless] =
-        wall_times(scene, [&Bare, &ROOTLESS], "build", files).map(|time| time / 1e9);
-    println!(
-        "a C build of {files} files: {bare:.1} s unguarded, {rootless:.1} s under cerco ({:.3}x)",
-        rootless / bare
-    );
+fn jobs(scene: &Scene) {
+    let peers = Peer::all(scene);
+    JOBS.into_iter().for_each(|job| compare(scene, &with_peers(&peers), job, ("ms", 1e6)));
 }
 
 fn memory(scene: &Scene) {
     const EVENTS: u64 = 10_000_000;
-    let mut actor = cerco_tests::Actor::start(&mut ROOTLESS.command(scene, &["actor"]));
-    let processes = actor.process.processes();
-    // Pages that they share count once.
-    let megabytes = |field: &str| -> f64 {
-        let of = |process: &cerco_tests::Process| {
-            let totals = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.0)).unwrap();
-            let line = totals.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-            line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
-        };
-        processes.iter().map(of).sum()
+    let start = |load: Workload| {
+        load.prepare(scene);
+        Actor::start(ROOTLESS.command(scene, &["actor"]).current_dir(scene.path(load.folder)))
     };
+    let idle = start(START);
     std::thread::sleep(std::time::Duration::from_secs(2));
-    let [resident, own] = ["Pss:", "Pss_Anon:"].map(megabytes);
+    let [resident, own] = ["Pss:", "Pss_Anon:"].map(|it| megabytes(&idle.process.processes(), it));
+    let supervisor = megabytes(&[idle.process.supervisor()], "Rss:");
     println!(
-        "cerco's processes, idle: {resident:.1} MB resident, {own:.1} MB of it heap and stacks"
+        "cerco's processes, idle: {resident:.1} MB, {own:.1} MB of it heap and stacks; the supervisor's resident set: {supervisor:.1} MB"
     );
-    let mut peak = resident;
+    idle.finish().exited(0);
+
+    let (mut actor, mut peak) = (start(OPEN), 0.0_f64);
     for _ in 0..10 {
         assert!(actor.ask(&format!("run bench work open {}", EVENTS / 10)).starts_with("ok"));
-        peak = peak.max(megabytes("Pss:"));
+        peak = peak.max(megabytes(&actor.process.processes(), "Pss:"));
     }
     actor.finish().exited(0);
     ROOTLESS.prove(scene, EVENTS);

@@ -1,62 +1,11 @@
-//! What the guest benchmark compares: ways to guard or record a command.
+//! The tools of Linux that cerco is compared with.
 
 use std::fs;
 use std::process::Command;
 
 use cerco_tests::{Finish, Running, Scene, eventually};
 
-pub(crate) trait Guard {
-    fn name(&self) -> &str;
-
-    fn command(&self, scene: &Scene, command: &[&str]) -> Command;
-
-    /// Waits until what the last command did is stored.
-    fn settle(&self, _: &Scene) {}
-
-    /// Asserts that the last command's operations were all recorded, if this guard records.
-    fn prove(&self, _: &Scene, _operations: u64) {}
-}
-
-pub(crate) struct Bare;
-
-impl Guard for Bare {
-    fn name(&self) -> &str {
-        "no guard"
-    }
-
-    fn command(&self, scene: &Scene, command: &[&str]) -> Command {
-        scene.unguarded(command)
-    }
-}
-
-/// The default preset, with everything recorded.
-pub(crate) struct Cerco {
-    pub(crate) backend: &'static str,
-    pub(crate) policy: Option<String>,
-}
-
-impl Guard for Cerco {
-    fn name(&self) -> &str {
-        self.backend
-    }
-
-    fn command(&self, scene: &Scene, command: &[&str]) -> Command {
-        let mut cerco = scene.cerco(&["run", "--backend", self.backend]);
-        cerco
-            .args(self.policy.iter().flat_map(|policy| ["--policy", policy]))
-            .arg("--")
-            .args(command);
-        cerco
-    }
-
-    fn prove(&self, scene: &Scene, operations: u64) {
-        let last = "(SELECT id FROM runs ORDER BY started DESC LIMIT 1)";
-        let row = &scene.sql(&format!(
-            "SELECT lost, (SELECT total(count) FROM events WHERE run = {last}) AS kept FROM runs WHERE id = {last}"
-        ))[0];
-        assert!(row["lost"] == 0 && row["kept"].as_f64().unwrap() >= operations as f64, "{row}");
-    }
-}
+use crate::guard::Guard;
 
 /// Enforces rules like the default preset's, and records nothing.
 pub(crate) struct AppArmor;
@@ -66,20 +15,20 @@ impl AppArmor {
         let profile = format!(
             "abi <kernel>,
             profile bench flags=(attach_disconnected) {{
-                /{{usr,etc,proc,sys}}/** rmix, /dev/** rw, /tmp/** rw, {0}/ r, {0}/** rwlkmix,
-                deny /**/.env* r, deny {1}/.ssh/** rw, deny {0}/.git/hooks/** w,
+                /{{usr,etc,proc,sys}}/** rmix, /dev/** rw, /tmp/** rw, {0}/work-*/ r, {0}/work-*/** rwlkmix,
+                deny /**/.env* r, deny {0}/.ssh/** rw, deny {0}/*/.git/hooks/** w,
                 network, signal, unix,
             }}",
-            scene.path("."),
             scene.path("~")
         );
         scene.write("~/profile", profile);
-        scene.files([".env"]);
+        scene.files(["~/work-xx/.env", "~/work-xx/notes"]);
         scene
             .command("apparmor_parser")
             .args(["--replace", "--skip-cache", &scene.path("~/profile")])
             .succeed();
-        Self.command(scene, &["cat", ".env"]).finish().exited(1);
+        let [notes, env] = ["notes", ".env"].map(|name| scene.path(&format!("~/work-xx/{name}")));
+        assert_eq!(Self.command(scene, &["cat", &notes, &env]).finish().exited(1).stdout, "notes");
         Self
     }
 }
@@ -158,6 +107,10 @@ impl Guard for Auditd {
     fn command(&self, scene: &Scene, command: &[&str]) -> Command {
         fs::write(scene.path("~/audit/log"), "").unwrap();
         scene.unguarded(command)
+    }
+
+    fn defers_work(&self) -> bool {
+        true
     }
 
     fn settle(&self, scene: &Scene) {

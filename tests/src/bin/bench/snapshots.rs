@@ -4,15 +4,13 @@ use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
-use cerco_tests::{Finish, Scene, User};
+use cerco_tests::{Backend, Finish, Scene, User};
 use rustix::time::ClockId;
 
 use crate::median::median;
-use crate::rivals::{Cerco, Guard};
 use crate::work;
 
 const FILES: usize = 80_000;
-const ROOTLESS: Cerco = Cerco { backend: "rootless", policy: None };
 
 /// A repository whose files have 4 kB on average, a dozen to a folder.
 fn repository(files: usize) -> Scene {
@@ -35,7 +33,7 @@ fn milliseconds(command: &mut Command) -> f64 {
 
 /// From `cerco run` to the command's `main`, and to the exit.
 fn run(scene: &Scene, option: &str) -> [f64; 2] {
-    let mut cerco = scene.cerco(&["run", "--backend", ROOTLESS.backend, option]);
+    let mut cerco = scene.cerco(&["run", "--backend", Backend::under_test().name(), option]);
     let before = work::now(ClockId::Monotonic);
     let clock = cerco.args(["--", "bench", "work", "clock", "0"]).succeed();
     [clock.trim().parse().unwrap(), work::now(ClockId::Monotonic)]
@@ -49,7 +47,7 @@ fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -
 
 fn undo_ten(scene: &Scene) -> f64 {
     let [time] = medians(11, || {
-        ROOTLESS.command(scene, &["sh", "-c", "rm part-0/module-0/unit-0/file-?.c"]).succeed();
+        scene.guarded(&["sh", "-c", "rm part-0/module-0/unit-0/file-?.c"]).succeed();
         [milliseconds(&mut scene.cerco(&["undo", "last"]))]
     });
     time
@@ -57,7 +55,7 @@ fn undo_ten(scene: &Scene) -> f64 {
 
 pub(crate) fn measure(_: &Scene) {
     let scene = &repository(FILES);
-    let store = scene.path("~/.local/state/cerco/record/snapshots");
+    let store = scene.root.join("state/snapshots");
     let [copy, without, first] = medians(5, || {
         let _ = (fs::remove_dir_all(&store), fs::remove_dir_all(scene.path("~/copy")));
         scene.shell("sync -f .");
@@ -98,13 +96,7 @@ pub(crate) fn measure(_: &Scene) {
 
     let peak = |words: &[&str]| {
         let mut timed = scene.unguarded(&["time", "-f", "%M", "cerco"]);
-        let said = timed
-            .args(words)
-            .env_remove("CERCO_DB")
-            .env_remove("CERCO_STATE_DIR")
-            .finish()
-            .exited(0)
-            .stderr;
+        let said = timed.args(words).finish().exited(0).stderr;
         said.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
     };
     fs::remove_dir_all(&store).unwrap();

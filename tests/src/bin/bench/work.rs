@@ -1,18 +1,21 @@
-//! The workloads. Each prints the CPU time and the wall time of its operations, in nanoseconds.
+//! The workloads. Each prints the [`Times`] of its operations.
 
 use std::ffi::CString;
 use std::fs;
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use cerco_tests::{Finish, Scene};
+use cerco_tests::Scene;
 use rustix::time::{ClockId, clock_gettime};
+
+/// A variable that has a workload take the time of the whole machine too.
+pub(crate) const IN_GUEST: &str = "BENCH_IN_GUEST";
 
 /// How many distinct files `open` goes round.
 pub(crate) const FILES: u64 = 20_000;
 pub(crate) const PACKAGE_FILES: u64 = 10_000;
 
-/// In the first scene's workspace, the whole path is 60 bytes.
 pub(crate) fn file(number: u64) -> String {
     format!("src/module-{:03}/file-{:06}.rs", number / 200, number)
 }
@@ -36,29 +39,32 @@ fn source(number: u64) -> String {
 }
 
 /// Makes the files for `count` operations of this kind.
-pub(crate) fn prepare(scene: &Scene, kind: &str, count: u64) {
+pub(crate) fn prepare(
+    kind: &str,
+    count: u64,
+    write: &dyn Fn(&str, &str),
+    shell: &dyn Fn(&str) -> String,
+) {
     match kind {
-        "open" => (0..FILES).for_each(|number| scene.write(&file(number), "")),
-        "scatter" => (0..FILES).for_each(|number| scene.write(&lone_file(number), "")),
-        "build" => {
-            (0..count).for_each(|number| scene.write(&format!("c/{number}.c"), source(number)))
-        }
+        "open" => (0..FILES).for_each(|number| write(&file(number), "")),
+        "scatter" => (0..FILES).for_each(|number| write(&lone_file(number), "")),
+        "build" => (0..count).for_each(|number| write(&format!("c/{number}.c"), &source(number))),
         "unpack" => {
             for number in 0..PACKAGE_FILES {
-                scene.write(&format!("packages/p{}/lib/f{number}.js", number / 20), [b'x'; 2000]);
+                write(&format!("packages/p{}/lib/f{number}.js", number / 20), &"x".repeat(2000));
             }
-            scene.unguarded(&["tar", "cf", "packages.tar", "packages"]).succeed();
+            shell("tar cf packages.tar packages; rm -r packages");
         }
         _ => {}
     }
 }
 
-/// Undoes a run of the workload.
-pub(crate) fn reset(scene: &Scene) {
-    if scene.exists("out") {
-        fs::remove_dir_all(scene.path("out")).unwrap();
-    }
-    scene.files(["out/"]);
+/// In a guest, how long tasks have run on the only CPU, once deferred work has had time to finish.
+pub(crate) fn machine_time() -> f64 {
+    std::thread::sleep(Duration::from_millis(300));
+    let statistics = fs::read_to_string("/proc/schedstat").unwrap();
+    let cpu = statistics.lines().find(|line| line.starts_with("cpu0 ")).unwrap();
+    cpu.split(' ').nth(7).unwrap().parse().unwrap()
 }
 
 pub(crate) fn now(clock: ClockId) -> u64 {
@@ -92,13 +98,24 @@ pub(crate) fn perform(kind: &str, count: u64) {
         "unpack" => {
             Box::new(|_| run(Command::new("tar").args(["xf", "packages.tar", "-C", "out"])))
         }
-        _ => panic!("no workload is called {kind}"),
+        "rename" => {
+            fs::write("0", "").unwrap();
+            Box::new(|number| {
+                fs::rename((number % 2).to_string(), (!number % 2).to_string()).unwrap();
+                std::thread::sleep(Duration::from_micros(20));
+            })
+        }
+        _ => {
+            let words = Vec::from_iter(crate::jobs::command(kind).unwrap().split(' '));
+            Box::new(move |_| run(Command::new(words[0]).args(&words[1..]).stdout(Stdio::null())))
+        }
     };
     let clocks = || [ClockId::ProcessCPUTime, ClockId::Monotonic].map(now);
-    let before = clocks();
+    let machine_time = || if std::env::var_os(IN_GUEST).is_some() { machine_time() } else { 0.0 };
+    let (machine, before) = (machine_time(), clocks());
     (0..count).for_each(operation);
     let after = clocks();
-    println!("{} {}", after[0] - before[0], after[1] - before[1]);
+    println!("{} {} {}", after[0] - before[0], after[1] - before[1], machine_time() - machine);
 }
 
 /// Straight to libc, so that the build profile doesn't show in the figure.
@@ -108,10 +125,19 @@ fn open_and_close(path: &CString) {
     assert!(unsafe { libc::close(libc::open(path.as_ptr(), libc::O_RDONLY)) } == 0);
 }
 
-/// The two times that a workload printed.
-pub(crate) fn times(output: &str) -> (f64, f64) {
-    let (cpu, wall) = output.trim().split_once(' ').unwrap();
-    (cpu.parse().unwrap(), wall.parse().unwrap())
+/// In nanoseconds.
+pub(crate) struct Times {
+    /// Of the workload's own process.
+    pub(crate) cpu: f64,
+    pub(crate) wall: f64,
+    pub(crate) machine: f64,
+}
+
+impl Times {
+    pub(crate) fn parse(output: &str) -> Self {
+        let times = Vec::from_iter(output.split_whitespace().map(|time| time.parse().unwrap()));
+        Self { cpu: times[0], wall: times[1], machine: times[2] }
+    }
 }
 
 /// Writes a policy of `count` forbids that the workloads never meet, and gives its path.
