@@ -36,7 +36,8 @@ native)
     }
     trap clean_up EXIT
     trap exit INT TERM
-    unshare --mount --net --uts --ipc sh "$0" inside-namespaces "$programs" "$@"
+    # No signal reaches the machine's processes from there, and no orphan falls to its init.
+    unshare --mount --net --uts --ipc --pid --fork --mount-proc sh "$0" inside-namespaces "$programs" "$@"
     exit
     ;;
 inside-namespaces)
@@ -73,4 +74,5 @@ for program in $programs; do
 done
 unset IFS
 touch /run/scratch/disposable
-exec "$@"
+# No `exec`: as process 1, this shell collects the orphans.
+"$@" || exit

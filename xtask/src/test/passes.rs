@@ -80,6 +80,9 @@ const OF_ROOTLESS: &[&str] = &[
     "undo::every_byte",
 ];
 
+/// They run in guests only: a host on Linux 7.3 has restarted under them, for a cause not yet found.
+const IN_TMUX: &str = "agents::terminal::";
+
 /// What every kernel must do under every preemption model, with the backend that `auto` takes.
 const UNDER_LOAD: &[&str] =
     &["backends::auto_", "backends::doctor_", "load::", "ordinary::git_gcc_and_python"];
@@ -98,6 +101,8 @@ pub(super) enum Tests {
     OfRootless,
     UnderLoad,
     Agents,
+    /// One of them, which draws a screen.
+    OneAgentInTmux,
     Heavy,
     Native,
 }
@@ -115,8 +120,9 @@ impl Tests {
             Self::OfRootless => is_among(OF_ROOTLESS),
             Self::UnderLoad => is_among(UNDER_LOAD),
             Self::Agents => is_among(&["agents::"]),
+            Self::OneAgentInTmux => test.starts_with(IN_TMUX) && test.ends_with("::claude_code"),
             Self::Heavy => is_among(&["heavy::"]),
-            Self::Native => is_among(&["agents::", "native::"]),
+            Self::Native => is_among(&["agents::", "native::"]) && !is_among(&[IN_TMUX]),
         }
     }
 }
@@ -170,19 +176,15 @@ pub(super) fn all() -> Vec<Pass> {
         )
     };
     let oldest = Boot { kernel: V6_1, bpf_lsm: true, preempt: "full" };
+    let rootless = |name: &str, tests, usual| Pass {
+        backend: "rootless",
+        ..booted(name.into(), Boot { kernel: V7_3, bpf_lsm: false, preempt: "lazy" }, tests, usual)
+    };
     let mut passes = vec![
         suite(V6_1, false, "voluntary", Some(Tests::Ordinary)),
         suite(V7_3, false, "lazy", Some(Tests::OfSeccomp)),
         suite(V7_3, true, "full", Some(Tests::OfBackend)),
-        Pass {
-            backend: "rootless",
-            ..booted(
-                "rootless-7.3".into(),
-                Boot { kernel: V7_3, bpf_lsm: false, preempt: "lazy" },
-                Tests::WithoutRoot,
-                Some(Tests::OfRootless),
-            )
-        },
+        rootless("rootless-7.3", Tests::WithoutRoot, Some(Tests::OfRootless)),
         Pass {
             name: "native".into(),
             backend: "rootless",
@@ -191,6 +193,7 @@ pub(super) fn all() -> Vec<Pass> {
             usual: Some(Tests::Native),
         },
         booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
+        rootless("agents-rootless", Tests::Agents, Some(Tests::OneAgentInTmux)),
         suite(V6_1, true, "full", None),
         suite(V6_12, true, "full", None),
         suite(V6_1, false, "full", None),
