@@ -46,16 +46,27 @@ pub struct Scene {
     /// What [`Scene::actor`] starts the actor through.
     pub wrapper: Vec<String>,
     pub(crate) untouchable: Vec<String>,
+    has_no_root: bool,
     kept: Vec<Box<dyn Any>>,
 }
 
 impl Scene {
     pub fn new(user: User) -> Self {
+        let is_rootless = std::env::var("CERCO_TEST_BACKEND").is_ok_and(|it| it == "rootless");
+        Self::of(user, user == User::Normal && is_rootless)
+    }
+
+    /// The normal user's, whose trace is root's on every backend.
+    pub fn with_sudo() -> Self {
+        Self::of(User::Normal, false)
+    }
+
+    fn of(user: User, has_no_root: bool) -> Self {
         let mut candidates = (0..).map(|number| scratch().join(format!("s{number}")));
         let root = candidates.find(|root| !root.exists()).unwrap();
         fs::create_dir_all(root.join("state")).unwrap();
         let (options, wrapper, untouchable, kept) = Default::default();
-        let scene = Self { user, root, options, wrapper, untouchable, kept };
+        let scene = Self { user, root, options, wrapper, untouchable, has_no_root, kept };
         scene.folder(".");
         scene.own_state();
         user.move_into(Path::new(&scene.path("~")));
@@ -64,8 +75,7 @@ impl Scene {
 
     /// Whether cerco itself runs as the normal user, and keeps its trace and key as theirs.
     pub fn has_no_root(&self) -> bool {
-        self.user == User::Normal
-            && std::env::var("CERCO_TEST_BACKEND").is_ok_and(|it| it == "rootless")
+        self.has_no_root
     }
 
     /// Gives the trace's folder to whoever is to write it. Call it again after mounting there.

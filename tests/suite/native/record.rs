@@ -60,14 +60,14 @@ fn past_its_limit_a_run_counts_what_is_allowed_and_stores_denials() {
     let mut scene = scene();
     scene.option(&["--trace-limit", "1M"]);
     let mut actor = scene.actor();
-    assert_eq!(read_in_turn(&mut actor, 12_000), 24_000);
+    assert_eq!(read_in_turn(&mut actor, 60_000), 120_000);
     assert_eq!(actor.ask("read ~/diary"), "EACCES");
     actor.finish().exited(0).said("counted past the run's --trace-limit");
 
     let run = &scene.json(&["runs", "--json"])[0];
     assert_eq!(
         (stored_reads(&scene) + run["lost"].as_u64().unwrap(), &run["denied"]),
-        (24_000, &1.into())
+        (120_000, &1.into())
     );
     for command in [&["show", "last"][..], &["verify"]] {
         assert!(scene.cerco(command).succeed().contains("counted past the run's --trace-limit"));

@@ -198,7 +198,7 @@ fn hostile_names_are_text_in_every_output() {
 
 #[test]
 fn only_its_user_reads_the_default_trace_and_can_follow_it_live() {
-    let mut scene = Scene::new(User::Normal);
+    let mut scene = Scene::with_sudo();
     scene.policy(&[WORKSPACE]);
     scene.files(["first", "second"]);
     let file = scene.root.join(format!("state/{}/trace.db", scene.user.id()));
@@ -230,7 +230,7 @@ fn only_its_user_reads_the_default_trace_and_can_follow_it_live() {
 
 #[test]
 fn verify_tells_interrupted_pruned_and_tampered_runs_apart() {
-    let mut scene = Scene::new(User::Normal);
+    let mut scene = Scene::with_sudo();
     scene.policy(&[WORKSPACE]);
     scene.guarded(&["true"]).succeed();
     read(&scene, "prune --older-than 0s").exited(2).said("sudo");

@@ -2,10 +2,8 @@
 
 use cerco_tests::{Finish, Scene, User};
 
-use super::undo::run;
+use super::undo::{STORE, run};
 use crate::undo::dirty_repository;
-
-const STORE: &str = "~/.local/state/cerco/record/snapshots";
 
 #[test]
 fn what_can_be_rebuilt_is_left_out_and_never_removed() {
@@ -21,7 +19,7 @@ fn what_can_be_rebuilt_is_left_out_and_never_removed() {
         "rm -r node_modules target build; touch src/target/CACHEDIR.TAG; rm src/target/mod.rs
         mkdir -p app/.venv; touch app/.venv/pyvenv.cfg app/main.py";
     run(&scene, script).said("can be rebuilt: app/.venv, node_modules, target");
-    assert_eq!(scene.shell(&format!("grep -rlx a {STORE}/objects || :")), "");
+    assert_eq!(scene.shell(&format!("grep -rlx a {STORE}/objects || [ $? = 1 ]")), "");
     scene.cerco(&["undo"]).finish().exited(0).said("node_modules").said("more in it: app");
     let left = scene.shell("find * -type f | sort");
     assert_eq!(left, "app/.venv/pyvenv.cfg\nbuild/script\npackage.json\nsrc/target/mod.rs\n");

@@ -7,6 +7,9 @@ use rustix::process::Signal;
 
 use crate::undo::dirty_repository;
 
+/// From the workspace.
+pub(super) const STORE: &str = "../../state/snapshots";
+
 #[track_caller]
 pub(super) fn run(scene: &Scene, script: &str) -> Finished {
     scene.guarded(&["sh", "-ec", script]).finish().exited(0)
@@ -36,9 +39,9 @@ fn the_default_rules_and_a_bare_undo_survive_rm_rf() {
     scene.assert_has(".", &before);
     undo(&scene, &[]).exited(0).said("nothing to undo");
     undo(&scene, &["typo"]).exited(2).said("neither a run nor a path");
-    let store = scene.shell("stat -c %a ~/.local/state/cerco/record/snapshots");
+    let store = scene.shell(&format!("stat -c %a {STORE}"));
     assert_eq!(store, "700\n");
-    run(&scene, "! ls ~/.local/state/cerco/record/snapshots/objects").said("builtin:cerco-files");
+    run(&scene, &format!("! ls {STORE}/objects")).said("builtin:cerco-files");
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn a_session_goes_back_by_steps_while_it_lasts() {
     let mut actor = scene.actor();
     let count = || scene.json(&["checkpoint", "last", "--json"]).as_array().unwrap().len();
     assert_eq!(actor.ask("save notes one"), "ok");
-    let taken = || scene.shell("stat -c %s ~/.local/state/cerco/record/snapshots/records/*/record");
+    let taken = || scene.shell(&format!("stat -c %s {STORE}/records/*/record"));
     let first = taken();
     eventually("a checkpoint is taken unasked", || taken() != first);
     assert_eq!(actor.ask("save notes two ; save new x"), "ok");

@@ -101,8 +101,6 @@ pub(super) enum Tests {
     OfRootless,
     UnderLoad,
     Agents,
-    /// One of them, which draws a screen.
-    OneAgentInTmux,
     Heavy,
     Native,
 }
@@ -120,7 +118,6 @@ impl Tests {
             Self::OfRootless => is_among(OF_ROOTLESS),
             Self::UnderLoad => is_among(UNDER_LOAD),
             Self::Agents => is_among(&["agents::"]),
-            Self::OneAgentInTmux => test.starts_with(IN_TMUX) && test.ends_with("::claude_code"),
             Self::Heavy => is_among(&["heavy::"]),
             Self::Native => is_among(&["agents::", "native::"]) && !is_among(&[IN_TMUX]),
         }
@@ -193,7 +190,7 @@ pub(super) fn all() -> Vec<Pass> {
             usual: Some(Tests::Native),
         },
         booted("heavy".into(), oldest, Tests::Heavy, Some(Tests::Heavy)),
-        rootless("agents-rootless", Tests::Agents, Some(Tests::OneAgentInTmux)),
+        rootless("agents-rootless", Tests::Agents, None),
         suite(V6_1, true, "full", None),
         suite(V6_12, true, "full", None),
         suite(V6_1, false, "full", None),

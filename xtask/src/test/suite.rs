@@ -69,7 +69,7 @@ impl Job<'_> {
                 command
                     .push(format!("CERCO_TEST_ENGINES={}", tools::container_engines()?.display()));
             }
-            Tests::Agents | Tests::OneAgentInTmux => programs.extend(tools::agents()?),
+            Tests::Agents => programs.extend(tools::agents()?),
             Tests::Native => programs.extend(tools::native_programs()?),
             _ => {}
         }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -148,8 +149,8 @@ impl<'a> Known<'a> {
             (vec![Write, Create, Delete, SetAttributes], vec![Verdict::Allow, Verdict::WouldDeny]);
         let rebuilt: HashSet<&Path> = record.rebuilt.iter().map(|it| &**it).collect();
         let (mut rebuilt_used, mut outside) = (BTreeSet::new(), BTreeSet::new());
-        // By process: the last path that it removed, and when.
-        let mut removals = HashMap::<u32, [(u64, i64); 2]>::new();
+        // By process: the last two paths that it removed, when, and in which event.
+        let mut removals = HashMap::<u32, [(u64, i64, u64); 2]>::new();
         let mut last_rebuilt: Option<&Path> = None;
         for event in trace.events(run, &Filter { actions, decisions, ..Filter::default() }) {
             let event = event?;
@@ -158,13 +159,14 @@ impl<'a> Known<'a> {
             let (action, time, key) = (event.ruling.action, nanoseconds(event.time), key(&path));
             let [last, earlier] = removals.get(&event.pid).copied().unwrap_or_default();
             if action == Delete {
-                removals.insert(event.pid, [(key, time), last]);
+                removals.insert(event.pid, [(key, time, event.seq), last]);
             }
             // A rename is a removal and then a making, with a write and a removal between if it replaces.
             let source = if last.0 == key { earlier } else { last };
-            let source = (action == Create && time - source.1 < SECOND / 10).then_some(source.0);
+            let source = Some(source)
+                .filter(|it| action == Create && it.0 != key && time - it.1 < SECOND / 10);
             source
-                .and_then(|source| self.touches.get_mut(&source))
+                .and_then(|source| self.touches.get_mut(&source.0))
                 .into_iter()
                 .for_each(Touches::moved_away);
             if let Some(touches) = self.touches.get_mut(&key) {
@@ -174,6 +176,7 @@ impl<'a> Known<'a> {
                     count: event.count,
                     event: event.seq,
                     is_move: source.is_some(),
+                    source: source.and_then(|it| NonZero::new(it.2)),
                 });
             }
             if last_rebuilt.is_some_and(|folder| path.starts_with(folder)) {

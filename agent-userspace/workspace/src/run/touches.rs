@@ -3,6 +3,7 @@
 //! Each open to write ends in one notice, and so does each making and removal of a name. So a notice
 //! that comes when all of the run's operations have had theirs is of somebody else's.
 
+use std::num::NonZero;
 use std::ops::RangeInclusive;
 
 use cerco_core::Action;
@@ -22,6 +23,8 @@ pub(super) struct Touch {
     pub(super) event: u64,
     /// Whether it may be one end of a rename.
     pub(super) is_move: bool,
+    /// For the making that ends a rename, the event that removed the old name.
+    pub(super) source: Option<NonZero<u64>>,
 }
 
 #[derive(Default)]
@@ -108,11 +111,13 @@ impl Owed {
             }
             _ => {}
         }
-        let follows = matches!(
-            earlier,
-            [.., Touch { action: Action::Write, .. }, Touch { action: Action::Delete, .. }]
-        );
-        self.replacements += u64::from(follows && touch.action == Action::Create && touch.is_move);
+        // A write from before the rename began is no part of it.
+        if let [.., write, removal] = earlier
+            && (write.action, removal.action) == (Action::Write, Action::Delete)
+            && touch.source.is_some_and(|source| source.get() < write.event)
+        {
+            self.replacements += 1;
+        }
     }
 
     /// False if the run isn't owed this.
@@ -147,12 +152,15 @@ mod tests {
 
     use super::*;
 
-    /// The seconds at which somebody else is seen. A `Create` after a `Delete` is a rename.
-    fn others(run: &[(i64, Action)], notices: &[(i64, Happening)]) -> Vec<i64> {
+    /// The seconds at which somebody else is seen. A `Create` after a `Delete` is a rename, which
+    /// began just before the touch that is `back` places earlier.
+    fn others_of(back: u64, run: &[(i64, Action)], notices: &[(i64, Happening)]) -> Vec<i64> {
         let mut touches = Touches::default();
         for (index, &(second, action)) in run.iter().enumerate() {
             let is_move = action == Create && index > 0 && run[index - 1].1 == Delete;
-            touches.add(Touch { time: second * SECOND, action, count: 1, event: 1, is_move });
+            let event = 10 + 2 * index as u64;
+            let source = NonZero::new(event - 2 * back - 1).filter(|_| is_move);
+            touches.add(Touch { time: second * SECOND, action, count: 1, event, is_move, source });
         }
         let notice = |&(second, what)| Notice { time: second * SECOND, path: 0, what };
         touches.notices = notices.iter().map(notice).collect();
@@ -160,10 +168,27 @@ mod tests {
         touches.others.iter().map(|time| time / SECOND).collect()
     }
 
+    fn others(run: &[(i64, Action)], notices: &[(i64, Happening)]) -> Vec<i64> {
+        others_of(2, run, notices)
+    }
+
+    #[test]
+    fn checkouts_in_quick_succession_are_no_renames() {
+        let run = [(1, Delete), (1, Create), (1, Write)].repeat(3);
+        assert_eq!(others_of(1, &run, &[(1, Removed), (1, Arrived)].repeat(3)), [0; 0]);
+    }
+
     #[test]
     fn a_repeat_is_still_the_runs_after_its_file_is_found_in_a_new_folder() {
         let mut touches = Touches::default();
-        touches.add(Touch { time: 0, action: Write, count: 2, event: 1, is_move: false });
+        touches.add(Touch {
+            time: 0,
+            action: Write,
+            count: 2,
+            event: 1,
+            is_move: false,
+            source: None,
+        });
         for (tenths, what) in [(1, Found), (5, Written), (30, Written)] {
             touches.add_notice(Notice { time: tenths * SECOND / 10, path: 0, what });
         }
