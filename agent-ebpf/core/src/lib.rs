@@ -29,7 +29,9 @@ pub use decide::decide;
 pub use outcome::Outcome;
 pub use request::{Address, Request, Text};
 #[cfg(not(target_arch = "bpf"))]
-pub use user::{describe::last_part, event, severity::Severity, story, tokens::TOKEN_PREFIXES};
+pub use user::{
+    describe::last_part, event, severity::Severity, story, tokens::TOKEN_PREFIXES, words,
+};
 
 /// The longest path that can be judged. A longer one is denied.
 pub const MAX_PATH: usize = 4096;

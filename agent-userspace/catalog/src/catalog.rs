@@ -11,6 +11,12 @@ use crate::private::TMPDIR;
 /// The catalog that ships with cerco.
 pub const TEXT: &str = include_str!("../../../policies/catalog.toml");
 
+/// Its entries, which the build has parsed, since TOML takes milliseconds of every start.
+const PARSED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/catalog"));
+
+/// By entry and key, each list.
+type Entries = BTreeMap<String, BTreeMap<String, Vec<String>>>;
+
 static IN_USE: OnceLock<Catalog> = OnceLock::new();
 
 /// Why a text can't be the catalog.
@@ -47,7 +53,10 @@ impl Catalog {
     /// The catalog of this process, which is [`TEXT`] unless another was installed.
     #[expect(clippy::expect_used, reason = "the text is built in, and every test loads it")]
     pub fn get() -> &'static Self {
-        IN_USE.get_or_init(|| Self::parse(TEXT).expect("policies/catalog.toml is valid"))
+        IN_USE.get_or_init(|| {
+            let entries = postcard::from_bytes(PARSED).expect("the build wrote entries");
+            Self::of_entries(entries).expect("policies/catalog.toml is valid")
+        })
     }
 
     /// Makes this the catalog of the process, which must not have used one yet.
@@ -57,7 +66,10 @@ impl Catalog {
 
     /// Reads entries, and refuses whatever could have no effect.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let entries: BTreeMap<String, BTreeMap<String, Vec<String>>> = basic_toml::from_str(text)?;
+        Self::of_entries(basic_toml::from_str(text)?)
+    }
+
+    fn of_entries(entries: Entries) -> Result<Self, Error> {
         let mut catalog = Self { lists: BTreeMap::new(), index: OnceLock::new() };
         for (tool, lists) in entries {
             let refuse = |why: String| Err(Error::Entry(tool.clone(), why));
@@ -171,7 +183,8 @@ impl Catalog {
 
     /// Whether the last parts of `folder` are listed under any of `facts`.
     pub fn names_folder(&self, facts: &[Fact], folder: &str) -> bool {
-        let name = folder.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let name =
+            &folder.as_bytes()[memchr::memrchr(b'/', folder.as_bytes()).map_or(0, |at| at + 1)..];
         self.index().named(facts, name).any(|(fact, place)| {
             folder.strip_suffix(self.all(fact)[place].text()).is_some_and(|it| it.ends_with('/'))
         })

@@ -3,6 +3,8 @@
 //! A pattern is filed under one thing that all its paths have: how one of their parts starts, or
 //! else how they end.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use rustc_hash::FxHashMap;
 
 use crate::fact::Fact;
@@ -12,9 +14,38 @@ use crate::pattern::{Pattern, Root};
 const ANY: u32 = u32::MAX;
 const START_BYTES: usize = 3;
 
-/// By key, each pattern's fact and its place in that fact's list.
+/// A pattern's fact, and its place in that fact's list.
+type Filed = (Fact, usize);
+
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Index(FxHashMap<u32, Vec<(Fact, usize)>>);
+pub(crate) struct Index {
+    by_key: FxHashMap<u32, Group>,
+    /// The last folder that was asked about, and all that is filed under its parts.
+    last: Arc<Mutex<(Vec<u8>, Group)>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Group {
+    /// Those of `filed`, a bit each.
+    facts: u128,
+    filed: Vec<Filed>,
+}
+
+fn bits(facts: &[Fact]) -> u128 {
+    facts.iter().fold(0, |bits, fact| bits | 1 << *fact as u32)
+}
+
+impl Group {
+    fn add(&mut self, filed: Filed) {
+        self.facts |= bits(&[filed.0]);
+        self.filed.push(filed);
+    }
+
+    fn of(&self, facts: u128) -> impl Iterator<Item = Filed> {
+        let filed = if self.facts & facts == 0 { &[][..] } else { &self.filed };
+        filed.iter().copied().filter(move |it| bits(&[it.0]) & facts != 0)
+    }
+}
 
 fn start(part: &[u8]) -> u32 {
     part.iter().take(START_BYTES).fold(0, |key, &byte| key << 8 | u32::from(byte))
@@ -33,28 +64,39 @@ fn key(pattern: &Pattern) -> u32 {
 
 impl Index {
     pub(crate) fn add(&mut self, pattern: &Pattern, fact: Fact, place: usize) {
-        self.0.entry(key(pattern)).or_default().push((fact, place));
+        self.by_key.entry(key(pattern)).or_default().add((fact, place));
     }
 
     /// Those of `facts` that could cover `path`, in order.
-    pub(crate) fn candidates(&self, facts: &[Fact], path: &str) -> Vec<(Fact, usize)> {
-        let mut found = Vec::new();
-        let mut look_up = |key| {
-            for filed in self.0.get(&key).map_or(&[][..], Vec::as_slice) {
-                if facts.contains(&filed.0) && !found.contains(filed) {
-                    found.push(*filed);
-                }
+    pub(crate) fn candidates(&self, facts: &[Fact], path: &str) -> Vec<Filed> {
+        let (facts, path) = (bits(facts), path.as_bytes());
+        let (folder, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |at| at + 1));
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let (known, above) = &mut *last;
+        if known != folder || folder.is_empty() {
+            let mut keys = Vec::from_iter(folder.split(|&byte| byte == b'/').map(start));
+            keys.push(ANY);
+            keys.sort_unstable();
+            keys.dedup();
+            folder.clone_into(known);
+            above.facts = 0;
+            above.filed.clear();
+            for group in keys.iter().filter_map(|key| self.by_key.get(key)) {
+                above.facts |= group.facts;
+                above.filed.extend(&group.filed);
             }
-        };
-        path.as_bytes().split(|&byte| byte == b'/').map(start).for_each(&mut look_up);
-        ending(path.as_bytes()).into_iter().chain([ANY]).for_each(look_up);
+        }
+        let mut found = Vec::from_iter(above.of(facts));
+        for key in [Some(start(name)), ending(path)].into_iter().flatten() {
+            self.by_key.get(&key).into_iter().for_each(|group| found.extend(group.of(facts)));
+        }
         found.sort_unstable();
+        found.dedup();
         found
     }
 
     /// Those of `facts` that have no `*`, and whose last part could be `name`.
-    pub(crate) fn named(&self, facts: &[Fact], name: &[u8]) -> impl Iterator<Item = (Fact, usize)> {
-        let filed = self.0.get(&start(name)).map_or(&[][..], Vec::as_slice);
-        filed.iter().copied().filter(|(fact, _)| facts.contains(fact))
+    pub(crate) fn named(&self, facts: &[Fact], name: &[u8]) -> impl Iterator<Item = Filed> {
+        self.by_key.get(&start(name)).into_iter().flat_map(|group| group.of(bits(facts)))
     }
 }

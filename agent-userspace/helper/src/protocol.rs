@@ -58,7 +58,7 @@ pub enum Request {
     /// Takes a cgroup and a place in the maps, in place of any earlier one. Nothing is enforced yet.
     /// Gives a [`Prepared`], or else why the backend is unavailable.
     Prepare(Plan),
-    SetTable(Vec<u32>),
+    SetTable(#[serde(with = "cerco_core::words")] Vec<u32>),
     /// Sends more through the proxy: all of ports 80 and 443, or every connection.
     Inspect {
         web: bool,

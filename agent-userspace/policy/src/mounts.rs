@@ -128,6 +128,17 @@ fn is_own_process(path: &Path) -> bool {
 
 /// Follows the links in the absolute `path`, as far as it exists.
 pub(crate) fn follow(path: &Path) -> Route {
+    follow_with(path, read_link)
+}
+
+pub(crate) fn read_link(path: &Path) -> Result<PathBuf, io::ErrorKind> {
+    fs::read_link(path).map_err(|error| error.kind())
+}
+
+pub(crate) fn follow_with(
+    path: &Path,
+    mut read_link: impl FnMut(&Path) -> Result<PathBuf, io::ErrorKind>,
+) -> Route {
     let mut route = Route { links: Vec::new(), end: "/".into() };
     let mut remaining = path.to_path_buf();
     let mut exists = true;
@@ -147,14 +158,14 @@ pub(crate) fn follow(path: &Path) -> Route {
             if !exists || !may_be_link || route.links.len() == MAX_LINKS {
                 continue;
             }
-            match fs::read_link(&route.end) {
+            match read_link(&route.end) {
                 Ok(target) => {
                     route.links.push((route.end.clone(), parts.as_path().into()));
                     route.end.pop();
                     remaining = join(&target, parts.as_path());
                     continue 'restart;
                 }
-                Err(error) => exists = error.kind() == io::ErrorKind::InvalidInput,
+                Err(error) => exists = error == io::ErrorKind::InvalidInput,
             }
         }
         return route;

@@ -22,6 +22,7 @@ pub struct Policy {
     rules: Vec<Rule>,
     /// Of each rule.
     pub(crate) meanings: Vec<Meaning>,
+    #[serde(with = "cerco_core::words")]
     table: Vec<u32>,
     rule_sets: Vec<Vec<String>>,
     marks: Vec<String>,

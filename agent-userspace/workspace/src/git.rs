@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::item::is_within;
+
 /// Git writes these on the way to something else, and editors do so in the background.
 const NOTES: [&str; 5] =
     ["COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "gc.log", "multi-pack-index"];
@@ -15,6 +17,8 @@ pub(crate) struct InRepository<'a> {
 impl<'a> InRepository<'a> {
     /// `common` is the folder of the workspace's repository, which can have any name.
     pub(crate) fn of(path: &'a Path, common: &Path) -> Option<Self> {
+        let has_git = path.as_os_str().as_encoded_bytes().windows(4).any(|it| it == b".git");
+        (has_git || is_within(path, common)).then_some(())?;
         let folder = path.ancestors().find(|it| *it == common || it.ends_with(".git"))?;
         Some(Self { folder, rest: path.strip_prefix(folder).ok()? })
     }

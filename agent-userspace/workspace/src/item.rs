@@ -178,6 +178,13 @@ pub(crate) fn join(folder: &Path, rest: &Path) -> PathBuf {
     if rest.as_os_str().is_empty() { folder.into() } else { folder.join(rest) }
 }
 
+/// [`Path::starts_with`] for paths in their plainest form, at a fraction of its cost.
+pub(crate) fn is_within(path: &Path, folder: &Path) -> bool {
+    let [path, folder] = [path, folder].map(|it| it.as_os_str().as_bytes());
+    let rest = path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder));
+    rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
 /// Where `path` would be if the folder `old` were `new`.
 pub(crate) fn moved(path: &Path, old: &Path, new: &Path) -> Option<PathBuf> {
     Some(join(new, path.strip_prefix(old).ok()?))

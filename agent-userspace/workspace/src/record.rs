@@ -121,7 +121,7 @@ impl Record {
     }
 
     pub(crate) fn covers(&self, path: &Path) -> bool {
-        self.roots.iter().any(|root| path.starts_with(&*root.path))
+        self.roots.iter().any(|root| crate::item::is_within(path, &root.path))
     }
 
     /// What the root at `path` was at a checkpoint.

@@ -5,3 +5,4 @@ pub mod event;
 pub(crate) mod severity;
 pub mod story;
 pub(crate) mod tokens;
+pub mod words;

@@ -30,6 +30,7 @@ use crate::meaning::{ACTIONS, COMPILED, Field, Formula, Meaning, Pattern, Test};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Compiled {
+    #[serde(with = "cerco_core::words")]
     pub(crate) table: Vec<u32>,
     /// By number, the places of the rules in each set. One past the last is `builtin:spelling`.
     pub(crate) rule_sets: Vec<Vec<u32>>,

@@ -1,12 +1,16 @@
 //! The places on the host that a path literal means.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use cerco_catalog::{ANY_TEMPORARY, PRIVATE_HOME, TMPDIR, private_home};
 use cerco_git::Repository;
 
 use super::selection::{Copied, Setting};
-use crate::mounts::{follow, join};
+use crate::mounts::{follow, follow_with, join, read_link};
 use crate::{Error, HostMounts};
 
 /// Stands before an absolute path in which no link is to be followed.
@@ -21,6 +25,8 @@ pub(super) struct Host {
     private_home: PathBuf,
     temporary: PathBuf,
     copied: Option<Copied>,
+    /// What reading each place as a link gave. Hundreds of literals pass through the same few.
+    links: RefCell<HashMap<OsString, Result<PathBuf, ErrorKind>>>,
 }
 
 pub(super) struct Places {
@@ -56,6 +62,7 @@ impl Host {
             private_home,
             temporary,
             copied: setting.copied.clone(),
+            links: RefCell::default(),
         })
     }
 
@@ -81,7 +88,9 @@ impl Host {
             }
             _ => return Ok(None),
         };
-        let route = follow(&join(start, Path::new(rest.trim_start_matches('/'))));
+        let route = follow_with(&join(start, Path::new(rest.trim_start_matches('/'))), |place| {
+            self.links.borrow_mut().entry(place.into()).or_insert_with(|| read_link(place)).clone()
+        });
         let stations = (route.links.iter().map(|(link, rest)| (link, rest.as_path())))
             .filter(|(_, rest)| rest.components().all(|part| part != Component::ParentDir))
             .chain([(&route.end, Path::new(""))]);

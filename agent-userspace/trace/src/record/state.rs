@@ -338,10 +338,8 @@ impl State {
         }
         let ruling =
             self.rulings.find(tables, &decision, lineage == Lineage::InstallScript, is_optional)?;
-        let detail_number = match &detail {
-            Some(detail) => tables.intern(&serde_json::to_string(detail)?),
-            None => 0,
-        };
+        let detail = detail.map(|detail| tables.intern_detail(detail)).transpose()?;
+        let detail_number = detail.as_ref().map_or(0, |detail| detail.1);
         let cut = memchr::memrchr(b'/', resource.as_bytes()).map_or(0, |slash| slash + 1);
         let (prefix, name) = resource.split_at(cut);
         let (prefix, offset) = (tables.intern_prefix(prefix), time.saturating_sub(tables.origin));
@@ -368,7 +366,7 @@ impl State {
             Verdict::Deny => totals.denied += count,
             _ => totals.would_deny += count,
         }
-        let (run, detail) = (self.run.clone(), detail.map(Arc::new));
+        let (run, detail) = (self.run.clone(), detail.map(|detail| detail.0));
         let time = timestamp(time);
         let (call, unexplained) = (cause.call(), cause == Cause::Unexplained);
         let event = Event {

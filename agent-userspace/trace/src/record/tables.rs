@@ -1,5 +1,7 @@
 //! The rows that a recorder has yet to write.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use rusqlite::types::ValueRef::{self, Integer};
 
@@ -8,7 +10,7 @@ use crate::store::Ids;
 use crate::store::chain::{Chain, Table, number, text};
 use crate::store::pack::{PACK, Packer, Stored};
 use crate::time::nanoseconds;
-use crate::{About, Result};
+use crate::{About, Detail, Result};
 
 /// About what a row takes on disk besides its text.
 const ROW_BYTES: u64 = 40;
@@ -26,6 +28,8 @@ pub(super) struct Tables {
     strings: HashMap<Box<str>, u64>,
     /// The last event's folder and its number. The next one's is mostly the same.
     prefix: (String, u64),
+    /// The same for the last few details of files, of which there are few kinds.
+    details: Vec<(Arc<Detail>, u64)>,
     string_bytes: usize,
     /// About how much of the file all the run's rows take.
     pub(super) bytes: u64,
@@ -40,6 +44,7 @@ impl Tables {
             packer: Packer::after(events),
             strings: HashMap::default(),
             prefix: Default::default(),
+            details: Vec::new(),
             string_bytes: 0,
             bytes,
         }
@@ -93,6 +98,20 @@ impl Tables {
             prefix.clone_into(&mut self.prefix.0);
         }
         self.prefix.1
+    }
+
+    /// [`Self::intern`], for a detail's JSON.
+    pub(super) fn intern_detail(&mut self, detail: Detail) -> Result<(Arc<Detail>, u64)> {
+        if let Some(known) = self.details.iter().find(|known| *known.0 == detail) {
+            return Ok(known.clone());
+        }
+        let number = self.intern(&serde_json::to_string(&detail)?);
+        let new = (Arc::new(detail), number);
+        if let Detail::File(_) = *new.0 {
+            self.details.truncate(3);
+            self.details.insert(0, new.clone());
+        }
+        Ok(new)
     }
 
     /// The number of a shared string; 0 for the empty one.

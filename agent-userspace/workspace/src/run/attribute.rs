@@ -3,7 +3,7 @@
 //! Snapshots say what changed between two checkpoints, the trace says what the run touched, and the
 //! notices show where somebody else touched the same file.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::os::unix::ffi::OsStringExt;
@@ -15,12 +15,13 @@ use cerco_core::event::{Resource, Verdict};
 use cerco_policy::Policy;
 use cerco_review::places::{is_credential, is_generated, is_scratch};
 use cerco_trace::{Filter, Run, Trace, escape, unescape};
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::notices::{self, key};
 use super::touches::{Touch, Touches};
 use crate::git::InRepository;
-use crate::item::{Content, Item, Place, SECOND, is_folder, moved};
+use crate::item::{Content, Item, Place, SECOND, is_folder, is_within, moved};
 use crate::record::{By, Changes, History, Record, Step};
 use crate::snapshot::{Difference, compare};
 use crate::store::Store;
@@ -121,7 +122,7 @@ struct Known<'a> {
 
 impl<'a> Known<'a> {
     fn of(record: &'a Record, files: &[History]) -> Self {
-        let mut touches = HashMap::new();
+        let mut touches = HashMap::default();
         for history in files {
             let keys = history.path.ancestors().map(key);
             keys.take_while(|key| touches.insert(*key, Touches::default()).is_none()).count();
@@ -150,13 +151,19 @@ impl<'a> Known<'a> {
         let rebuilt: HashSet<&Path> = record.rebuilt.iter().map(|it| &**it).collect();
         let (mut rebuilt_used, mut outside) = (BTreeSet::new(), BTreeSet::new());
         // By process: the last two paths that it removed, when, and in which event.
-        let mut removals = HashMap::<u32, [(u64, i64, u64); 2]>::new();
+        let mut removals = HashMap::<u32, [(u64, i64, u64); 2]>::default();
         let mut last_rebuilt: Option<&Path> = None;
+        // A file's events come together.
+        let (mut resource, mut path, mut key) = (None, PathBuf::new(), 0);
         for event in trace.events(run, &Filter { actions, decisions, ..Filter::default() }) {
             let event = event?;
-            let path =
-                record.own_name(OsString::from_vec(unescape(&event.resource).into_owned()).into());
-            let (action, time, key) = (event.ruling.action, nanoseconds(event.time), key(&path));
+            let is_new = resource.as_ref() != Some(&event.resource);
+            if is_new {
+                let name = OsString::from_vec(unescape(&event.resource).into_owned());
+                path = record.own_name(name.into());
+                (resource, key) = (Some(event.resource.clone()), notices::key(&path));
+            }
+            let (action, time) = (event.ruling.action, nanoseconds(event.time));
             let [last, earlier] = removals.get(&event.pid).copied().unwrap_or_default();
             if action == Delete {
                 removals.insert(event.pid, [(key, time, event.seq), last]);
@@ -179,16 +186,18 @@ impl<'a> Known<'a> {
                     source: source.and_then(|it| NonZero::new(it.2)),
                 });
             }
-            if last_rebuilt.is_some_and(|folder| path.starts_with(folder)) {
+            if last_rebuilt.is_some_and(|folder| is_within(&path, folder)) {
                 continue;
             }
             if record.covers(&path) {
-                last_rebuilt = path.ancestors().find_map(|it| rebuilt.get(it)).copied();
-                rebuilt_used.extend(last_rebuilt);
+                if is_new && !rebuilt.is_empty() {
+                    last_rebuilt = path.ancestors().find_map(|it| rebuilt.get(it)).copied();
+                    rebuilt_used.extend(last_rebuilt);
+                }
             } else if outside.len() < MOST_OUTSIDE && path.is_absolute() && !event.is_own_file() {
                 let is_users =
                     !is_scratch(&event.resource, run) && !is_generated(&event.resource, run);
-                outside.extend(is_users.then_some(Place(path)));
+                outside.extend(is_users.then(|| Place(path.clone())));
             }
         }
         changes.rebuilt = rebuilt_used.into_iter().map(Place::from).collect();
@@ -204,10 +213,11 @@ impl<'a> Known<'a> {
         // A decision comes before its effect, and one event stands for a second's repeats.
         let period = earlier.began - SECOND..=checkpoint.ended;
         let of = |path: &Path| self.touches.get(&key(path));
-        let direct = of(path).and_then(|it| it.last(&period, |_| true));
+        let own = of(path);
+        let direct = own.and_then(|it| it.last(&period, |_| true));
         let is_moved = |it: &Touches| it.last(&period, |touch| touch.is_move);
         let with_folder = || path.ancestors().skip(1).find_map(|it| of(it).and_then(is_moved));
-        let held_open = || of(path)?.last(&(i64::MIN..=checkpoint.ended), |_| true);
+        let held_open = || own?.last(&(i64::MIN..=checkpoint.ended), |_| true);
         if let Some(dry) = self.record.dry() {
             // The first snapshot is taken beside the run, and may have a later version than it saw.
             let is_late =
@@ -219,7 +229,7 @@ impl<'a> Known<'a> {
             self.gaps.iter().any(|(from, to)| from <= period.end() && to >= period.start());
         let is_late =
             |item: &Item| self.ended.is_some_and(|ended| item.changed > ended + 2 * SECOND);
-        let noticed = of(path).is_some_and(|it| {
+        let noticed = own.is_some_and(|it| {
             it.others.iter().any(|time| (earlier.began..=checkpoint.ended).contains(time))
         });
         let by_other = (noticed && !has_gap) || step.version.as_ref().is_some_and(is_late);
@@ -232,7 +242,8 @@ impl<'a> Known<'a> {
             before.as_ref().zip(step.version.as_ref()).is_some_and(|(before, after)| {
                 before.is_file() && before.inode == after.inode && !before.has_content_of(after)
             });
-        let (by, event) = match (direct, with_folder(), held_open().filter(|_| is_rewritten)) {
+        let with_folder = direct.or_else(with_folder);
+        let (by, event) = match (direct, with_folder, held_open().filter(|_| is_rewritten)) {
             _ if is_set_aside => (By::Run, None),
             (Some(event), ..) => (
                 if by_other && !is_folder(&step.version) { By::Both } else { By::Run },
@@ -257,6 +268,9 @@ fn excuse_refreshes(record: &Record, files: &mut [History]) {
     let is_in_git = |it: &&History| {
         InRepository::of(&it.path, &record.repository).is_some_and(|it| !it.is_note())
     };
+    if !files.iter().flat_map(|it| &it.steps).any(|step| step.by == By::Both && is_index(step)) {
+        return;
+    }
     let steps = files.iter().filter(is_in_git).flat_map(|history| &history.steps);
     let by_others = steps.filter(|step| matches!(step.by, By::Other | By::Both) && !is_index(step));
     let busy: HashSet<_> = by_others.map(|step| step.checkpoint).collect();

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::notices::{Happening, Log, Notice, key};
 use crate::access::child;
-use crate::item::{Place, SECOND};
+use crate::item::{Place, SECOND, is_within};
 use crate::snapshot::may_be_rebuilt;
 
 /// Without `MODIFY` between them, the kernel would merge one `CLOSE_WRITE` with the next.
@@ -229,7 +229,7 @@ impl State {
         let (path, time) = (child(folder, name), cerco_linux::time::now());
         let is_skipped =
             self.skipped.iter().any(|it| it.bytes() == path.as_os_str().as_encoded_bytes());
-        if is_skipped || !self.roots.iter().any(|root| path.starts_with(root)) {
+        if is_skipped || !self.roots.iter().any(|root| is_within(&path, root)) {
             return;
         }
         let key = key(&path);
@@ -258,7 +258,7 @@ impl State {
         } else if matches!(what, Happening::Made | Happening::Arrived) {
             self.watch_new(path, time);
         } else if flags.contains(ReadFlags::MOVED_FROM) {
-            self.folders.retain(|_, folder| !folder.starts_with(&path));
+            self.folders.retain(|_, folder| !is_within(folder, &path));
         }
     }
 }
