@@ -1,11 +1,12 @@
 //! Finds the few patterns that could cover a path, since every recorded path meets hundreds.
 //!
-//! A pattern is filed under one thing that all its paths have: how one of their parts starts, or
-//! else how they end.
+//! A pattern is filed under one thing that all its paths have: one of their parts, how one starts,
+//! or else how they end.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::fact::Fact;
 use crate::pattern::{Pattern, Root};
@@ -47,6 +48,10 @@ impl Group {
     }
 }
 
+fn whole(part: &[u8]) -> u32 {
+    FxBuildHasher.hash_one(part) as u32
+}
+
 fn start(part: &[u8]) -> u32 {
     part.iter().take(START_BYTES).fold(0, |key, &byte| key << 8 | u32::from(byte))
 }
@@ -58,8 +63,9 @@ fn ending(text: &[u8]) -> Option<u32> {
 fn key(pattern: &Pattern) -> u32 {
     let text = &pattern.text()[usize::from(matches!(pattern.root(), Root::Home | Root::Project))..];
     let is_known = |part: &&str| part.find('*').map_or(!part.is_empty(), |at| at >= START_BYTES);
-    let by_start = text.rsplit('/').find(is_known).map(|part| start(part.as_bytes()));
-    by_start.or_else(|| ending(text.rsplit('*').next()?.as_bytes())).unwrap_or(ANY)
+    let key = |part: &str| if part.contains('*') { start } else { whole }(part.as_bytes());
+    let by_part = text.rsplit('/').find(is_known).map(key);
+    by_part.or_else(|| ending(text.rsplit('*').next()?.as_bytes())).unwrap_or(ANY)
 }
 
 impl Index {
@@ -74,7 +80,8 @@ impl Index {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let (known, above) = &mut *last;
         if known != folder || folder.is_empty() {
-            let mut keys = Vec::from_iter(folder.split(|&byte| byte == b'/').map(start));
+            let parts = folder.split(|&byte| byte == b'/');
+            let mut keys = Vec::from_iter(parts.flat_map(|part| [whole(part), start(part)]));
             keys.push(ANY);
             keys.sort_unstable();
             keys.dedup();
@@ -87,7 +94,7 @@ impl Index {
             }
         }
         let mut found = Vec::from_iter(above.of(facts));
-        for key in [Some(start(name)), ending(path)].into_iter().flatten() {
+        for key in [Some(whole(name)), Some(start(name)), ending(path)].into_iter().flatten() {
             self.by_key.get(&key).into_iter().for_each(|group| found.extend(group.of(facts)));
         }
         found.sort_unstable();
@@ -97,6 +104,6 @@ impl Index {
 
     /// Those of `facts` that have no `*`, and whose last part could be `name`.
     pub(crate) fn named(&self, facts: &[Fact], name: &[u8]) -> impl Iterator<Item = Filed> {
-        self.by_key.get(&start(name)).into_iter().flat_map(|group| group.of(bits(facts)))
+        self.by_key.get(&whole(name)).into_iter().flat_map(|group| group.of(bits(facts)))
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Objects {
 }
 
 fn name(digest: &Digest) -> String {
-    let hex = blake3::Hash::from_bytes(*digest).to_hex();
+    let hex = data_encoding::HEXLOWER.encode(digest);
     format!("{}/{}", &hex[..2], &hex[2..])
 }
 
