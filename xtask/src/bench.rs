@@ -116,7 +116,7 @@ fn tools(guards: &[String]) -> Result<Vec<String>> {
     let mut programs = Vec::from(["cargo", "rustc"].map(|it| format!("{sysroot}=bin/{it}")));
     for [program, name, version] in PEER_CRATES.into_iter().filter(|peer| is_wanted(peer[0])) {
         let folder = cache::entry(&format!("{name}-{version}"), |folder| {
-            let install = ["install", "--locked", name, "--version", version, "--root"];
+            let install = ["install", name, "--version", version, "--root"];
             host::cargo().args(install).arg(folder).run()
         })?;
         programs.push(folder.join("bin").join(program).display().to_string());
