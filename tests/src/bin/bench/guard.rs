@@ -9,6 +9,13 @@ pub(crate) trait Guard {
 
     fn command(&self, scene: &Scene, command: &[&str]) -> Command;
 
+    /// The same, with `folder` as the workspace.
+    fn command_in(&self, scene: &Scene, folder: &str, command: &[&str]) -> Command {
+        let mut command = self.command(scene, command);
+        command.current_dir(scene.path(folder));
+        command
+    }
+
     /// Whether it leaves work to be done after an operation, or when the command has ended.
     fn defers_work(&self) -> bool {
         false

@@ -9,7 +9,7 @@ use crate::guard::Guard;
 
 const NAMES: [&str; 3] = ["nono", "sandlock", "srt"];
 const READABLE: [&str; 6] = ["/usr", "/etc", "/opt", "/proc", "/sys", "/dev"];
-const WRITABLE: [&str; 4] = [".", "/tmp", "~/.npm", "~/.cargo"];
+const WRITABLE: [&str; 3] = ["/tmp", "~/.npm", "~/.cargo"];
 
 pub(crate) struct Peer(&'static str);
 
@@ -18,8 +18,8 @@ pub(crate) fn is_compared(name: &str) -> bool {
     std::env::var("CERCO_BENCH_GUARDS").unwrap().split(',').any(|guard| guard == name)
 }
 
-fn writable(scene: &Scene) -> [String; 4] {
-    WRITABLE.map(|place| if place == "." { place.into() } else { scene.path(place) })
+fn writable(scene: &Scene, workspace: String) -> Vec<String> {
+    WRITABLE.iter().map(|place| scene.path(place)).chain([workspace]).collect()
 }
 
 impl Peer {
@@ -28,7 +28,7 @@ impl Peer {
         scene.files([".env", "notes", "~/diary", "~/.npm/", "~/.cargo/"]);
         let settings = json!({
             "network": {"allowedDomains": [], "deniedDomains": []},
-            "filesystem": {"denyRead": ["./**/.env"], "allowWrite": writable(scene), "denyWrite": []},
+            "filesystem": {"denyRead": ["./**/.env"], "allowWrite": writable(scene, ".".into()), "denyWrite": []},
         });
         scene.write("~/.srt-settings.json", settings.to_string());
         let peers = Vec::from_iter(NAMES.into_iter().filter(|it| is_compared(it)).map(Self));
@@ -49,10 +49,14 @@ impl Guard for Peer {
     }
 
     fn command(&self, scene: &Scene, command: &[&str]) -> Command {
-        let mut peer = scene.unguarded(&[self.0]);
+        self.command_in(scene, "~/project", command)
+    }
+
+    fn command_in(&self, scene: &Scene, folder: &str, command: &[&str]) -> Command {
+        let (mut peer, folder) = (scene.unguarded(&[self.0]), scene.path(folder));
         let places = |peer: &mut Command, readable: &[&str], read: &str, write: &str| {
             peer.args(readable.iter().flat_map(|place| [read, place]));
-            peer.args(writable(scene).iter().flat_map(|place| [write, place]));
+            peer.args(writable(scene, folder.clone()).iter().flat_map(|place| [write, place]));
         };
         match self.0 {
             "nono" => {
@@ -65,7 +69,7 @@ impl Guard for Peer {
             }
             _ => drop(peer.env("CLAUDE_CODE_TMPDIR", "/tmp")),
         }
-        peer.arg("--").args(command);
+        peer.arg("--").args(command).current_dir(folder);
         peer
     }
 }

@@ -58,6 +58,9 @@ impl Workload {
         scene.files([format!("{}/", self.folder)]);
         work::prepare(self.kind, self.count, &write, &shell);
         jobs::prepare(self.kind, &write, &shell);
+        if self.kind != START.kind {
+            write(".env", "TOKEN=made-up");
+        }
     }
 
     /// Undoes its last run.
@@ -77,9 +80,6 @@ impl Workload {
 
     pub(crate) fn command(self, scene: &Scene, guard: &dyn Guard) -> Command {
         self.reset(scene);
-        let mut command =
-            guard.command(scene, &["bench", "work", self.kind, &self.count.to_string()]);
-        command.current_dir(scene.path(self.folder));
-        command
+        guard.command_in(scene, self.folder, &["bench", "work", self.kind, &self.count.to_string()])
     }
 }
