@@ -177,9 +177,11 @@ impl Bench<'_> {
 }
 
 fn cost(scene: &Scene, guard: &dyn Guard, load: Workload) -> Cost {
-    // The first takes the first snapshot, and fills the private home.
-    let idle =
-        guard.defers_work().then(|| [(); 2].map(|()| run(scene, guard, load.idle()))[1].total);
+    let idle = guard.defers_work().then(|| {
+        // This takes the first snapshot, fills the private home, and hashes the programs.
+        run(scene, guard, Workload { count: u64::from(load.kind != "unpack"), ..load });
+        run(scene, guard, load.idle()).total
+    });
     let (busy, count) = (run(scene, guard, load), load.count as f64);
     guard.prove(scene, load.events);
     Cost { in_line: busy.in_line / count, total: (busy.total - idle.unwrap_or(0.0)) / count }
