@@ -7,11 +7,11 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use cerco_core::kernel::Line;
+use cerco_core::kernel::{HEAD, Line};
 use cerco_core::table::{Attribute, LANES, Table, header};
-use cerco_core::{MAX_PATH, index};
+use cerco_core::{MAX_PATH, Step, index, repeat};
 
-use super::trail::Trail;
+use super::trail::{self, Trail, mix};
 use super::{FolderKey, Location, Naming, Walk};
 use crate::atomic;
 use crate::authorizer::{Authorizer, Buffer, FIRST};
@@ -91,6 +91,26 @@ impl Folder {
         if self.length as usize > LONGEST / 2 {
             (0..HALF).for_each(copy);
         }
+    }
+}
+
+impl Trail {
+    /// Whether the file's folders are all where they were. It spoils the trail in `walk`.
+    #[inline(never)]
+    fn is_unmoved(&self, walk: &mut Walk) -> bool {
+        (walk.trail.digest, walk.trail.length) = (self.digest, 1);
+        repeat(trail::LONGEST as u32 - 1, || {
+            if walk.trail.length >= self.length {
+                return Step::Stop;
+            }
+            let dentry = self.dentries[index::<{ trail::LONGEST }>(walk.trail.length as u32)];
+            dentry.copy_to(walk.head.as_mut_ptr().cast(), HEAD);
+            let sequence = walk.head_field(offset!(dentry_sequence));
+            walk.trail.digest ^= mix(dentry, sequence, walk.head_field(offset!(dentry_hash)));
+            walk.trail.length += 1;
+            Step::Next
+        });
+        walk.trail.digest | (walk.trail.length ^ self.length) == 0
     }
 }
 

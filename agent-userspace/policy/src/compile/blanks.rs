@@ -9,7 +9,6 @@ use std::ops::Range;
 use cerco_core::table::{SYMBOL_BITS, VACANT, entry};
 use serde::{Deserialize, Serialize};
 
-use super::Compiled;
 use crate::meaning::{Field, Formula, Meaning, Pattern, Test};
 
 /// One for each digit of an id.
@@ -77,10 +76,10 @@ pub(super) fn leave_out(id: &str, rules: &[Meaning]) -> Option<Vec<Meaning>> {
     rules.iter().map(of_rule).collect()
 }
 
-/// The table for the run `id`. None if some other pattern looks for one of its digits there.
-pub(super) fn fill(id: &str, mut compiled: Compiled) -> Option<Compiled> {
-    for Blank { row, stand_in, caseless } in std::mem::take(&mut compiled.blanks) {
-        let words = compiled.table.get_mut(row as usize..)?;
+/// Makes `table` that of the run `id`. None if some other pattern looks for one of its digits there.
+pub(super) fn fill(id: &str, table: &mut [u32], blanks: Vec<Blank>) -> Option<()> {
+    for Blank { row, stand_in, caseless } in blanks {
+        let words = table.get_mut(row as usize..)?;
         let target =
             std::mem::replace(words.get_mut(usize::from(stand_in))?, VACANT) >> SYMBOL_BITS;
         let digit = *id.as_bytes().get(usize::from(stand_in.wrapping_sub(STAND_INS.start)))?;
@@ -90,5 +89,5 @@ pub(super) fn fill(id: &str, mut compiled: Compiled) -> Option<Compiled> {
                 entry(symbol.into(), target);
         }
     }
-    Some(compiled)
+    Some(())
 }

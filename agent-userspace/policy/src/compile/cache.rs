@@ -38,13 +38,14 @@ impl TableCache {
             let rules = blanks::leave_out(&self.run, rules)?;
             let key = key(&rules, marks).ok()?;
             let file = self.folder.join(key.to_hex().as_str());
-            let for_any_run = read(&file, &key).or_else(|| {
+            let mut compiled = read(&file, &key).or_else(|| {
                 let compiled = compile(&rules, marks).ok()?;
                 // A full or read-only home only makes the next start slower.
                 let _ = self.save(&file, &key, &compiled);
                 Some(compiled)
-            });
-            blanks::fill(&self.run, for_any_run?)
+            })?;
+            blanks::fill(&self.run, &mut compiled.table, std::mem::take(&mut compiled.blanks))?;
+            Some(compiled)
         };
         for_this_run().map_or_else(|| compile(rules, marks), Ok)
     }
