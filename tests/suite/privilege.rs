@@ -92,16 +92,20 @@ fn check_the_death_of(role: &str) {
     scene.policy(&[WORKSPACE]);
     let mut actor = scene.actor();
     assert_eq!(actor.ask("read ~/diary"), "EACCES");
+    let diary = scene.path("~/diary");
+    let is_stored = || scene.events("last").iter().any(|event| event.is("deny", "read", &diary));
+    // There the ring is the helper's, and what it still holds becomes a gap.
+    let loses_ring = scene.has_no_root() && role == "helper";
+    if loses_ring {
+        cerco_tests::eventually("the denial is stored", is_stored);
+    }
     let command = Process(actor.pid());
     actor.process.part(role).signal(Signal::KILL);
     cerco_tests::eventually("the run is ended", || command.has_ended());
     actor.finish().exited(125);
-    assert_eq!(scene.json(&["runs", "--json"])[0]["status"], "interrupted", "{role}");
-    assert!(scene.events("last").iter().any(|event| event.is(
-        "deny",
-        "read",
-        &scene.path("~/diary")
-    )));
+    let run = &scene.json(&["runs", "--json"])[0];
+    assert_eq!(run["status"], "interrupted", "{role}");
+    assert!(is_stored() && (!loses_ring || run["uncounted_gaps"] == 1), "{role}: {run}");
     assert!(cerco_tests::leftovers().is_empty(), "{role}");
     scene.cerco(&["verify"]).succeed();
 }
