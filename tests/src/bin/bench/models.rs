@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cerco_tests::{Actor, Finish, Scene, User};
 use rustix::time::ClockId::Monotonic;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::median::median;
 use crate::work::now;
@@ -17,6 +17,11 @@ const TURNS: usize = 41;
 const CHUNKS: usize = 20;
 const TOOL_RULE: &str =
     r#"forbid (principal, action == Action::"tool", resource) when { resource.name == "merge" };"#;
+
+fn chunk(data: &Value) -> String {
+    let event = format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
+    format!("{:x}\r\n{event}\r\n", event.len())
+}
 
 fn answer(stream: TcpStream) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
@@ -28,14 +33,26 @@ fn answer(stream: TcpStream) -> std::io::Result<()> {
         let length = length.ok_or(std::io::ErrorKind::UnexpectedEof)?;
         std::io::copy(&mut (&mut stream).take(length), &mut std::io::sink())?;
         let mut text = String::from("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+        let usage = json!({"input_tokens": 100, "output_tokens": CHUNKS});
+        text += &chunk(
+            &json!({"type": "message_start", "message": {"id": "m", "model": "claude-haiku-4-5", "usage": usage}}),
+        );
+        text += &chunk(
+            &json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+        );
         for _ in 0..CHUNKS {
-            let delta = json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": format!("@{}@", now(Monotonic))}});
-            let event = format!("event: content_block_delta\ndata: {delta}\n\n");
-            text += &format!("{:x}\r\n{event}\r\n", event.len());
+            text += &chunk(
+                &json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": format!("@{}@", now(Monotonic))}}),
+            );
             stream.get_mut().write_all(std::mem::take(&mut text).as_bytes())?;
             std::thread::sleep(Duration::from_millis(1));
         }
-        stream.get_mut().write_all(b"0\r\n\r\n")?;
+        text += &chunk(&json!({"type": "content_block_stop", "index": 0}));
+        text += &chunk(
+            &json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}),
+        );
+        text += &chunk(&json!({"type": "message_stop"}));
+        stream.get_mut().write_all((text + "0\r\n\r\n").as_bytes())?;
     }
 }
 
@@ -102,8 +119,9 @@ pub(crate) fn measure() {
             scene.unguarded(&["sh", "talk"]).succeed();
             let (bare, mut actor) = (times(), Actor::start(&mut scene.guarded(&["actor"])));
             assert!(actor.ask("run sh talk").starts_with("ok"));
-            let peak = actor.process.part("cerco-network").status("VmHWM");
-            actor.finish().exited(0);
+            let peak = actor.process.part("network").status("VmHWM");
+            let said = actor.finish().exited(0).said(&format!("in {TURNS} turns")).stderr;
+            assert!(!said.contains("unread"), "{said}");
             let [first, chunk] = [0, 1].map(|place| times()[place] - bare[place]);
             println!("| {case} | {} kB | {first:.2} ms | {chunk:.3} ms | {peak} |", bytes / 1000);
         }
