@@ -183,9 +183,7 @@ impl Catalog {
 
     /// Whether the last parts of `folder` are listed under any of `facts`.
     pub fn names_folder(&self, facts: &[Fact], folder: &str) -> bool {
-        let name =
-            &folder.as_bytes()[memchr::memrchr(b'/', folder.as_bytes()).map_or(0, |at| at + 1)..];
-        self.index().named(facts, name).any(|(fact, place)| {
+        self.index().named(facts, folder).any(|(fact, place)| {
             folder.strip_suffix(self.all(fact)[place].text()).is_some_and(|it| it.ends_with('/'))
         })
     }

@@ -48,6 +48,11 @@ impl Group {
     }
 }
 
+/// The folder, with its last `/`, and the last part.
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    path.split_at(memchr::memrchr(b'/', path).map_or(0, |at| at + 1))
+}
+
 fn whole(part: &[u8]) -> u32 {
     FxBuildHasher.hash_one(part) as u32
 }
@@ -76,7 +81,7 @@ impl Index {
     /// Those of `facts` that could cover `path`, in order.
     pub(crate) fn candidates(&self, facts: &[Fact], path: &str) -> Vec<Filed> {
         let (facts, path) = (bits(facts), path.as_bytes());
-        let (folder, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |at| at + 1));
+        let (folder, name) = split(path);
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let (known, above) = &mut *last;
         if known != folder || folder.is_empty() {
@@ -102,8 +107,9 @@ impl Index {
         found
     }
 
-    /// Those of `facts` that have no `*`, and whose last part could be `name`.
-    pub(crate) fn named(&self, facts: &[Fact], name: &[u8]) -> impl Iterator<Item = Filed> {
+    /// Those of `facts` that have no `*`, and whose last part could be that of `path`.
+    pub(crate) fn named(&self, facts: &[Fact], path: &str) -> impl Iterator<Item = Filed> {
+        let (_, name) = split(path.as_bytes());
         self.by_key.get(&whole(name)).into_iter().flat_map(|group| group.of(bits(facts)))
     }
 }

@@ -268,9 +268,6 @@ fn excuse_refreshes(record: &Record, files: &mut [History]) {
     let is_in_git = |it: &&History| {
         InRepository::of(&it.path, &record.repository).is_some_and(|it| !it.is_note())
     };
-    if !files.iter().flat_map(|it| &it.steps).any(|step| step.by == By::Both && is_index(step)) {
-        return;
-    }
     let steps = files.iter().filter(is_in_git).flat_map(|history| &history.steps);
     let by_others = steps.filter(|step| matches!(step.by, By::Other | By::Both) && !is_index(step));
     let busy: HashSet<_> = by_others.map(|step| step.checkpoint).collect();
