@@ -162,3 +162,21 @@ fn the_doctor_holds_nothing_against_an_ordinary_user() {
     let report = scene.unguarded(&["cerco", "doctor"]).succeed();
     assert!(report.contains("portable  ?"), "{report}");
 }
+
+#[test]
+fn the_compiled_table_is_shared_until_a_link_changes_what_a_rule_means() {
+    const TABLES: &str = "~/.local/state/cerco/record/tables";
+    let scene = Scene::new(User::Normal);
+    scene.files(["notes", "keys"]);
+    for _ in 0..2 {
+        scene.guarded(&["cat", "notes", "keys"]).succeed();
+    }
+    assert_eq!(scene.shell(&format!("ls {TABLES} | wc -l")), "1\n");
+    let plant = format!("echo >{TABLES}/planted");
+    scene.guarded(&["sh", "-c", &plant]).finish().exited(2).said("builtin:cerco-files");
+
+    scene.files(["~/.netrc -> project/keys"]);
+    assert_eq!(scene.guarded(&["cat", "notes", "keys"]).finish().exited(1).stdout, "notes");
+    assert_eq!(scene.shell(&format!("ls {TABLES} | wc -l")), "2\n");
+    scene.shell(&plant);
+}
